@@ -1,0 +1,40 @@
+file(GLOB_RECURSE optx_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/*.cpp)
+list(FILTER optx_sources EXCLUDE REGEX "/src/(cli|mpi)/[^/]*$")
+set(optx_kernel_sources ${optx_sources})
+list(FILTER optx_kernel_sources INCLUDE REGEX "kernels\\.cpp$")
+list(FILTER optx_sources EXCLUDE REGEX "kernels\\.cpp$")
+
+add_library(optx ${optx_sources})
+add_library(optx::optx ALIAS optx)
+set_target_properties(optx PROPERTIES POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION}
+                                      SOVERSION ${PROJECT_VERSION_MAJOR})
+target_compile_features(optx PUBLIC cxx_std_20)
+target_compile_options(optx PRIVATE -ffp-contract=off -fno-semantic-interposition $<$<CONFIG:Release>:-O2>)
+target_include_directories(optx
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(optx PUBLIC xtensor PRIVATE OpenMP::OpenMP_CXX fmt::fmt)
+optx_enable_warnings(optx)
+
+# Compiles every *kernels.cpp for one instruction set; the other arguments are its compiler flags.
+function(optx_add_kernels isa)
+  set(target optx_kernels_${isa})
+  add_library(${target} OBJECT ${optx_kernel_sources})
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON INTERPROCEDURAL_OPTIMIZATION OFF)
+  target_compile_features(${target} PRIVATE cxx_std_20)
+  target_compile_definitions(${target} PRIVATE OPTX_KERNEL_ISA=${isa})
+  target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno $<$<CONFIG:Release>:-O2> ${ARGN})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${target} PRIVATE xsimd)
+  optx_enable_warnings(${target})
+  target_sources(optx PRIVATE $<TARGET_OBJECTS:${target}>)
+  set(optx_isas ${optx_isas} ${isa} PARENT_SCOPE)
+endfunction()
+
+if(optx_kernel_sources)
+optx_add_kernels(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  optx_add_kernels(avx2 -mavx2 -mfma -mf16c)
+  optx_add_kernels(avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl)
+endif()
+endif()

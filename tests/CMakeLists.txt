@@ -1,0 +1,37 @@
+optx_dependency(Catch2 catchorg/Catch2 v2.13.10)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(optx_test_support STATIC ${support_sources})
+target_include_directories(optx_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(optx_test_support PUBLIC optx::optx Catch2::Catch2 OpenMP::OpenMP_CXX fmt::fmt)
+target_compile_definitions(optx_test_support PUBLIC OPTX_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+# Tests spend their time in the library, so optimising them only slows the build.
+target_compile_options(optx_test_support PUBLIC -O0)
+optx_enable_warnings(optx_test_support)
+
+# The suites whose results depend on the kernels run once for each instruction set.
+set(kernel_suites engine transforms optimizers)
+
+# Each folder with *_test.cpp files is one suite: the program <folder>_test.
+file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
+foreach(folder IN LISTS folders)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+    continue()
+  endif()
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
+  if(NOT sources)
+    continue()
+  endif()
+  add_executable(${folder}_test ${sources})
+  target_link_libraries(${folder}_test PRIVATE optx_test_support)
+  optx_enable_warnings(${folder}_test)
+  if(folder IN_LIST kernel_suites)
+    foreach(isa IN LISTS optx_isas)
+      add_test(NAME ${folder}.${isa} COMMAND ${folder}_test)
+      set_tests_properties(${folder}.${isa} PROPERTIES ENVIRONMENT OPTX_ISA=${isa})
+    endforeach()
+  else()
+    add_test(NAME ${folder} COMMAND ${folder}_test)
+  endif()
+endforeach()
