@@ -1,0 +1,15 @@
+add_executable(docs_test blocks_test.cpp)
+target_link_libraries(docs_test PRIVATE optx_test_support)
+optx_enable_warnings(docs_test)
+add_test(NAME docs.blocks COMMAND docs_test)
+
+# Each example exits non-zero if its result is wrong.
+file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/examples/*.cpp)
+foreach(example IN LISTS examples)
+  cmake_path(GET example STEM name)
+  add_executable(docs_${name} ${example})
+  target_link_libraries(docs_${name} PRIVATE optx::optx)
+  target_compile_options(docs_${name} PRIVATE -O0 -UNDEBUG)
+  optx_enable_warnings(docs_${name})
+  add_test(NAME docs.${name} COMMAND docs_${name})
+endforeach()
