@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "optx/per_leaf.hpp"
+#include "optx/schedule.hpp"
+#include "optx/transformation.hpp"
+#include "optx/transforms/muon.hpp"
+
+namespace optx {
+
+struct MuonOptions {
+  NewtonSchulzCoefficients ns_coeffs{3.4445, -4.7750, 2.0315};
+  std::int64_t ns_steps = 5;                  ///< Number of Newton-Schulz iterations.
+  double beta = 0.95;                         ///< Decay of the matrices' momentum.
+  double eps = 1e-8;                          ///< Added to a matrix's norm, and AdamW's eps.
+  ScalarOrSchedule weight_decay = 0.0;        ///< The matrices' weight decay.
+  Mask weight_decay_mask = true;              ///< The matrices that decay.
+  std::optional<DType> mu_dtype{};            ///< Storage type of the first moments in both groups.
+  bool nesterov = true;                       ///< Nesterov momentum in both groups.
+  bool adaptive = false;                      ///< See ScaleByMuonOptions.
+  std::string preconditioning = "frobenius";  ///< Or "spectral", "aol", "schatten"; see ScaleByMuonOptions.
+  double adam_b1 = 0.9;
+  double adam_b2 = 0.999;
+  double adam_eps_root = 0.0;
+  ScalarOrSchedule adam_weight_decay = 0.0;
+  std::optional<ScalarOrSchedule> adam_learning_rate{};  ///< AdamW's rate, if not learning_rate.
+  /// Which leaves are matrices, and how; by default those of rank 2. A leaf that no pattern matches, or whose
+  /// two lists of axes are empty, goes to AdamW.
+  std::optional<PerLeaf<MuonDimensionNumbers>> muon_weight_dimension_numbers{};
+  std::optional<double> consistent_rms{};  ///< See ScaleByShapeOptions.
+  OPTX_FIELDS(ns_coeffs, ns_steps, beta, eps, weight_decay, weight_decay_mask, mu_dtype, nesterov, adaptive,
+              preconditioning, adam_b1, adam_b2, adam_eps_root, adam_weight_decay, adam_learning_rate,
+              muon_weight_dimension_numbers, consistent_rms)
+};
+
+/// Muon (Jordan et al. 2024): a multi_transform whose group "muon", the matrices, gets scale_by_muon,
+/// scale_by_shape, weight decay and the rate, and whose group "adam", the rest, gets adamw. Needs `params`.
+GradientTransformation muon(const ScalarOrSchedule& learning_rate, const MuonOptions& options = {});
+
+}  // namespace optx
