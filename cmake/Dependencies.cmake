@@ -13,3 +13,8 @@ optx_dependency(xtl xtensor-stack/xtl 0.7.7)
 optx_dependency(xtensor xtensor-stack/xtensor 0.25.0)
 optx_dependency(xsimd xtensor-stack/xsimd 13.2.0)
 optx_dependency(fmt fmtlib/fmt 10.2.1)
+optx_dependency(yaml-cpp jbeder/yaml-cpp 0.8.0)
+if(NOT TARGET yaml-cpp::yaml-cpp) # Before 0.8 the target has no namespace.
+  add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)
+endif()
+optx_dependency(nlohmann_json nlohmann/json v3.11.3)

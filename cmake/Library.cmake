@@ -14,6 +14,7 @@ target_include_directories(optx
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(optx PUBLIC xtensor PRIVATE OpenMP::OpenMP_CXX fmt::fmt)
+target_link_libraries(optx PRIVATE yaml-cpp::yaml-cpp $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 optx_enable_warnings(optx)
 
 # Compiles every *kernels.cpp for one instruction set; the other arguments are its compiler flags.

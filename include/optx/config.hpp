@@ -1,0 +1,92 @@
+// Optimizers and schedules as data: recipes, and the files of the TensorFlow Model Garden.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+#include "optx/fields.hpp"
+#include "optx/schedule.hpp"
+
+namespace optx {
+namespace detail {
+class Block;
+struct Document;
+}  // namespace detail
+
+/// An immutable, parsed config, in which each value remembers its file and line. Of a whole Model Garden
+/// experiment it keeps `trainer.optimizer_config`. Names and values are checked when it is built or resolved.
+class Config {
+ public:
+  explicit Config(detail::Document document);
+  // Without a move, no Config is ever empty.
+  Config(const Config&) = default;
+  Config& operator=(const Config&) = default;
+
+  /// This config laid over `base`. Mappings merge key by key; numbers, lists and a recipe for another
+  /// function replace.
+  [[nodiscard]] Config over(const Config& base) const;
+
+  /// This config after `key.path=value`. The value is YAML, and a number in the path picks an item of a list.
+  [[nodiscard]] Config with(std::string_view assignment) const;
+
+  /// This config checked, and with every default filled in.
+  [[nodiscard]] Config resolved() const;
+
+  std::string to_yaml() const;
+  std::string to_json() const;
+
+  const detail::Document& document() const { return *document_; }
+
+ private:
+  std::shared_ptr<const detail::Document> document_;
+};
+
+/// Reads JSON from a `.json` file and YAML from any other. The limits are 16 MB, also once aliases are
+/// expanded, and 64 levels of nesting.
+Config load_config(const std::filesystem::path& path);
+
+/// Reads YAML, of which JSON is a part.
+Config parse_config(std::string_view text);
+
+/// Writes `config.resolved()`: JSON to a `.json` file and YAML to any other.
+void save_config(const std::filesystem::path& path, const Config& config);
+
+/// The schedule of a schedule's recipe, the `learning_rate` of a recipe that has just one, or the rate of a
+/// Model Garden config with its warm-up.
+Schedule build_learning_rate(const Config& config);
+
+/// What a recipe gives to a registered function. An argument that the function never asks for is an error.
+/// `T` is bool, int, std::int64_t, std::uint64_t, double, std::string, Schedule, ScalarOrSchedule,
+/// std::optional<double>, or a std::vector of double, std::int64_t, std::string or Schedule.
+class RecipeArguments {
+ public:
+  explicit RecipeArguments(detail::Block& block) : block_(&block) {}
+
+  /// A required argument.
+  template <class T>
+  T get(std::string_view name) const;
+
+  /// An optional argument.
+  template <class T>
+  T get(std::string_view name, std::type_identity_t<T> fallback) const;
+
+  /// One optional argument for each listed field, whose initializer is its default.
+  template <HasFields Options>
+  Options options() const {
+    Options result{};
+    for_each_field(result, [&]<class T>(std::string_view name, T& field) { field = get<T>(name, field); });
+    return result;
+  }
+
+ private:
+  detail::Block* block_;
+};
+
+/// Makes `name` a schedule in recipes, for the rest of the program. A name in use is refused.
+void register_schedule(std::string_view name, std::function<Schedule(const RecipeArguments&)> factory);
+
+}  // namespace optx

@@ -1,0 +1,187 @@
+// Reading, layering and writing configs.
+#include "optx/config.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <charconv>
+#include <fstream>
+#include <unordered_map>
+
+#include "config/input.hpp"
+#include "config/recipes.hpp"
+
+namespace optx {
+namespace {
+
+using namespace detail;
+
+constexpr std::string_view experiment_path = "trainer.optimizer_config";
+
+Place origin(std::string source, std::size_t line) {
+  return {std::make_shared<const std::string>(std::move(source)), line};
+}
+
+bool is_json(const std::filesystem::path& path) {
+  std::string extension = path.extension().string();
+  for (char& c : extension) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return extension == ".json";
+}
+
+void refuse_repeated_keys(const Input& input) {
+  std::unordered_map<std::string_view, std::size_t> lines;
+  for (const Node& child : input.node.children()) {
+    if (input.node.is_map() && !lines.emplace(child.key, child.place.line).second) {
+      input.child(child).fail(
+          fmt::format("repeated key '{}', first given on line {}", child.key, lines[child.key]));
+    }
+    if (!child.children().empty()) refuse_repeated_keys(input.child(child));
+  }
+}
+
+/// The part of a file that concerns the optimizer.
+Document select_document(const Node& root) {
+  if (!root.find("trainer") && !root.find("task") && !root.find("runtime") &&
+      !root.find("optimizer_config")) {
+    return {root};
+  }
+  Document document{root};
+  for (const std::string_view key : {"trainer", "optimizer_config"}) {
+    if (key == "trainer" && root.find("optimizer_config")) continue;
+    document.path = join_path(document.path, key);
+    const Node* first = document.root.find(key);
+    for (const Node& entry : document.root.children()) {
+      if (entry.key == key && &entry != first) fail_at(entry.place, document.path, "repeated key");
+    }
+    document.root = first && !first->is_null() ? Node(*first) : Node::map({}, document.root.place);
+  }
+  return document;
+}
+
+Config parse(std::string_view text, const Place& place, bool json) {
+  if (text.size() > max_config_bytes) fail_at({place.source}, "", "larger than the limit of 16 MB");
+  Document document = select_document(json ? parse_json(text, place) : parse_yaml(text, place));
+  refuse_repeated_keys({document.root, document.path});
+  return Config(std::move(document));
+}
+
+bool is_recipe(const Node& node) {
+  return node.is_map() && node.children().size() == 1 && !node.children()[0].is_scalar() &&
+         is_recipe_name(node.children()[0].key);
+}
+
+Node overlay(const Node& top, const Node& base) {
+  if (!top.is_map() || !base.is_map()) return top;
+  if (is_recipe(top) && is_recipe(base) && !base.find(top.children()[0].key)) return top;
+  std::vector<Node> entries(base.children().begin(), base.children().end());
+  std::unordered_map<std::string_view, std::size_t> positions;
+  for (const Node& entry : base.children()) positions.emplace(entry.key, positions.size());
+  for (const Node& entry : top.children()) {
+    if (const auto found = positions.find(entry.key); found != positions.end()) {
+      entries[found->second] = overlay(entry, entries[found->second]);
+    } else {
+      entries.push_back(entry);
+    }
+  }
+  return Node::map(std::move(entries), top.place).named(top.key);
+}
+
+/// `node` with `value` at the path `keys`.
+Node assign(const Node& node, std::span<const std::string> keys, const Node& value) {
+  if (keys.empty()) return value.named(node.key);
+  const std::string& key = keys[0];
+  std::vector<Node> children(node.children().begin(), node.children().end());
+  if (node.is_list()) {
+    std::size_t index = children.size();
+    const char* last = key.data() + key.size();
+    if (std::from_chars(key.data(), last, index).ptr != last || index >= children.size()) {
+      fail_at(value.place, node.key,
+              fmt::format("expected an index below {}, got '{}'", children.size(), key));
+    }
+    children[index] = assign(children[index], keys.subspan(1), value);
+    return Node::list(std::move(children), node.place).named(node.key);
+  }
+  auto entry = std::find_if(children.begin(), children.end(), [&](const Node& n) { return n.key == key; });
+  if (entry == children.end()) entry = children.insert(entry, {.key = key, .place = value.place});
+  *entry = assign(*entry, keys.subspan(1), value);
+  return Node::map(std::move(children), node.place).named(node.key);
+}
+
+/// Splits "a.0.b" or "a[0].b".
+std::vector<std::string> split_path(std::string_view path, const Place& place) {
+  std::vector<std::string> keys(1);
+  for (const char c : path) {
+    if (c == '.' || c == '[') {
+      keys.emplace_back();
+    } else if (c != ']') {
+      keys.back() += c;
+    }
+    if (keys.size() > max_config_depth) fail_at(place, "", "nesting is deeper than the limit of 64 levels");
+  }
+  if (std::find(keys.begin(), keys.end(), "") != keys.end()) fail_at(place, "", "a key in the path is empty");
+  return keys;
+}
+
+std::size_t depth_of(const Node& node) {
+  std::size_t depth = 0;
+  for (const Node& child : node.children()) depth = std::max(depth, 1 + depth_of(child));
+  return depth;
+}
+
+std::string system_message() { return std::generic_category().message(errno); }
+
+}  // namespace
+
+Config::Config(Document document) : document_(std::make_shared<const Document>(std::move(document))) {}
+
+Config Config::over(const Config& base) const {
+  if (document_->root.is_null()) return base;
+  return Config({overlay(document_->root, base.document_->root), document_->path});
+}
+
+Config Config::with(std::string_view assignment) const {
+  const Place place = origin(fmt::format("override '{}'", assignment.substr(0, 200)), 0);
+  if (assignment.size() > max_config_bytes) fail_at(place, "", "larger than the limit of 16 MB");
+  const std::size_t equals = assignment.find('=');
+  if (equals == std::string_view::npos) fail_at(place, "", "expected key.path=value");
+  std::string_view path = assignment.substr(0, equals);
+  path = path.substr(0, path.find_last_not_of(' ') + 1);
+  if (path.starts_with(join_path(experiment_path, ""))) path.remove_prefix(experiment_path.size() + 1);
+
+  const std::vector<std::string> keys = split_path(path, place);
+  const Node value = parse_yaml(assignment.substr(equals + 1), place);
+  if (keys.size() + depth_of(value) > max_config_depth) {
+    fail_at(place, "", "nesting is deeper than the limit of 64 levels");
+  }
+  refuse_repeated_keys({value, std::string(path)});
+  return Config({assign(document_->root, keys, value), document_->path});
+}
+
+std::string Config::to_yaml() const { return write_yaml(document_->root); }
+
+std::string Config::to_json() const { return write_json(document_->root); }
+
+Config load_config(const std::filesystem::path& path) {
+  const Place place = origin(path.string(), 1);
+  std::ifstream file(path, std::ios::binary);
+  std::string text, block(std::size_t{1} << 16, '\0');
+  while (file && text.size() <= max_config_bytes) {
+    file.read(block.data(), static_cast<std::streamsize>(block.size()));
+    text.append(block, 0, file.gcount());
+  }
+  if (file.fail() && !file.eof()) fail_at({place.source}, "", "cannot be read: " + system_message());
+  return parse(text, place, is_json(path));
+}
+
+Config parse_config(std::string_view text) { return parse(text, origin("<string>", 1), false); }
+
+void save_config(const std::filesystem::path& path, const Config& config) {
+  const Config resolved = config.resolved();
+  const std::string text = is_json(path) ? resolved.to_json() : resolved.to_yaml();
+  std::ofstream file(path, std::ios::binary);
+  file << text << std::flush;
+  if (!file) fail_at(origin(path.string(), 0), "", "cannot be written: " + system_message());
+}
+
+}  // namespace optx

@@ -1,0 +1,159 @@
+#include "config/garden.hpp"
+
+#include <algorithm>
+
+#include "config/recipes.hpp"
+#include "optx/schedules/optax.hpp"
+#include "support/arguments.hpp"
+
+namespace optx::detail {
+namespace {
+
+/// A sub-block less its `name`, which has no effect.
+Node without_name(const Input& block) {
+  std::vector<Node> entries;
+  for (const Node& entry : block.entries()) {
+    if (entry.key != "name") {
+      entries.push_back(entry);
+    } else if (!entry.children().empty()) {
+      block.child(entry).expected("text");
+    }
+  }
+  return Node::map(std::move(entries), block.node.place);
+}
+
+/// A block of the form {type: a, a: {...}, b: {...}}.
+struct Choice {
+  std::string key, path;
+  std::string type = {};   ///< Empty if there is none.
+  bool ambiguous = false;  ///< Several sub-blocks and no type.
+  Node fields = {};
+
+  Input input() const { return {fields, join_path(path, type)}; }
+  std::string type_path() const { return join_path(path, "type"); }
+  Node write(const Node& resolved) const {
+    return Node::map({Reader<std::string>::write(type).named("type"), resolved.named(type)}).named(key);
+  }
+};
+
+Choice choose(const Input& root, const std::string& key, Names types) {
+  Node absent, absent_fields;
+  const Input block = root.child(key, absent);
+  Choice choice{key, block.path};
+  if (block.node.has("type")) {
+    const Input type = block.child(*block.node.find("type"));
+    choice.type = Reader<std::string>::read(type, absent_fields);
+    if (std::find(types.begin(), types.end(), choice.type) == types.end())
+      type.unknown("type", choice.type, types);
+  }
+  types.emplace_back("type");
+  block.allow_only(types);
+  const auto sub_blocks = block.entries();
+  if (!block.node.find("type")) {
+    if (sub_blocks.size() == 1) choice.type = sub_blocks[0].key;
+    choice.ambiguous = sub_blocks.size() > 1;
+  }
+  if (!choice.type.empty()) choice.fields = without_name(block.child(choice.type, absent_fields));
+  return choice;
+}
+
+/// The constant rate that a config in the older form has unless it gives one; nothing for the current form.
+std::optional<double> older_default_rate(const Node& root, const Choice& optimizer, const Choice& rate) {
+  const std::string& type = optimizer.type;
+  if (type != "sgd" && type != "rmsprop" && type != "adam" && type != "adamw" && type != "lamb")
+    return std::nullopt;
+  const Node& fields = optimizer.fields;
+  const bool newer_keys =
+      root.has("ema") || fields.has("clipnorm") || fields.has("clipvalue") || fields.has("global_clipnorm");
+  if (!fields.find("learning_rate") && (!rate.type.empty() || newer_keys)) return std::nullopt;
+  return type == "sgd" ? 0.01 : 0.001;
+}
+
+/// Calls `read(Block&)`, and returns what was read.
+template <class Read>
+Node read_block(const Input& input, Read read) {
+  Block block(input);
+  try {
+    read(block);
+  } catch (const ArgumentError& error) {
+    input.blame(error);
+  }
+  return block.finish();
+}
+
+template <class Result>
+void list_missing(const Choice& choice, const Registry<Result>& types, bool needs_type, Names& missing) {
+  if (choice.type.empty()) {
+    if (needs_type || choice.ambiguous) missing.push_back(choice.type_path());
+    return;
+  }
+  const Names fields = types.find(choice.type)->signature.check(choice.input());
+  missing.insert(missing.end(), fields.begin(), fields.end());
+}
+
+}  // namespace
+
+bool is_garden(const Document& document) {
+  const Node& root = document.root;
+  // An argument that slipped out of a recipe does not make it a Garden config.
+  if (root.children().size() > 1 && root.find("learning_rate") && root.find("learning_rate")->is_scalar() &&
+      !root.find("optimizer")) {
+    return false;
+  }
+  return !document.path.empty() || root.find("optimizer") || root.find("learning_rate") ||
+         root.find("warmup");
+}
+
+Garden read_garden(const Document& document, GardenNeeds needs) {
+  const Input root{document.root, document.path};
+  root.allow_only({"optimizer", "learning_rate", "warmup", "ema"});
+  const Choice optimizer = choose(root, "optimizer", garden::optimizer_types());
+  const Choice rate = choose(root, "learning_rate", garden::rates().names());
+  const Choice warmup = choose(root, "warmup", garden::warmups().names());
+  std::optional<double> older_rate = older_default_rate(root.node, optimizer, rate);
+
+  Names missing, missing_for_rate;
+  list_missing(rate, garden::rates(), !older_rate, missing_for_rate);
+  list_missing(warmup, garden::warmups(), false, missing_for_rate);
+  if (needs.rate) missing = missing_for_rate;
+  if (optimizer.type.empty() && (needs.optimizer || !missing.empty()))
+    missing.insert(missing.begin(), optimizer.type_path());
+  if (!missing.empty()) root.missing(missing);
+
+  Garden result;
+  std::vector<Node> blocks;
+  if (!optimizer.type.empty()) {
+    blocks.push_back(optimizer.write(read_block(optimizer.input(), [&](Block& block) {
+      if (older_rate) {
+        block.optional("learning_rate", *older_rate);
+        Arguments(optimizer.type).finite("learning_rate", *older_rate);
+      }
+      result.optimizer = garden::read_optimizer(optimizer.type, block);
+    })));
+  }
+  if (needs.rate) {
+    Node fields;
+    if (rate.type.empty()) {
+      result.rate = constant_schedule(older_rate.value_or(0));
+    } else {
+      result.rate = garden::rates().call(rate.type, rate.input(), fields);
+      blocks.push_back(rate.write(fields));
+    }
+    if (!warmup.type.empty()) {
+      result.rate =
+          garden::warmups().call(warmup.type, warmup.input(), fields)(result.rate, older_rate.has_value());
+      blocks.push_back(warmup.write(fields));
+    } else if (rate.type.empty() || rate.type == "constant") {
+      result.constant_rate = result.rate(0);
+    }
+  }
+  if (root.node.has("ema")) {
+    const Input ema = root.child(*root.node.find("ema"));
+    const auto read = [&](Block& block) { result.ema = garden::read_ema(block); };
+    blocks.push_back(read_block({without_name(ema), ema.path}, read).named("ema"));
+  }
+  result.resolved = Node::map(std::move(blocks));
+  return result;
+}
+
+}  // namespace optx::detail

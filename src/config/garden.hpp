@@ -1,0 +1,38 @@
+// The optimizer configuration of the TensorFlow Model Garden, in its current and its older form.
+#pragma once
+
+#include "config/garden_optimizers.hpp"
+
+namespace optx::detail {
+
+template <class Result>
+class Registry;
+
+/// The parts whose absence is an error.
+struct GardenNeeds {
+  bool rate = true, optimizer = true;
+};
+
+struct Garden {
+  Schedule rate;                        ///< With its warm-up; empty if it was not needed.
+  std::optional<double> constant_rate;  ///< Set if `rate` never changes.
+  std::optional<garden::Optimizer> optimizer;
+  std::optional<garden::Ema> ema;
+  Node resolved;
+};
+
+bool is_garden(const Document& document);
+
+/// Checks everything that is present. One error lists every missing key.
+Garden read_garden(const Document& document, GardenNeeds needs);
+
+namespace garden {
+
+/// Puts a warm-up before a rate. The two forms differ at step 0.
+using Warmup = std::function<Schedule(const Schedule& rate, bool older_form)>;
+
+const Registry<Schedule>& rates();
+const Registry<Warmup>& warmups();
+
+}  // namespace garden
+}  // namespace optx::detail

@@ -1,0 +1,190 @@
+#include "config/input.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <numeric>
+
+namespace optx::detail {
+namespace {
+
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char c : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 0; j < b.size(); ++j) {
+      const std::size_t replaced = diagonal + ((c | 0x20) == (b[j] | 0x20) ? 0 : 1);  // Case costs nothing.
+      diagonal = row[j + 1];
+      row[j + 1] = std::min({replaced, row[j] + 1, diagonal + 1});
+    }
+  }
+  return row.back();
+}
+
+std::string join(const Names& names) {
+  std::string text;
+  for (const std::string& name : names) text += (text.empty() ? "" : ", ") + name;
+  return text;
+}
+
+template <class Integer>
+Integer read_whole(const Input& input, Integer least, Integer most) {
+  const std::string digits = input.node.digits();
+  const char* last = digits.data() + digits.size();
+  Integer value = 0;
+  const auto [end, error] = std::from_chars(digits.data(), last, value);
+  bool fits = true;
+  if (error != std::errc() || end != last) {
+    const std::optional<double> real = input.node.number();
+    if (!real || *real != std::floor(*real)) input.expected("a whole number");
+    fits = error != std::errc::result_out_of_range && *real >= static_cast<double>(least) &&
+           *real < std::ldexp(1, std::numeric_limits<Integer>::digits);
+    if (fits) value = static_cast<Integer>(*real);
+  }
+  if (!fits || value < least || value > most) {
+    input.expected(fmt::format("a whole number from {} to {}", least, most));
+  }
+  return value;
+}
+
+}  // namespace
+
+Input Input::child(const Node& child) const {
+  return {child,
+          join_path(path, node.is_list() ? std::to_string(&child - node.children().data()) : child.key)};
+}
+
+Input Input::child(std::string_view key, Node& absent) const {
+  absent = {.place = node.place};
+  const Node* given = node.find(key);
+  return {given ? *given : absent, join_path(path, key)};
+}
+
+std::span<const Node> Input::items() const {
+  if (!node.is_list()) expected("a list");
+  return node.children();
+}
+
+std::span<const Node> Input::entries() const {
+  if (!node.is_map() && !node.is_null()) expected("a mapping");
+  return node.children();
+}
+
+void Input::allow_only(const Names& valid) const {
+  for (const Node& entry : entries()) {
+    if (std::find(valid.begin(), valid.end(), entry.key) == valid.end())
+      child(entry).unknown("key", entry.key, valid);
+  }
+}
+
+void Input::fail(std::string_view message) const { fail_at(node.place, path, message); }
+
+void Input::expected(std::string_view what) const {
+  fail(fmt::format("expected {}, got {}", what, node.describe()));
+}
+
+void Input::unknown(std::string_view what, std::string_view name, const Names& valid) const {
+  name = name.substr(0, 100);
+  if (valid.empty()) fail(fmt::format("unknown {} '{}'; none is allowed here", what, name));
+  const auto nearest = std::min_element(valid.begin(), valid.end(), [&](const auto& a, const auto& b) {
+    return edit_distance(name, a) < edit_distance(name, b);
+  });
+  constexpr std::size_t most_listed = 16;
+  const bool listed = valid.size() > 1 && valid.size() <= most_listed;
+  fail(fmt::format("unknown {} '{}'; did you mean '{}'?{}", what, name, *nearest,
+                   listed ? " (valid: " + join(valid) + ")" : ""));
+}
+
+void Input::missing(const Names& paths) const { fail_at(node.place, "", "missing " + join(paths)); }
+
+void Input::blame(const ArgumentError& error) const {
+  const Node* argument = node.find(error.argument());
+  (argument ? child(*argument) : *this).fail(error.what());
+}
+
+Block::Block(Input input) : input_(std::move(input)) { input_.entries(); }
+
+Input Block::require(std::string_view name) const {
+  const Node* given = input_.node.find(name);
+  if (!given) input_.missing({join_path(input_.path, name)});
+  return input_.child(*given);
+}
+
+Node& Block::add(std::string_view name) {
+  const std::size_t index = std::find(names_.begin(), names_.end(), name) - names_.begin();
+  if (index == names_.size()) {
+    names_.emplace_back(name);
+    values_.emplace_back();
+  }
+  return values_[index];
+}
+
+Node Block::finish() {
+  input_.allow_only(names_);
+  for (std::size_t i = 0; i < names_.size(); ++i) values_[i].key = names_[i];
+  return Node::map(values_);
+}
+
+std::int64_t read_integer(const Input& input, std::int64_t least, std::int64_t most) {
+  return read_whole(input, least, most);
+}
+
+std::uint64_t read_integer(const Input& input, std::uint64_t least, std::uint64_t most) {
+  return read_whole(input, least, most);
+}
+
+double Reader<double>::read(const Input& input, Node& resolved) {
+  const std::optional<double> value = input.node.number();
+  if (!value) input.expected("a number");
+  resolved = write(*value);
+  return *value;
+}
+
+bool Reader<bool>::read(const Input& input, Node& resolved) {
+  const std::optional<bool> value = input.node.truth();
+  if (!value) input.expected("true or false");
+  resolved = write(*value);
+  return *value;
+}
+
+Node Reader<bool>::write(bool value) { return {Node::Kind::plain, value ? "true" : "false"}; }
+
+std::string Reader<std::string>::read(const Input& input, Node& resolved) {
+  if (!input.node.is_scalar()) input.expected("text");
+  resolved = write(input.node.text);
+  return input.node.text;
+}
+
+Node Reader<std::string>::write(const std::string& value) { return {Node::Kind::quoted, value}; }
+
+using Scales = std::map<std::int64_t, double>;
+
+Scales Reader<Scales>::read(const Input& input, Node& resolved) {
+  Scales scales;
+  for (const Node& item : input.node.is_map() ? input.entries() : input.items()) {
+    const Input pair = input.child(item);
+    const bool keyed = input.node.is_map();
+    if (!keyed && (!item.is_list() || item.children().size() != 2)) pair.expected("[step, scale]");
+    const Node step =
+        keyed ? Node{.kind = Node::Kind::plain, .text = item.key, .place = item.place} : item.children()[0];
+    const auto boundary = Reader<std::int64_t>::read({step, pair.path}, resolved);
+    const double scale = Reader<double>::read({keyed ? item : item.children()[1], pair.path}, resolved);
+    if (!scales.emplace(boundary, scale).second) pair.fail(fmt::format("repeated step {}", boundary));
+  }
+  resolved = write(scales);
+  return scales;
+}
+
+Node Reader<Scales>::write(const Scales& scales) {
+  std::vector<Node> pairs;
+  pairs.reserve(scales.size());
+  for (const auto& [step, scale] : scales) {
+    pairs.push_back(Node::list({Reader<std::int64_t>::write(step), number_node(scale)}));
+  }
+  return Node::list(std::move(pairs));
+}
+
+}  // namespace optx::detail

@@ -1,0 +1,175 @@
+// Reads typed values from a Node. Every read also gives back what it read, with defaults filled in.
+#pragma once
+
+#include <concepts>
+#include <limits>
+#include <map>
+
+#include "config/node.hpp"
+#include "optx/error.hpp"
+#include "optx/fields.hpp"
+#include "optx/schedule.hpp"
+
+namespace optx::detail {
+
+using Names = std::vector<std::string>;
+
+/// A node and its key path.
+struct Input {
+  const Node& node;
+  std::string path;
+
+  /// For one of `node`'s children.
+  Input child(const Node& child) const;
+  /// The value at `key`; null, at this node's line, if there is none. `absent` stores that null.
+  Input child(std::string_view key, Node& absent) const;
+  /// The items of what must be a list.
+  std::span<const Node> items() const;
+  /// The entries of what must be a map. Null counts as an empty one.
+  std::span<const Node> entries() const;
+
+  /// Refuses any key that is not in `valid`.
+  void allow_only(const Names& valid) const;
+
+  [[noreturn]] void fail(std::string_view message) const;
+  /// "expected `what`, got ...".
+  [[noreturn]] void expected(std::string_view what) const;
+  /// "unknown `what` 'name'; did you mean ...?".
+  [[noreturn]] void unknown(std::string_view what, std::string_view name, const Names& valid) const;
+  /// Names every key path in `paths`.
+  [[noreturn]] void missing(const Names& paths) const;
+  /// Throws a factory's error again, at the argument that it names.
+  [[noreturn]] void blame(const ArgumentError& error) const;
+};
+
+/// How a type is spelt in a file. A new type of argument needs one specialisation, with
+///
+///     static T read(const Input& input, Node& resolved);
+///     static Node write(const T& fallback);  // Only if it can be optional, to spell its default.
+template <class T>
+struct Reader;
+
+/// Reads a map of named arguments.
+class Block {
+ public:
+  explicit Block(Input input);
+
+  template <class T>
+  T required(std::string_view name) {
+    return Reader<T>::read(require(name), add(name));
+  }
+
+  /// Leaves `value` alone if `name` is absent, or is null where null is the default.
+  template <class T>
+  void optional(std::string_view name, T& value) {
+    Node& resolved = add(name) = Reader<T>::write(value);
+    const Node* given = input_.node.find(name);
+    if (given && !(given->is_null() && (resolved.is_null() || !resolved.is_scalar()))) {
+      value = Reader<T>::read(input_.child(*given), resolved);
+    }
+  }
+
+  /// Each listed field is an optional argument.
+  template <HasFields T>
+  void fields(T& options) {
+    for_each_field(options, [this](std::string_view name, auto& field) { this->optional(name, field); });
+  }
+
+  /// Refuses keys that were not asked for, and returns what was read.
+  Node finish();
+
+  const Input& input() const { return input_; }
+
+ private:
+  Input require(std::string_view name) const;
+  Node& add(std::string_view name);
+
+  Input input_;
+  Names names_;
+  std::vector<Node> values_;
+};
+
+template <>
+struct Reader<double> {
+  static double read(const Input& input, Node& resolved);
+  static Node write(double value) { return number_node(value); }
+};
+
+template <>
+struct Reader<bool> {
+  static bool read(const Input& input, Node& resolved);
+  static Node write(bool value);
+};
+
+template <>
+struct Reader<std::string> {
+  static std::string read(const Input& input, Node& resolved);
+  static Node write(const std::string& value);
+};
+
+/// A whole number, which may be spelt 1e4 or 10_000.
+std::int64_t read_integer(const Input& input, std::int64_t least, std::int64_t most);
+std::uint64_t read_integer(const Input& input, std::uint64_t least, std::uint64_t most);
+
+template <std::integral T>
+struct Reader<T> {
+  static T read(const Input& input, Node& resolved) {
+    using Wide = std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>;
+    using Limits = std::numeric_limits<T>;
+    const auto value = static_cast<T>(read_integer(input, Wide{Limits::min()}, Wide{Limits::max()}));
+    resolved = write(value);
+    return value;
+  }
+  static Node write(T value) { return {Node::Kind::plain, std::to_string(value)}; }
+};
+
+/// A number or a schedule's recipe.
+template <>
+struct Reader<ScalarOrSchedule> {
+  static ScalarOrSchedule read(const Input& input, Node& resolved);
+  /// Null for a function, which has no spelling.
+  static Node write(const ScalarOrSchedule& value);
+};
+
+template <>
+struct Reader<Schedule> {
+  static Schedule read(const Input& input, Node& resolved);
+  static Node write(const Schedule&) { return {}; }
+};
+
+template <class T>
+struct Reader<std::optional<T>> {
+  static std::optional<T> read(const Input& input, Node& resolved) {
+    resolved = {};
+    if (input.node.is_null()) return std::nullopt;
+    return Reader<T>::read(input, resolved);
+  }
+  static Node write(const std::optional<T>& value) { return value ? Reader<T>::write(*value) : Node(); }
+};
+
+template <class T>
+struct Reader<std::vector<T>> {
+  static std::vector<T> read(const Input& input, Node& resolved) {
+    std::vector<T> values;
+    std::vector<Node> items;
+    for (const Node& item : input.items())
+      values.push_back(Reader<T>::read(input.child(item), items.emplace_back()));
+    resolved = Node::list(std::move(items));
+    return values;
+  }
+  static Node write(const std::vector<T>& values) {
+    std::vector<Node> items;
+    items.reserve(values.size());
+    for (const T& value : values) items.push_back(Reader<T>::write(value));
+    return Node::list(std::move(items));
+  }
+};
+
+/// A list of [step, scale], or a map from step to scale.
+template <>
+struct Reader<std::map<std::int64_t, double>> {
+  static std::map<std::int64_t, double> read(const Input& input, Node& resolved);
+  static Node write(const std::map<std::int64_t, double>& scales);
+};
+
+}  // namespace optx::detail

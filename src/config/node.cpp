@@ -1,0 +1,109 @@
+#include "config/node.hpp"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <cmath>
+
+#include "optx/error.hpp"
+
+namespace optx::detail {
+
+Node Node::list(std::vector<Node> items, Place place) {
+  return {.kind = Kind::list,
+          .place = std::move(place),
+          .shared_children = std::make_shared<const std::vector<Node>>(std::move(items))};
+}
+
+Node Node::map(std::vector<Node> entries, Place place) {
+  Node node = list(std::move(entries), std::move(place));
+  node.kind = Kind::map;
+  return node;
+}
+
+std::span<const Node> Node::children() const {
+  if (!shared_children) return {};
+  return *shared_children;
+}
+
+const Node* Node::find(std::string_view name) const {
+  if (!is_map()) return nullptr;
+  for (const Node& child : children()) {
+    if (child.key == name) return &child;
+  }
+  return nullptr;
+}
+
+bool Node::has(std::string_view name) const {
+  const Node* child = find(name);
+  return child != nullptr && !child->is_null();
+}
+
+Node Node::named(std::string_view name) const {
+  Node copy = *this;
+  copy.key = name;
+  return copy;
+}
+
+std::string Node::digits() const {
+  if (kind != Kind::plain || text.starts_with('_') || text.starts_with("+-")) return {};
+  std::string result = text.substr(text.starts_with('+') ? 1 : 0);
+  std::erase(result, '_');
+  return result;
+}
+
+std::optional<double> Node::number() const {
+  // JSON has no infinity, so YAML's spelling counts in quotes too.
+  for (const std::string_view infinity : {".inf", ".Inf", ".INF"}) {
+    const bool has_sign = text.starts_with('-') || text.starts_with('+');
+    if (std::string_view(text).substr(has_sign ? 1 : 0) == infinity)
+      return text[0] == '-' ? -HUGE_VAL : HUGE_VAL;
+  }
+  const std::string spelling = digits();
+  const char* last = spelling.data() + spelling.size();
+  double value = 0;
+  const auto [end, error] = std::from_chars(spelling.data(), last, value);
+  if (error != std::errc() || end != last || std::isnan(value)) return std::nullopt;
+  return value;
+}
+
+std::optional<bool> Node::truth() const {
+  if (kind != Kind::plain) return std::nullopt;
+  for (const char* word : {"true", "True", "TRUE", "yes", "Yes", "YES", "on", "On", "ON"}) {
+    if (text == word) return true;
+  }
+  for (const char* word : {"false", "False", "FALSE", "no", "No", "NO", "off", "Off", "OFF"}) {
+    if (text == word) return false;
+  }
+  return std::nullopt;
+}
+
+std::string Node::describe() const {
+  if (is_null()) return "nothing";
+  if (is_list()) return "a list";
+  if (is_map()) return "a mapping";
+  constexpr std::size_t shown = 60;
+  return fmt::format("{}'{}{}'", kind == Kind::quoted ? "the text " : "", text.substr(0, shown),
+                     text.size() > shown ? "..." : "");
+}
+
+Node number_node(double value) {
+  if (std::isinf(value)) return {Node::Kind::plain, value < 0 ? "-.inf" : ".inf"};
+  std::string text = fmt::format("{}", value);
+  // Readers of YAML 1.1 take a number without a point for an integer or for text.
+  if (text.find('.') == std::string::npos) text.insert(std::min(text.find('e'), text.size()), ".0");
+  return {Node::Kind::plain, std::move(text)};
+}
+
+void fail_at(const Place& place, std::string_view path, std::string_view message) {
+  std::string where = place.source ? *place.source : "config";
+  if (place.line > 0) where += fmt::format(":{}", place.line);
+  if (!path.empty()) where += fmt::format(": {}", path);
+  throw Error(fmt::format("{}: {}", where, message));
+}
+
+std::string join_path(std::string_view path, std::string_view key) {
+  return path.empty() ? std::string(key) : fmt::format("{}.{}", path, key);
+}
+
+}  // namespace optx::detail

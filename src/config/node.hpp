@@ -1,0 +1,74 @@
+// The tree that YAML and JSON are both read into.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace optx::detail {
+
+inline constexpr std::size_t max_config_bytes = std::size_t{16} << 20;
+inline constexpr std::size_t max_config_depth = 64;
+
+struct Place {
+  std::shared_ptr<const std::string> source;
+  std::size_t line = 0;  ///< From 1; 0 where the source has no lines.
+};
+
+/// Copies share their children, so an alias costs no memory.
+struct Node {
+  /// A plain scalar had no quotes, and may be a number, a truth value or text.
+  enum class Kind : std::uint8_t { null, plain, quoted, list, map };
+
+  Kind kind = Kind::null;
+  std::string text = {};
+  std::string key = {};  ///< Its key, if it is in a map.
+  Place place = {};
+  std::shared_ptr<const std::vector<Node>> shared_children = {};
+
+  static Node list(std::vector<Node> items, Place place = {});
+  static Node map(std::vector<Node> entries, Place place = {});
+
+  bool is_null() const { return kind == Kind::null; }
+  bool is_list() const { return kind == Kind::list; }
+  bool is_map() const { return kind == Kind::map; }
+  bool is_scalar() const { return kind == Kind::plain || kind == Kind::quoted; }
+
+  std::span<const Node> children() const;
+  const Node* find(std::string_view name) const;
+  /// Whether this map has a value other than null for `name`.
+  bool has(std::string_view name) const;
+  Node named(std::string_view name) const;
+
+  /// The spelling of a number without underscores or a leading plus.
+  std::string digits() const;
+  std::optional<double> number() const;
+  std::optional<bool> truth() const;
+  /// For a message: "a list", or the scalar itself.
+  std::string describe() const;
+};
+
+Node number_node(double value);
+
+/// What a Config holds.
+struct Document {
+  Node root;
+  std::string path = {};  ///< Where `root` was in an experiment file.
+};
+
+/// Throws an Error that reads "file:line: key.path: message".
+[[noreturn]] void fail_at(const Place& place, std::string_view path, std::string_view message);
+
+std::string join_path(std::string_view path, std::string_view key);
+
+Node parse_yaml(std::string_view text, const Place& origin);
+Node parse_json(std::string_view text, const Place& origin);
+std::string write_yaml(const Node& node);
+std::string write_json(const Node& node);
+
+}  // namespace optx::detail

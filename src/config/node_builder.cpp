@@ -1,0 +1,94 @@
+#include "config/node_builder.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+#include <utility>
+
+namespace optx::detail {
+namespace {
+
+/// Adds what the merge keys of a map bring. Its own entries win, then those of earlier sources.
+void merge(std::vector<Node>& entries, const std::vector<Node>& sources) {
+  if (sources.empty()) return;
+  std::unordered_set<std::string> keys;
+  for (const Node& entry : entries) keys.insert(entry.key);
+  for (const Node& source : sources) {
+    for (const Node& map : source.is_list() ? source.children() : std::span(&source, 1)) {
+      if (!map.is_map()) fail_at(source.place, "<<", "expected a mapping to merge, got " + map.describe());
+      for (const Node& entry : map.children()) {
+        if (!keys.contains(entry.key)) entries.push_back(entry);
+      }
+      for (const Node& entry : map.children()) keys.insert(entry.key);
+    }
+  }
+}
+
+}  // namespace
+
+Place NodeBuilder::place(std::size_t line) const { return {origin_.source, origin_.line > 0 ? line : 0}; }
+
+void NodeBuilder::fail(std::size_t line, std::string_view message) const {
+  fail_at(place(line), "", message);
+}
+
+void NodeBuilder::check_depth(std::size_t depth, std::size_t line) const {
+  if (open_.size() + depth > max_config_depth) fail(line, "nesting is deeper than the limit of 64 levels");
+}
+
+void NodeBuilder::scalar(Node::Kind kind, std::string text, std::size_t line, std::size_t anchor) {
+  const std::size_t bytes = text.size() + 1;
+  add({{.kind = kind, .text = std::move(text), .place = place(line)}, bytes}, anchor);
+}
+
+void NodeBuilder::open(Node::Kind kind, std::size_t line, std::size_t anchor) {
+  check_depth(1, line);
+  open_.push_back({{{.kind = kind, .place = place(line)}, 1, 1}, anchor});
+}
+
+void NodeBuilder::close() {
+  Open done = std::move(open_.back());
+  open_.pop_back();
+  merge(done.children, done.merged);
+  done.value.node.shared_children = std::make_shared<const std::vector<Node>>(std::move(done.children));
+  add(std::move(done.value), done.anchor);
+}
+
+void NodeBuilder::alias(std::size_t anchor, std::size_t line) {
+  const auto found = anchors_.find(anchor);
+  if (found == anchors_.end()) fail(line, "an alias is inside its own anchor");
+  check_depth(found->second.depth, line);
+  Measured copy = found->second;
+  copy.node.place = place(line);
+  add(std::move(copy), 0);
+}
+
+void NodeBuilder::add(Measured value, std::size_t anchor) {
+  if (anchor != 0) anchors_[anchor] = value;
+  Node& node = value.node;
+  if (open_.empty()) {
+    root_ = std::move(node);
+    return;
+  }
+  Open& parent = open_.back();
+  parent.value.depth = std::max(parent.value.depth, value.depth + 1);
+  parent.value.bytes += value.bytes;
+  std::size_t bytes = 0;
+  for (const Open& level : open_) bytes += level.value.bytes;
+  if (bytes > max_config_bytes)
+    fail(node.place.line, "with aliases expanded, this is over the limit of 16 MB");
+
+  if (parent.value.node.is_list()) {
+    parent.children.push_back(std::move(node));
+  } else if (!parent.key) {
+    if (!node.is_scalar()) fail(node.place.line, "expected a key, got " + node.describe());
+    parent.key = std::move(node);
+  } else {
+    const bool merges = parent.key->kind == Node::Kind::plain && parent.key->text == "<<";
+    node.key = std::move(parent.key->text);
+    node.place = parent.key->place;
+    parent.key.reset();
+    (merges ? parent.merged : parent.children).push_back(std::move(node));
+  }
+}
+
+}  // namespace optx::detail

@@ -1,0 +1,102 @@
+#include "config/recipes.hpp"
+
+#include <algorithm>
+
+namespace optx {
+namespace detail {
+
+Signature::Signature(std::string_view positional) {
+  while (!positional.empty()) {
+    const std::string_view name = positional.substr(0, positional.find(','));
+    positional.remove_prefix(std::min(name.size() + 1, positional.size()));
+    const std::size_t equals = name.find('=');
+    std::string_view before = name.substr(0, equals);
+    names_.emplace_back(take_field_name(before));
+    if (equals == std::string_view::npos) {
+      required_.push_back(names_.back());
+    } else {
+      defaults_.push_back(parse_yaml(name.substr(equals + 1), {}).named(names_.back()));
+    }
+  }
+}
+
+void Signature::add_options(std::string_view fields) {
+  while (!fields.empty()) names_.emplace_back(take_field_name(fields));
+}
+
+Names Signature::check(const Input& arguments) const {
+  arguments.allow_only(names_);
+  Names missing;
+  for (const std::string& name : required_) {
+    if (!arguments.node.has(name)) missing.push_back(join_path(arguments.path, name));
+  }
+  return missing;
+}
+
+Node Signature::complete(const Input& arguments) const {
+  if (const Names missing = check(arguments); !missing.empty()) arguments.missing(missing);
+  std::vector<Node> entries(arguments.entries().begin(), arguments.entries().end());
+  for (const Node& fallback : defaults_) {
+    if (!arguments.node.find(fallback.key)) entries.push_back(fallback);
+  }
+  return Node::map(std::move(entries), arguments.node.place);
+}
+
+Call::Call(const Signature& signature, const Input& arguments)
+    : signature_(signature),
+      arguments_(signature.complete(arguments)),
+      block_({arguments_, arguments.path}) {}
+
+Node function_call(const Input& recipe, std::string_view what, const Names& functions) {
+  const Node& node = recipe.node;
+  if (node.is_scalar() && !node.number()) {
+    return function_call({Node::map({{.key = node.text, .place = node.place}}), recipe.path}, what,
+                         functions);
+  }
+  if (!node.is_map() || node.children().empty()) {
+    recipe.expected("a " + std::string(what) + " as {function: {argument: value}}");
+  }
+  const Node& entry = node.children()[0];
+  if (std::find(functions.begin(), functions.end(), entry.key) == functions.end()) {
+    recipe.child(entry).unknown(what, entry.key, functions);
+  }
+  if (node.children().size() > 1) {
+    recipe.child(node.children()[1])
+        .fail("a recipe names one function, but this stands beside '" + entry.key +
+              "'; check its indentation");
+  }
+  return entry;
+}
+
+}  // namespace detail
+
+template <class T>
+T RecipeArguments::get(std::string_view name) const {
+  return block_->required<T>(name);
+}
+
+template <class T>
+T RecipeArguments::get(std::string_view name, std::type_identity_t<T> fallback) const {
+  block_->optional(name, fallback);
+  return fallback;
+}
+
+#define OPTX_ARGUMENT_TYPE(...)                                                   \
+  template __VA_ARGS__ RecipeArguments::get<__VA_ARGS__>(std::string_view) const; \
+  template __VA_ARGS__ RecipeArguments::get<__VA_ARGS__>(std::string_view, __VA_ARGS__) const
+
+OPTX_ARGUMENT_TYPE(bool);
+OPTX_ARGUMENT_TYPE(int);
+OPTX_ARGUMENT_TYPE(std::int64_t);
+OPTX_ARGUMENT_TYPE(std::uint64_t);
+OPTX_ARGUMENT_TYPE(double);
+OPTX_ARGUMENT_TYPE(std::string);
+OPTX_ARGUMENT_TYPE(Schedule);
+OPTX_ARGUMENT_TYPE(ScalarOrSchedule);
+OPTX_ARGUMENT_TYPE(std::optional<double>);
+OPTX_ARGUMENT_TYPE(std::vector<double>);
+OPTX_ARGUMENT_TYPE(std::vector<std::int64_t>);
+OPTX_ARGUMENT_TYPE(std::vector<std::string>);
+OPTX_ARGUMENT_TYPE(std::vector<Schedule>);
+
+}  // namespace optx

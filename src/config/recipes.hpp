@@ -1,0 +1,162 @@
+// Turns {function: {argument: value}} into a call.
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <tuple>
+
+#include "config/input.hpp"
+#include "optx/config.hpp"
+
+/// A Recipe<Result> for a factory, from the names of its positional arguments. One that may be left out is
+/// written `name = default`. A parameter whose type has OPTX_FIELDS takes no name: its fields are options.
+#define OPTX_RECIPE(Result, factory, ...) \
+  ::optx::detail::make_recipe<Result>(#factory, &factory, #__VA_ARGS__)
+
+namespace optx::detail {
+
+/// The arguments of a factory.
+class Signature {
+ public:
+  /// From "a, b = 1".
+  explicit Signature(std::string_view positional = {});
+  /// From the list that OPTX_FIELDS keeps.
+  void add_options(std::string_view fields);
+
+  const std::string& name(std::size_t position) const { return names_.at(position); }
+  /// Refuses unknown keys, and returns the paths of the required ones that `arguments` lacks.
+  Names check(const Input& arguments) const;
+  /// Checks `arguments` and adds the defaults of positional ones.
+  Node complete(const Input& arguments) const;
+
+ private:
+  Names names_, required_;
+  std::vector<Node> defaults_;
+};
+
+template <class Result>
+struct Recipe {
+  std::string name;
+  /// Takes what stands under the function's name.
+  std::function<Result(const Input& arguments, Node& resolved)> build;
+  Signature signature = Signature();
+};
+
+/// One call of a factory, whose parameters are read in order.
+class Call {
+ public:
+  Call(const Signature& signature, const Input& arguments);
+
+  template <class T>
+  T next() {
+    if constexpr (HasFields<T>) {
+      T options{};
+      block_.fields(options);
+      return options;
+    } else {
+      return block_.required<T>(signature_.name(position_++));
+    }
+  }
+
+  Node finish() { return block_.finish(); }
+
+ private:
+  const Signature& signature_;
+  Node arguments_;
+  Block block_;
+  std::size_t position_ = 0;
+};
+
+template <class T>
+constexpr std::string_view option_names() {
+  if constexpr (HasFields<T>) return T::optx_field_names();
+  return {};
+}
+
+template <class Result, class Made, class... Parameter>
+Recipe<Result> make_recipe(const char* name, Made (*factory)(Parameter...), const char* positional) {
+  Signature signature(positional);
+  (signature.add_options(option_names<std::remove_cvref_t<Parameter>>()), ...);
+  const auto build = [factory, signature](const Input& arguments, Node& resolved) -> Result {
+    Call call(signature, arguments);
+    // Braces read the arguments from left to right.
+    std::tuple<std::remove_cvref_t<Parameter>...> values{call.next<std::remove_cvref_t<Parameter>>()...};
+    resolved = call.finish();
+    return std::apply(factory, std::move(values));
+  };
+  return {name, build, signature};
+}
+
+/// The one entry of {function: arguments}, or an error. A bare name is a call without arguments.
+Node function_call(const Input& recipe, std::string_view what, const Names& functions);
+
+/// The recipes of one kind of result. Safe to use from several threads.
+template <class Result>
+class Registry {
+ public:
+  /// `what` names the kind in messages.
+  Registry(std::string what, std::vector<Recipe<Result>> recipes) : what_(std::move(what)) {
+    for (Recipe<Result>& recipe : recipes) add(std::move(recipe));
+  }
+
+  void add(Recipe<Result> recipe) {
+    const std::lock_guard lock(mutex_);
+    const std::string name = recipe.name;
+    if (!recipes_.try_emplace(name, std::move(recipe)).second) {
+      throw Error("register_" + what_ + ": the name '" + name + "' is in use");
+    }
+  }
+
+  /// Adds a user's function.
+  void add(std::string_view name, std::function<Result(const RecipeArguments&)> factory) {
+    if (name.empty() || !factory) throw Error("register_" + what_ + ": expected a name and a function");
+    add({std::string(name), [factory = std::move(factory)](const Input& arguments, Node& resolved) {
+           Block block(arguments);
+           Result result = factory(RecipeArguments(block));
+           resolved = block.finish();
+           return result;
+         }});
+  }
+
+  const Recipe<Result>* find(std::string_view name) const {
+    const std::lock_guard lock(mutex_);
+    const auto found = recipes_.find(name);
+    return found == recipes_.end() ? nullptr : &found->second;
+  }
+
+  Names names() const {
+    const std::lock_guard lock(mutex_);
+    Names result;
+    for (const auto& entry : recipes_) result.push_back(entry.first);
+    return result;
+  }
+
+  /// Calls the known function `name`.
+  Result call(std::string_view name, const Input& arguments, Node& resolved) const {
+    try {
+      return find(name)->build(arguments, resolved);
+    } catch (const ArgumentError& error) {
+      arguments.blame(error);
+    }
+  }
+
+  /// Reads {function: arguments}.
+  Result read(const Input& recipe, Node& resolved) const {
+    const Node entry = function_call(recipe, what_, names());
+    Result result = call(entry.key, {entry, join_path(recipe.path, entry.key)}, resolved);
+    resolved = Node::map({resolved.named(entry.key)});
+    return result;
+  }
+
+ private:
+  std::string what_;
+  mutable std::mutex mutex_;
+  std::map<std::string, Recipe<Result>, std::less<>> recipes_;
+};
+
+Registry<Schedule>& schedule_recipes();
+
+/// Whether `name` is a function of any kind of recipe.
+bool is_recipe_name(std::string_view name);
+
+}  // namespace optx::detail

@@ -1,0 +1,85 @@
+#include <cmath>
+
+#include "config/recipes.hpp"
+#include "optx/schedules.hpp"
+
+namespace optx {
+namespace detail {
+
+template <>
+struct Reader<CosineCycle> {
+  static CosineCycle read(const Input& input, Node& resolved) {
+    static const auto recipe = make_recipe<CosineCycle>(
+        "cycle",
+        +[](double init, double peak, std::int64_t warmup, std::int64_t decay,
+            WarmupCosineDecayScheduleOptions rest) {
+          return CosineCycle{init, peak, warmup, decay, rest.end_value, rest.exponent};
+        },
+        "init_value, peak_value, warmup_steps, decay_steps");
+    return recipe.build(input, resolved);
+  }
+};
+
+Registry<Schedule>& schedule_recipes() {
+#define SCHEDULE(...) OPTX_RECIPE(Schedule, __VA_ARGS__)
+  static Registry<Schedule> registry(
+      "schedule",
+      {
+          SCHEDULE(constant_schedule, value),
+          SCHEDULE(cosine_decay, init_value, decay_steps),
+          SCHEDULE(cosine_decay_restarts, init_value, first_decay_steps),
+          SCHEDULE(cosine_decay_schedule, init_value, decay_steps),
+          SCHEDULE(cosine_onecycle_schedule, transition_steps, peak_value),
+          SCHEDULE(exponential_decay, init_value, transition_steps, decay_rate),
+          SCHEDULE(inverse_time_decay, init_value, decay_steps, decay_rate),
+          SCHEDULE(join_schedules, schedules, boundaries),
+          SCHEDULE(linear_cosine_decay, init_value, decay_steps),
+          SCHEDULE(linear_onecycle_schedule, transition_steps, peak_value),
+          SCHEDULE(linear_schedule, init_value, end_value, transition_steps),
+          SCHEDULE(linear_warmup, schedule, warmup_steps),
+          SCHEDULE(natural_exp_decay, init_value, decay_steps, decay_rate),
+          SCHEDULE(noisy_linear_cosine_decay, init_value, decay_steps),
+          SCHEDULE(piecewise_constant, boundaries, values),
+          SCHEDULE(piecewise_constant_schedule, init_value),
+          SCHEDULE(piecewise_interpolate_schedule, interpolate_type, init_value),
+          SCHEDULE(polynomial_decay, init_value, decay_steps),
+          SCHEDULE(polynomial_schedule, init_value, end_value, power, transition_steps),
+          SCHEDULE(polynomial_warmup, schedule, warmup_steps),
+          SCHEDULE(sgdr_schedule, cosine_kwargs),
+          SCHEDULE(warmup_constant_schedule, init_value, peak_value, warmup_steps),
+          SCHEDULE(warmup_cosine_decay_schedule, init_value, peak_value, warmup_steps, decay_steps),
+          SCHEDULE(warmup_exponential_decay_schedule, init_value, peak_value, warmup_steps, transition_steps,
+                   decay_rate),
+          SCHEDULE(warmup_stable_decay_schedule, init_value, peak_value, warmup_steps, stable_steps,
+                   decay_steps),
+      });
+#undef SCHEDULE
+  return registry;
+}
+
+ScalarOrSchedule Reader<ScalarOrSchedule>::read(const Input& input, Node& resolved) {
+  if (input.node.is_map()) {
+    Schedule schedule = schedule_recipes().read(input, resolved);
+    if (!schedule) input.fail("the registered function gave an empty schedule");
+    return schedule;
+  }
+  if (!std::isfinite(input.node.number().value_or(NAN)))
+    input.expected("a finite number or a schedule's recipe");
+  return Reader<double>::read(input, resolved);
+}
+
+Node Reader<ScalarOrSchedule>::write(const ScalarOrSchedule& value) {
+  return Reader<std::optional<double>>::write(value.constant());
+}
+
+Schedule Reader<Schedule>::read(const Input& input, Node& resolved) {
+  return Reader<ScalarOrSchedule>::read(input, resolved);
+}
+
+}  // namespace detail
+
+void register_schedule(std::string_view name, std::function<Schedule(const RecipeArguments&)> factory) {
+  detail::schedule_recipes().add(name, std::move(factory));
+}
+
+}  // namespace optx

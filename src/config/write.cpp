@@ -1,0 +1,119 @@
+// Writes a Node as YAML or JSON.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "config/node.hpp"
+
+namespace optx::detail {
+namespace {
+
+/// In double quotes, with the escapes that YAML and JSON share.
+std::string quote(std::string_view text) {
+  std::string result = "\"";
+  for (const char c : text) {
+    const auto code = static_cast<unsigned char>(c);
+    if (code < 0x20 || code == 0x7f) {
+      result += fmt::format("\\u{:04x}", code);
+      continue;
+    }
+    if (c == '"' || c == '\\') result += '\\';
+    result += c;
+  }
+  return result + '"';
+}
+
+/// Text needs no quotes in YAML if it is a word that means nothing else.
+std::string yaml_text(const std::string& text) {
+  const auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); };
+  const auto is_word = [&](char c) { return is_letter(c) || c == '_' || (c >= '0' && c <= '9'); };
+  const Node plain{Node::Kind::plain, text};
+  const bool bare = !text.empty() && is_letter(text[0]) && std::all_of(text.begin(), text.end(), is_word) &&
+                    !plain.truth() && !plain.number() && text != "null" && text != "Null" && text != "NULL";
+  return bare ? text : quote(text);
+}
+
+template <class Integer>
+std::optional<std::string> respell(const std::string& digits) {
+  Integer value = 0;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+  if (error != std::errc() || end != digits.data() + digits.size()) return std::nullopt;
+  return std::to_string(value);
+}
+
+std::string json_scalar(const Node& node) {
+  if (node.is_null()) return "null";
+  if (const auto truth = node.truth()) return *truth ? "true" : "false";
+  if (const auto whole = respell<std::int64_t>(node.digits())) return *whole;
+  if (const auto whole = respell<std::uint64_t>(node.digits())) return *whole;
+  const auto number = node.number();
+  if (!number) return quote(node.text);
+  return std::isinf(*number) ? quote(number_node(*number).text) : number_node(*number).text;
+}
+
+bool is_leaf(const Node& node) { return node.children().empty(); }
+
+bool fits_a_line(const Node& node) {
+  return is_leaf(node) ||
+         (node.is_list() && std::all_of(node.children().begin(), node.children().end(), is_leaf));
+}
+
+std::string one_line(const Node& node, bool json) {
+  if (node.is_map()) return "{}";
+  if (node.is_list()) {
+    std::string items;
+    for (const Node& item : node.children()) items += (items.empty() ? "" : ", ") + one_line(item, json);
+    return "[" + items + "]";
+  }
+  if (json || node.is_null()) return json_scalar(node);
+  return node.kind == Node::Kind::plain && (node.number() || node.truth()) ? node.text : yaml_text(node.text);
+}
+
+/// Continues the current line, which is already indented.
+void append_yaml(std::string& out, const Node& node, std::size_t indent) {
+  if (fits_a_line(node)) {
+    out += one_line(node, false) + '\n';
+    return;
+  }
+  for (const Node& child : node.children()) {
+    if (&child != node.children().data()) out.append(indent, ' ');
+    if (node.is_list()) {
+      out += "- ";
+    } else {
+      out += yaml_text(child.key) + (fits_a_line(child) ? ": " : ":\n" + std::string(indent + 2, ' '));
+    }
+    append_yaml(out, child, indent + 2);
+  }
+}
+
+void append_json(std::string& out, const Node& node, std::size_t indent) {
+  if (fits_a_line(node)) {
+    out += one_line(node, true);
+    return;
+  }
+  out += node.is_map() ? '{' : '[';
+  for (const Node& child : node.children()) {
+    out += (&child == node.children().data() ? "\n" : ",\n") + std::string(indent + 2, ' ');
+    if (node.is_map()) out += quote(child.key) + ": ";
+    append_json(out, child, indent + 2);
+  }
+  out += '\n' + std::string(indent, ' ') + (node.is_map() ? '}' : ']');
+}
+
+}  // namespace
+
+std::string write_yaml(const Node& node) {
+  std::string out;
+  append_yaml(out, node, 0);
+  return out;
+}
+
+std::string write_json(const Node& node) {
+  std::string out;
+  append_json(out, node, 0);
+  return out + '\n';
+}
+
+}  // namespace optx::detail
