@@ -19,6 +19,7 @@ include(cmake/Warnings.cmake)
 include(cmake/Library.cmake)
 include(cmake/Install.cmake)
 
+add_subdirectory(src/cli)
 if(OPTX_BUILD_DEMO)
   add_subdirectory(examples/demo)
 endif()

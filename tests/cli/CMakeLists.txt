@@ -1,0 +1,7 @@
+file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+add_executable(cli_test ${sources})
+target_link_libraries(cli_test PRIVATE optx_test_support)
+target_compile_definitions(cli_test PRIVATE OPTX_COMMAND="$<TARGET_FILE:optx_cli>")
+add_dependencies(cli_test optx_cli)
+optx_enable_warnings(cli_test)
+add_test(NAME cli COMMAND cli_test)

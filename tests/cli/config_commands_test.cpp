@@ -1,0 +1,39 @@
+#include "cli/command.hpp"
+#include "support/catch.hpp"
+
+using namespace optx::test;
+
+TEST_CASE("the command describes itself") {
+  const Folder folder;
+  check_mentions(run_optx(folder, "--help").out, {"check", "schedule"});
+  CHECK(run_optx(folder, "--version").out.starts_with("optx "));
+  CHECK_FALSE(run_optx(folder, "").succeeded);
+}
+
+TEST_CASE("check prints the resolved config") {
+  const Folder folder;
+  folder.write("base.yaml", "cosine_decay: {init_value: 1, decay_steps: 5}");
+  folder.write("run.yaml", "cosine_decay: {decay_steps: 1e3}");
+  CHECK(run_optx(folder, "check --set cosine_decay.init_value=0.5 run.yaml --base base.yaml").out ==
+        "cosine_decay:\n  init_value: 0.5\n  decay_steps: 1000\n  alpha: 0.0\n");
+  check_mentions(run_optx(folder, "check base.yaml --json").out, {"\"alpha\": 0.0"});
+  const Outcome partial = run_optx(folder, "check run.yaml");
+  CHECK_FALSE(partial.succeeded);
+  CHECK(partial.out.empty());
+  CHECK(partial.err == "optx: run.yaml:1: missing cosine_decay.init_value\n");
+}
+
+TEST_CASE("schedule draws and tabulates the rate") {
+  const Folder folder;
+  folder.write("a.yaml", "linear_schedule: {init_value: 1, end_value: 0, transition_steps: 2}");
+  CHECK(run_optx(folder, "schedule a.yaml --steps 3 --csv -").out == "step,learning_rate\n0,1\n1,0.5\n2,0\n");
+  check_mentions(run_optx(folder, "schedule a.yaml --steps 3").out,
+                 {"1 |*\n", "0.5 |" + std::string(33, ' ') + "*\n"});
+  check_mentions(run_optx(folder, "schedule a.yaml --steps 1e18").out, {"step 999999999999999999"});
+  CHECK(run_optx(folder, "schedule a.yaml --steps 3 --svg a.svg").succeeded);
+  check_mentions(read_text(folder.path() / "a.svg"), {"72.0,16.0 268.0,96.0 464.0,176.0"});
+  check_mentions(run_optx(folder, "schedule a.yaml --steps 2.5").err, {"--steps", "whole number"});
+  check_mentions(run_optx(folder, "schedule a.yaml --steps 3 --csv no/a.csv").err,
+                 {"no/a.csv", "cannot be written"});
+  check_mentions(run_optx(folder, "schedule a.yaml --steps 3 --csv a.yaml").err, {"the config itself"});
+}
