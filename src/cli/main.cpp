@@ -43,11 +43,13 @@ void add_schedule(CLI::App& app) {
 int main(int argc, char** argv) {
   CLI::App app("Tools for the optx optimizer library", "optx");
   app.set_version_flag("--version", "optx " OPTX_VERSION);
-  app.require_subcommand(1);
+  app.require_subcommand(0, 1);
   optx::cli::add_check(app);
   optx::cli::add_schedule(app);
   try {
     app.parse(argc, argv);
+    // Checked after parsing, so that a misspelt subcommand is named first.
+    if (app.get_subcommands().empty()) throw CLI::RequiredError::Subcommand(1);
     if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
   } catch (const CLI::ParseError& error) {
     return app.exit(error);

@@ -95,13 +95,13 @@ void list_missing(const Choice& choice, const Registry<Result>& types, bool need
 
 bool is_garden(const Document& document) {
   const Node& root = document.root;
-  // An argument that slipped out of a recipe does not make it a Garden config.
-  if (root.children().size() > 1 && root.find("learning_rate") && root.find("learning_rate")->is_scalar() &&
-      !root.find("optimizer")) {
-    return false;
-  }
-  return !document.path.empty() || root.find("optimizer") || root.find("learning_rate") ||
-         root.find("warmup");
+  const auto is_block = [](const Node& entry) {
+    // A bare learning_rate is more likely an argument that slipped out of a recipe.
+    if (entry.key == "learning_rate") return !entry.is_scalar();
+    return entry.key == "optimizer" || entry.key == "warmup" ||
+           (entry.has("type") && !is_recipe_name(entry.key));
+  };
+  return !document.path.empty() || std::any_of(root.children().begin(), root.children().end(), is_block);
 }
 
 Garden read_garden(const Document& document, GardenNeeds needs) {
@@ -118,7 +118,12 @@ Garden read_garden(const Document& document, GardenNeeds needs) {
   if (needs.rate) missing = missing_for_rate;
   if (optimizer.type.empty() && (needs.optimizer || !missing.empty()))
     missing.insert(missing.begin(), optimizer.type_path());
-  if (!missing.empty()) root.missing(missing);
+  if (!missing.empty()) {
+    for (const Choice* choice : {&rate, &warmup}) {
+      if (!choice->type.empty() && missing[0].starts_with(choice->path)) choice->input().missing(missing);
+    }
+    root.missing(missing);
+  }
 
   Garden result;
   std::vector<Node> blocks;

@@ -5,12 +5,12 @@
 namespace optx::detail {
 
 garden::Patterns Reader<garden::Patterns>::read(const Input& input, Node& resolved) {
-  constexpr std::size_t longest = 1000;
+  constexpr std::size_t longest = 1024;
   garden::Patterns patterns;
   for (const Node& item : input.node.is_scalar() ? std::span(&input.node, 1) : input.items()) {
     const Input pattern{item, input.path};
     patterns.list.push_back(Reader<std::string>::read(pattern, resolved));
-    if (item.text.size() > longest) pattern.expected("a pattern of at most 1000 characters");
+    if (item.text.size() > longest) pattern.expected("a pattern of at most 1024 bytes");
   }
   resolved = write(patterns);
   return patterns;

@@ -1,7 +1,7 @@
 #include <yaml-cpp/eventhandler.h>
-#include <yaml-cpp/exceptions.h>
-#include <yaml-cpp/parser.h>
+#include <yaml-cpp/yaml.h>
 
+#include <algorithm>
 #include <sstream>
 
 #include "config/node_builder.hpp"
@@ -46,23 +46,59 @@ class Events : public YAML::EventHandler {
 Node next_document(YAML::Parser& parser, const Place& origin) {
   NodeBuilder builder(origin);
   Events events(builder);
-  try {
-    parser.HandleNextDocument(events);
-  } catch (const YAML::Exception& error) {
-    builder.fail(line_of(error.mark), "not valid YAML: " + error.msg);
-  }
+  parser.HandleNextDocument(events);
   return builder.root();
 }
 
-}  // namespace
-
-Node parse_yaml(std::string_view text, const Place& origin) {
-  std::istringstream stream{std::string(text)};
+Node only_document(const std::string& text, const Place& origin) {
+  std::istringstream stream(text);
   YAML::Parser parser(stream);
   Node root = next_document(parser, origin);
   const Node second = next_document(parser, origin);
   if (!second.is_null()) fail_at(second.place, "", "expected one YAML document, got a second");
   return root;
+}
+
+/// yaml-cpp scans a whole line of brackets before its first event, so a suspect start is tried on its own.
+void refuse_deep_start(const std::string& text, const Place& origin) {
+  std::size_t depth = 0, length = 0;
+  for (; length < text.size() && depth < max_config_depth * max_config_depth; ++length) {
+    if (text[length] == '[' || text[length] == '{') ++depth;
+    if ((text[length] == ']' || text[length] == '}') && depth > 0) --depth;
+  }
+  if (length == text.size()) return;
+  try {
+    only_document(text.substr(0, length), origin);
+  } catch (const YAML::Exception&) {
+    return;  // The cut may be the cause.
+  }
+}
+
+/// Names an invisible character on a line that failed to parse.
+std::string invisible_cause(const std::string& text, std::size_t number) {
+  std::istringstream stream(text);
+  std::string line;
+  while (number > 0 && std::getline(stream, line)) --number;
+  if (line.find('\t') < line.find_first_not_of(" \t")) return " (indent with spaces, not tabs)";
+  return line.find("\xC2\xA0") == std::string::npos ? "" : " (the line has a no-break space)";
+}
+
+}  // namespace
+
+Node parse_yaml(std::string_view text, const Place& origin) {
+  std::string yaml(text);
+  if (yaml.find('\0') == std::string::npos) {  // Not UTF-16.
+    if (yaml.find('\n') == std::string::npos) std::replace(yaml.begin(), yaml.end(), '\r', '\n');
+    // Before a final line break, yaml-cpp lets an unclosed quote swallow the rest of the file.
+    yaml.erase(yaml.find_last_not_of(" \t\r\n") + 1);
+  }
+  refuse_deep_start(yaml, origin);
+  try {
+    return only_document(yaml, origin);
+  } catch (const YAML::Exception& error) {
+    const std::size_t line = line_of(error.mark);
+    NodeBuilder(origin).fail(line, "not valid YAML: " + error.msg + invisible_cause(yaml, line));
+  }
 }
 
 }  // namespace optx::detail

@@ -8,6 +8,7 @@ TEST_CASE("the command describes itself") {
   check_mentions(run_optx(folder, "--help").out, {"check", "schedule"});
   CHECK(run_optx(folder, "--version").out.starts_with("optx "));
   CHECK_FALSE(run_optx(folder, "").succeeded);
+  check_mentions(run_optx(folder, "chek").err, {"chek"});
 }
 
 TEST_CASE("check prints the resolved config") {

@@ -19,6 +19,7 @@ TEST_CASE("the way a file is typed or saved changes nothing") {
   const std::vector<std::pair<std::string, std::string>> files{
       {"a.yaml",
        "\xEF\xBB\xBF# note\r\ncosine_decay:\r\n\r\n  init_value: 1e-3 # rate\r\n  decay_steps: 10_000\r\n"},
+      {"mac.yaml", "cosine_decay:\r  init_value: 0.001\r  decay_steps: 10000\r"},
       {"a.YML", "---\ncosine_decay: {init_value: +.001, decay_steps: 1E+4}\n...\n"},
       {"a.yml",
        "cosine_decay: {<<: [{init_value: 1.0e-3, alpha: 1}, {init_value: 2}], decay_steps: 1.0e4, alpha: 0}"},
@@ -50,6 +51,10 @@ TEST_CASE("bad input is named with its file, line and key path") {
   CHECK_REFUSED(resolve("cosine_decay:"), "cosine_decay.init_value", "cosine_decay.decay_steps");
   CHECK_REFUSED(resolve("cosin_decay: {}"), "did you mean 'cosine_decay'");
   CHECK_REFUSED(resolve(""), "got nothing");
+  CHECK_REFUSED(resolve("optimzer: {type: sgd}"), "did you mean 'optimizer'");
+  CHECK_REFUSED(resolve("optimizer:\n\ttype: sgd\n"), ":2:", "tabs");
+  CHECK_REFUSED(resolve("optimizer:\n  sgd:\n    name: 'a\n    momentum: 0.9\n"), "not valid YAML");
+  CHECK_REFUSED(resolve("optimizer: {type: sgd}\nlearning_rate:\n  cosine:"), ":3: missing");
   CHECK_REFUSED(resolve("a: 1\nb: [1"), "not valid YAML");
   CHECK_REFUSED(resolve(clean + "---\n" + clean), "one YAML document");
   CHECK_REFUSED(load_config(folder.write("a.json", "{\"a\": 1,\n\"a\": 2\n}")), "a.json:2: a: repeated");
@@ -62,6 +67,8 @@ TEST_CASE("input past a limit is refused") {
   const test::Folder folder;
   const auto nested = [](std::size_t depth) { return std::string(depth, '[') + std::string(depth, ']'); };
   CHECK_NOTHROW(parse_config(nested(64)));
+  CHECK_NOTHROW(parse_config("a: '" + nested(10'000) + "'"));
+  CHECK_REFUSED(parse_config(nested(1'000'000)), "64 levels");
   CHECK_REFUSED(parse_config(nested(65)), "64 levels");
   CHECK_REFUSED(load_config(folder.write("deep.json", nested(100'000))), "64 levels");
   CHECK_REFUSED(parse_config("a: &a " + nested(63) + "\nb: [*a]"), "64 levels");
