@@ -66,8 +66,9 @@ TEST_CASE("every C++ block of the manual is quoted from an example or the demo")
   }
   for (const fs::path& folder : {root, root / "docs"}) {
     for (const fs::path& page : files_in(folder, ".md")) {
-      INFO("the lines of " << page << " at which a block is not quoted from a program");
-      CHECK(unquoted_blocks(trimmed_lines(std::ifstream(page)), programs) == std::vector<std::ptrdiff_t>{});
+      const std::vector<std::ptrdiff_t> lines = unquoted_blocks(trimmed_lines(std::ifstream(page)), programs);
+      CAPTURE(page, lines);
+      CHECK(lines.empty());
     }
   }
 }
