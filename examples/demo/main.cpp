@@ -1,0 +1,44 @@
+// Trains a classifier with one hidden layer: clipping, AdamW and a warm-up.
+
+#include <fmt/core.h>
+
+#include <optx/optx.hpp>
+
+#include "dataset.hpp"
+#include "network.hpp"
+#include "options.hpp"
+#include "progress.hpp"
+
+namespace demo {
+
+optx::Tree train(const Dataset& data, const Options& options) {
+  optx::Tree params = init_network(data.train.features, options.hidden, data.classes());
+  Batches batches(data.train, options.batch_size);
+  const std::int64_t steps = options.epochs * batches.per_epoch();
+
+  optx::Schedule rate = optx::warmup_cosine_decay_schedule(0.0, options.learning_rate, steps / 10, steps);
+  auto tx = optx::chain(optx::clip_by_global_norm(1.0),
+                        optx::adamw(rate, {.weight_decay = 0.01, .mask = optx::select({.min_rank = 2})}));
+  auto state = tx.init(params);
+
+  Progress progress(options.epochs, batches.per_epoch());
+  for (std::int64_t step = 0; step < steps; ++step) {
+    auto [loss, grads] = loss_and_gradients(params, batches.at(step));
+    tx.step(params, grads, state);
+    progress.report(step, loss);
+  }
+  return params;
+}
+
+}  // namespace demo
+
+int main(int argc, char** argv) try {
+  const demo::Options options = demo::parse_options(argc, argv);
+  const demo::Dataset data =
+      options.data ? demo::load_idx(*options.data) : demo::load_digits(DEMO_DIGITS_FILE);
+  const optx::Tree params = demo::train(data, options);
+  fmt::print("test accuracy: {:.1f}%\n", 100 * demo::accuracy(params, data.test));
+} catch (const std::exception& error) {
+  fmt::print(stderr, "demo: {}\n", error.what());
+  return 1;
+}

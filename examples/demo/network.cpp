@@ -1,0 +1,111 @@
+#include "network.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+#include <span>
+#include <xtensor-blas/xblas.hpp>
+
+namespace demo {
+namespace {
+
+using Matrix = xt::xtensor<float, 2>;
+
+std::span<float> row(Matrix& matrix, std::size_t index) { return {&matrix(index, 0), matrix.shape(1)}; }
+
+Matrix images(const Examples& examples) {
+  Matrix result = Matrix::from_shape({examples.size(), examples.features});
+  std::ranges::copy(examples.pixels, result.data());
+  return result;
+}
+
+/// He's initialisation, which suits ReLU.
+optx::Tree init_dense(std::size_t inputs, std::size_t outputs, std::mt19937& random) {
+  optx::Tree layer;
+  layer["kernel"] = optx::Tensor::zeros(optx::DType::f32, {inputs, outputs});
+  layer["bias"] = optx::Tensor::zeros(optx::DType::f32, {outputs});
+  std::normal_distribution<float> normal(0, std::sqrt(2 / static_cast<float>(inputs)));
+  for (float& weight : layer["kernel"].tensor().values<float>()) weight = normal(random);
+  return layer;
+}
+
+/// y = x kernel + bias
+Matrix dense(const optx::Tree& layer, const Matrix& x) {
+  const std::span<const float> bias = layer["bias"].tensor().values<float>();
+  Matrix y = Matrix::from_shape({x.shape(0), bias.size()});
+  for (std::size_t i = 0; i < y.shape(0); ++i) std::ranges::copy(bias, row(y, i).begin());
+  xt::blas::gemm(x, optx::as_xtensor<float>(layer["kernel"]), y, /*transpose_A=*/false, /*transpose_B=*/false,
+                 /*alpha=*/1.0F, /*beta=*/1.0F);
+  return y;
+}
+
+/// The gradients of a dense layer's parameters, from its input and the gradient of its output.
+optx::Tree dense_gradients(const Matrix& x, const Matrix& dy) {
+  optx::Tree grads;
+  grads["kernel"] = optx::Tensor::zeros(optx::DType::f32, {x.shape(1), dy.shape(1)});
+  auto kernel = optx::as_xtensor<float>(grads["kernel"]);
+  xt::blas::gemm(x, dy, kernel, /*transpose_A=*/true);
+  grads["bias"] = xt::sum<float>(dy, {0}, xt::evaluation_strategy::immediate);
+  return grads;
+}
+
+Matrix relu(Matrix x) {
+  for (float& value : x.storage()) value = std::max(value, 0.0F);
+  return x;
+}
+
+/// Returns the mean cross-entropy of the softmax, and replaces the logits with its gradient.
+double cross_entropy(Matrix& logits, std::span<const std::uint8_t> labels) {
+  const auto count = static_cast<float>(labels.size());
+  double loss = 0;
+  for (std::size_t i = 0; i < labels.size(); ++i) {
+    const std::span<float> values = row(logits, i);
+    const float largest = std::ranges::max(values);
+    float sum = 0;
+    for (float value : values) sum += std::exp(value - largest);
+    const float log_sum = largest + std::log(sum);
+    loss += (log_sum - values[labels[i]]) / count;
+    for (float& value : values) value = std::exp(value - log_sum) / count;
+    values[labels[i]] -= 1 / count;
+  }
+  return loss;
+}
+
+}  // namespace
+
+optx::Tree init_network(std::size_t features, std::size_t hidden, std::size_t classes) {
+  std::mt19937 random(0);
+  optx::Tree params;
+  params["hidden"] = init_dense(features, hidden, random);
+  params["output"] = init_dense(hidden, classes, random);
+  return params;
+}
+
+std::pair<double, optx::Tree> loss_and_gradients(const optx::Tree& params, const Examples& batch) {
+  const Matrix x = images(batch);
+  const Matrix hidden = relu(dense(params["hidden"], x));
+  Matrix d_logits = dense(params["output"], hidden);
+  const double loss = cross_entropy(d_logits, batch.labels);
+
+  Matrix d_hidden = Matrix::from_shape(hidden.shape());
+  xt::blas::gemm(d_logits, optx::as_xtensor<float>(params["output"]["kernel"]), d_hidden,
+                 /*transpose_A=*/false, /*transpose_B=*/true);
+  d_hidden *= hidden > 0.0F;
+
+  optx::Tree grads;
+  grads["hidden"] = dense_gradients(x, d_hidden);
+  grads["output"] = dense_gradients(hidden, d_logits);
+  return {loss, std::move(grads)};
+}
+
+double accuracy(const optx::Tree& params, const Examples& examples) {
+  Matrix logits = dense(params["output"], relu(dense(params["hidden"], images(examples))));
+  double correct = 0;
+  for (std::size_t i = 0; i < examples.size(); ++i) {
+    const std::span<float> values = row(logits, i);
+    correct += std::ranges::max_element(values) - values.begin() == examples.labels[i];
+  }
+  return correct / static_cast<double>(examples.size());
+}
+
+}  // namespace demo

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace demo {
+
+struct Options {
+  std::optional<std::string> data;
+  std::int64_t epochs = 40;
+  std::size_t hidden = 256;
+  std::size_t batch_size = 64;
+  double learning_rate = 3e-3;
+};
+
+/// Reads the command line. Exits after printing the help or what is wrong with a flag.
+Options parse_options(int argc, char** argv);
+
+}  // namespace demo

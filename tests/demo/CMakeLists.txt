@@ -1,0 +1,12 @@
+if(NOT OPTX_BUILD_DEMO)
+  return()
+endif()
+
+find_package(ZLIB REQUIRED)
+add_executable(demo_test dataset_test.cpp)
+target_link_libraries(demo_test PRIVATE optx_test_support demo_data ZLIB::ZLIB)
+optx_enable_warnings(demo_test)
+add_test(NAME demo.data COMMAND demo_test)
+
+add_test(NAME demo.digits COMMAND demo)
+set_tests_properties(demo.digits PROPERTIES PASS_REGULAR_EXPRESSION "test accuracy: (9[6-9]|100)\\.[0-9]%\n$")
