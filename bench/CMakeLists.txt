@@ -1,0 +1,28 @@
+# One worker program for each C++ contestant. main.py drives them.
+add_library(bench_worker STATIC worker.cpp)
+optx_enable_warnings(bench_worker)
+add_custom_target(benchmarks)
+
+# Adds the program <name>_worker; the other arguments are its libraries.
+function(optx_add_contestant name)
+  add_executable(${name}_worker ${name}_worker.cpp)
+  target_link_libraries(${name}_worker PRIVATE bench_worker ${ARGN})
+  optx_enable_warnings(${name}_worker)
+  add_dependencies(benchmarks ${name}_worker)
+endfunction()
+
+optx_add_contestant(optx optx::optx)
+target_compile_definitions(optx_worker PRIVATE OPTX_VERSION_TEXT="${PROJECT_VERSION}")
+
+# The limit is that of the machine at hand, so this program alone is compiled for it.
+optx_add_contestant(bytes OpenMP::OpenMP_CXX)
+target_compile_options(bytes_worker PRIVATE -march=native)
+
+find_package(Torch QUIET)
+if(Torch_FOUND)
+  optx_add_contestant(libtorch torch)
+  # clang 14 cannot compile the headers of libtorch 1.13 as C++20.
+  set_target_properties(libtorch_worker PROPERTIES CXX_STANDARD 17)
+  # The optimizers are compiled in libtorch itself.
+  target_compile_options(libtorch_worker PRIVATE -O0)
+endif()

@@ -1,0 +1,118 @@
+"""What the benchmark measures, and how each peer builds it.
+
+The C++ contestants build a step from its name, in optx_worker.cpp and libtorch_worker.cpp.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from trees import GPT2, RESNET50, SMALL_NETWORK, TEN_THOUSAND_LEAVES, THOUSAND_LEAVES, Tree
+
+LEARNING_RATE = 1e-3
+WEIGHT_DECAY = 1e-4
+PARAMETER_LIMIT = 1.0
+GRADIENT_LIMIT = 0.01
+
+
+@dataclass(frozen=True)
+class Step:
+    title: str
+    # The passes of the bytes-only loop: "1r3w" reads one stream, and reads and writes three.
+    passes: str
+    # From the optax module to a transformation.
+    optax: Callable[[Any], Any]
+    # From the torch module and the parameters to a function that makes one step.
+    pytorch: Callable[[Any, list[Any]], Callable[[], object]] | None = None
+
+
+def _fused_adamw(torch: Any, params: list[Any]) -> Any:
+    return torch.optim.AdamW(params, LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True).step
+
+
+def _clipped_fused_adamw(torch: Any, params: list[Any]) -> Callable[[], object]:
+    step = _fused_adamw(torch, params)
+    return lambda: (torch.nn.utils.clip_grad_norm_(params, 1.0, foreach=True), step())
+
+
+STEPS = {
+    "sgd": Step(
+        "sgd with momentum",
+        "1r2w",
+        lambda optax: optax.sgd(LEARNING_RATE, momentum=0.9),
+        lambda torch, params: torch.optim.SGD(params, LEARNING_RATE, momentum=0.9, fused=True).step,
+    ),
+    "adamw": Step("adamw", "1r3w", lambda optax: optax.adamw(LEARNING_RATE), _fused_adamw),
+    "pure-adamw": Step("adamw by update and apply_updates", "1r3w", lambda optax: optax.adamw(LEARNING_RATE)),
+    "clip-adamw": Step(
+        "clip_by_global_norm + adamw",
+        "1r0w,1r3w",
+        lambda optax: optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(LEARNING_RATE)),
+        _clipped_fused_adamw,
+    ),
+    "lion": Step("lion", "1r2w", lambda optax: optax.lion(LEARNING_RATE)),
+    "lamb": Step("lamb", "1r3w", lambda optax: optax.lamb(LEARNING_RATE)),
+    "adafactor": Step(
+        "adafactor",
+        "1r1w",
+        lambda optax: optax.adafactor(LEARNING_RATE),
+        lambda torch, params: torch.optim.Adafactor(params, LEARNING_RATE).step,
+    ),
+    "five-stages": Step(
+        "clip, scale_by_belief, add_decayed_weights, trace, scale",
+        "1r4w",
+        lambda optax: optax.chain(
+            optax.clip(1.0),
+            optax.scale_by_belief(),
+            optax.add_decayed_weights(WEIGHT_DECAY),
+            optax.trace(0.9),
+            optax.scale(-LEARNING_RATE),
+        ),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    tree: Tree
+    step: str
+    # The speed-up over the faster of optax and PyTorch that optx aims for.
+    target: float | None = None
+    # Contestants that sit this case out.
+    without: tuple[str, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return f"{self.tree.name}: {STEPS[self.step].title}"
+
+
+CASES = [
+    Case(RESNET50, "sgd", target=1.1),
+    Case(RESNET50, "adamw", target=1.1),
+    Case(RESNET50, "clip-adamw", target=1.6),
+    Case(RESNET50, "lion", target=3),
+    Case(RESNET50, "lamb", target=3),
+    Case(RESNET50, "adafactor", target=3),
+    Case(RESNET50, "five-stages", target=4),
+    Case(RESNET50, "pure-adamw", target=1),
+    Case(GPT2, "adamw"),
+    Case(SMALL_NETWORK, "adamw", target=2.5),
+    Case(THOUSAND_LEAVES, "adamw", target=30),
+    # Compiling a step of this many leaves would dominate the run.
+    Case(TEN_THOUSAND_LEAVES, "adamw", without=("optax",)),
+]
+
+
+@dataclass(frozen=True)
+class MemoryCase:
+    case: Case
+    # How many copies of the parameters the state holds.
+    state_trees: int
+    # How many copies of the largest leaf each thread may use as scratch.
+    scratch_leaves: int = 0
+
+
+MEMORY_CASES = [
+    MemoryCase(Case(RESNET50, "adamw"), state_trees=2),
+    MemoryCase(Case(RESNET50, "lamb"), state_trees=2, scratch_leaves=1),
+]

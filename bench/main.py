@@ -1,0 +1,86 @@
+"""Times whole optimizer steps in optx and its peers. A full run rewrites docs/performance.md."""
+
+import argparse
+import os
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from cases import CASES, MEMORY_CASES, Case
+from chart import speed_up_chart
+from contestants import OPTX, Worker, installed_contestants
+from measure import measure_memory, measure_time
+from report import memory_table, replace_results, setup_text, time_table
+from trees import SMALL_NETWORK
+
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+FULL_ROUNDS = (9, 0.25)
+QUICK_ROUNDS = (3, 0.05)
+
+
+def parse_arguments() -> argparse.Namespace:
+    cores = len(os.sched_getaffinity(0))
+    parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
+    parser.add_argument("--programs", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--only",
+        metavar="PATTERN",
+        action="append",
+        help="run the cases whose 'tree: step' holds this text; may be repeated",
+    )
+    parser.add_argument("--quick", action="store_true", help="3 short rounds; alone, on the small network")
+    parser.add_argument("--threads", type=int, default=min(2, cores), help="cores to use (default: 2)")
+    arguments = parser.parse_args()
+    if not 1 <= arguments.threads <= cores:
+        parser.error(f"--threads: expected 1 to {cores}, got {arguments.threads}")
+    for pattern in arguments.only or []:
+        if not any(matches(case, [pattern]) for case in CASES):
+            parser.error(f"--only: no case holds '{pattern}':\n" + "\n".join(case.title for case in CASES))
+    return arguments
+
+
+def matches(case: Case, patterns: list[str]) -> bool:
+    return not patterns or any(pattern.lower() in case.title.lower() for pattern in patterns)
+
+
+def confine_workers(threads: int) -> None:
+    """Workers inherit these cores. JAX sizes its thread pool by them, and the others by the variables."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+    os.environ.update(OMP_NUM_THREADS=str(threads), MKL_NUM_THREADS=str(threads), MKL_DYNAMIC="false")
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    patterns = arguments.only or ([SMALL_NETWORK.name] if arguments.quick else [])
+    confine_workers(arguments.threads)
+    contestants = installed_contestants(arguments.programs)
+    if OPTX not in contestants:
+        raise SystemExit(f"bench: expected optx_worker in {arguments.programs}")
+
+    with ExitStack() as stack:
+        workers = [stack.enter_context(Worker(contestant)) for contestant in contestants.values()]
+        versions = {worker.name: worker.version for worker in workers}
+        cases = [case for case in CASES if matches(case, patterns)]
+        timings = []
+        for number, case in enumerate(cases, 1):
+            print(f"[{number}/{len(cases)}] {case.title}", file=sys.stderr)
+            timings.append(measure_time(case, workers, *(QUICK_ROUNDS if arguments.quick else FULL_ROUNDS)))
+    memories = [
+        measure_memory(memory_case, contestants[OPTX], arguments.threads)
+        for memory_case in MEMORY_CASES
+        if matches(memory_case.case, patterns)
+    ]
+
+    sections = [setup_text(versions, arguments.threads), time_table(timings, versions)]
+    if memories:
+        sections.append(memory_table(memories))
+    print("\n\n".join(sections))
+    if not patterns:
+        command = f"Measured by `./run bench --threads {arguments.threads}`:"
+        chart = "![optx's speed-up in each case](performance.svg)"
+        replace_results(DOCS / "performance.md", "\n\n".join([chart, command, *sections]))
+        (DOCS / "performance.svg").write_text(speed_up_chart(timings), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+"""The worker for optax or PyTorch, as its argument says. contestants.py describes the protocol."""
+
+import gc
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from cases import GRADIENT_LIMIT, PARAMETER_LIMIT, STEPS, Step
+from trees import Shape
+
+# Makes that many steps, and returns when they are complete.
+Runner = Callable[[int], None]
+
+
+def random_leaves(shapes: list[Shape], limit: float, seed: int) -> list[Any]:
+    import numpy
+
+    random = numpy.random.default_rng(seed)
+    return [(2 * random.random(shape, numpy.float32) - 1) * limit for shape in shapes]
+
+
+def load_optax(step: Step, shapes: list[Shape]) -> Runner | None:
+    import jax
+    import optax
+
+    tx = step.optax(optax)
+    params = [jax.numpy.array(leaf) for leaf in random_leaves(shapes, PARAMETER_LIMIT, seed=0)]
+    grads = [jax.numpy.array(leaf) for leaf in random_leaves(shapes, GRADIENT_LIMIT, seed=1)]
+    state = tx.init(params)
+
+    def update(params: Any, state: Any, grads: Any) -> tuple[Any, Any]:
+        updates, state = tx.update(grads, state, params)
+        return optax.apply_updates(params, updates), state
+
+    compiled = jax.jit(update, donate_argnums=(0, 1))
+
+    def run(count: int) -> None:
+        nonlocal params, state
+        for _ in range(count):
+            params, state = compiled(params, state, grads)
+        jax.block_until_ready((params, state))
+
+    return run
+
+
+def load_pytorch(step: Step, shapes: list[Shape]) -> Runner | None:
+    import torch
+
+    if step.pytorch is None:
+        return None
+    params = [
+        torch.tensor(leaf, requires_grad=True) for leaf in random_leaves(shapes, PARAMETER_LIMIT, seed=0)
+    ]
+    for param, grad in zip(params, random_leaves(shapes, GRADIENT_LIMIT, seed=1), strict=True):
+        param.grad = torch.tensor(grad)
+    make_step = step.pytorch(torch, params)
+
+    def run(count: int) -> None:
+        for _ in range(count):
+            make_step()
+
+    return run
+
+
+def optax_version() -> str:
+    import jax
+    import optax
+
+    return f"{optax.__version__} on JAX {jax.__version__}"
+
+
+def pytorch_version() -> str:
+    import torch
+
+    return f"{torch.__version__} on {torch.get_num_threads()} threads"
+
+
+def serve(version: str, load: Callable[[Step, list[Shape]], Runner | None]) -> None:
+    print(version, flush=True)
+    run = None
+    for line in sys.stdin:
+        command, argument, *words = line.split()
+        if command == "load":
+            run = None
+            gc.collect()
+            run = load(STEPS[argument], [tuple(map(int, word.split("x"))) for word in words])
+            print("ready" if run else "none", flush=True)
+        elif command == "time" and run:
+            start = time.perf_counter()
+            run(int(argument))
+            print(time.perf_counter() - start, flush=True)
+        else:
+            raise ValueError(f"expected load, or time after a load, got {command}")
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "optax":
+        serve(optax_version(), load_optax)
+    else:
+        serve(pytorch_version(), load_pytorch)

@@ -1,0 +1,82 @@
+"""The results as Markdown, for the terminal and for the manual."""
+
+import os
+import platform
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from cases import STEPS
+from contestants import NAMES
+from measure import Memory, Timing
+
+START_MARKER = "<!-- results: written by ./run bench -->"
+END_MARKER = "<!-- end of results -->"
+
+
+def setup_text(versions: dict[str, str], threads: int) -> str:
+    models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    lines = [
+        f"- Hardware: {models[0] if models else platform.machine()}, {memory:.0f} GiB, {threads} threads"
+    ]
+    lines += [f"- {name}: {versions.get(name, 'skipped, not installed')}" for name in NAMES]
+    if isa := os.environ.get("OPTX_ISA"):
+        lines.append(f"- `OPTX_ISA`: {isa}")
+    return "\n".join(lines)
+
+
+def time_table(timings: Sequence[Timing], installed: Collection[str]) -> str:
+    def row(timing: Timing) -> list[str]:
+        case, speed_up, fraction = timing.case, timing.speed_up, timing.fraction_of_limit
+        missed = speed_up and case.target and speed_up < case.target
+        return [
+            case.tree.name,
+            STEPS[case.step].title,
+            *(milliseconds(timing, name) for name in NAMES),
+            f"{speed_up:.2f}" if speed_up else "",
+            f"{case.target:g}{' (missed)' if missed else ''}" if case.target else "",
+            f"{fraction:.0%}" if fraction else "",
+        ]
+
+    def milliseconds(timing: Timing, name: str) -> str:
+        if name in timing.seconds:
+            return f"{float(f'{1000 * timing.seconds[name]:.3g}'):g}"
+        return "none" if name in installed and name not in timing.case.without else "skipped"
+
+    header = ["tree", "step", *(f"{name} ms" for name in NAMES), "speed-up", "target", "of the limit"]
+    return _table(header, [row(timing) for timing in timings])
+
+
+def memory_table(memories: Sequence[Memory]) -> str:
+    def row(memory: Memory) -> list[str]:
+        return [
+            memory.case.tree.name,
+            STEPS[memory.case.step].title,
+            f"{memory.needed / 1e6:.1f}",
+            f"{memory.peak / 1e6:.1f}",
+            f"{memory.allowed / 1e6:.1f}{' (missed)' if memory.peak > memory.allowed else ''}",
+        ]
+
+    header = ["tree", "step", "parameters + gradients + state MB", "optx's peak MB", "target MB"]
+    return _table(header, [row(memory) for memory in memories])
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    """Two columns of text, then numbers; padded, so that it also reads well as plain text."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    rule = ["-" * width if i < 2 else "-" * (width - 1) + ":" for i, width in enumerate(widths)]
+
+    def line(cells: list[str]) -> str:
+        padded = (cell.ljust(widths[i]) if i < 2 else cell.rjust(widths[i]) for i, cell in enumerate(cells))
+        return f"| {' | '.join(padded)} |"
+
+    return "\n".join(map(line, [header, rule, *rows]))
+
+
+def replace_results(page: Path, results: str) -> None:
+    before, _, rest = page.read_text(encoding="utf-8").partition(START_MARKER)
+    _, found, after = rest.partition(END_MARKER)
+    if not found:
+        raise SystemExit(f"bench: expected {START_MARKER} and then {END_MARKER} in {page}")
+    page.write_text(f"{before}{START_MARKER}\n\n{results}\n\n{END_MARKER}{after}", encoding="utf-8")
