@@ -1,0 +1,20 @@
+if(NOT EXISTS ${PROJECT_SOURCE_DIR}/include/optx/optx.hpp)
+  return()
+endif()
+
+# Installs this build into an empty prefix, then builds and runs a user's project against it.
+set(scratch ${CMAKE_CURRENT_BINARY_DIR}/scratch)
+
+add_test(NAME package.clean COMMAND ${CMAKE_COMMAND} -E rm -rf ${scratch})
+add_test(NAME package.install
+         COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --config $<CONFIG> --prefix ${scratch}/prefix)
+add_test(NAME package.find_package
+         COMMAND ${CMAKE_CTEST_COMMAND} --build-and-test ${CMAKE_CURRENT_SOURCE_DIR}/project ${scratch}/project
+                 --build-generator ${CMAKE_GENERATOR}
+                 --build-options -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DCMAKE_CXX_FLAGS=${CMAKE_CXX_FLAGS}
+                                 "-DCMAKE_PREFIX_PATH=${scratch}/prefix;${CMAKE_PREFIX_PATH}"
+                 --test-command overview)
+
+set_tests_properties(package.clean PROPERTIES FIXTURES_SETUP empty_prefix)
+set_tests_properties(package.install PROPERTIES FIXTURES_REQUIRED empty_prefix FIXTURES_SETUP installed)
+set_tests_properties(package.find_package PROPERTIES FIXTURES_REQUIRED installed)

@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.24)
+project(overview LANGUAGES CXX)
+
+find_package(optx REQUIRED)
+
+add_executable(overview overview.cpp)
+target_link_libraries(overview PRIVATE optx::optx)
