@@ -1,0 +1,41 @@
+# clang-format and clang-tidy on C++, ruff and mypy on Python. Every tool runs even if another fails.
+
+# run_lint [FILE_OR_FOLDER...]
+run_lint() {
+  local paths=() cpp_files=() python_files=() file failed=0
+  for file in "$@"; do
+    paths+=("$(realpath --canonicalize-existing --relative-to="$root" "$file")")
+  done
+  cd "$root"
+  while IFS= read -r file; do
+    case $file in
+      *.cpp | *.hpp) cpp_files+=("${file#./}") ;;
+      *.py) python_files+=("${file#./}") ;;
+    esac
+  done < <(find "${paths[@]:-.}" \( -name 'build*' -o -name '.?*' \) -type d -prune -o -type f -print | sort)
+
+  if ((${#python_files[@]})); then lint_python "${python_files[@]}"; fi
+  if ((${#cpp_files[@]})); then lint_cpp "${cpp_files[@]}"; fi
+  ((failed == 0)) || exit 1
+  echo "lint: ${#cpp_files[@]} C++ and ${#python_files[@]} Python files are clean"
+}
+
+lint_python() {
+  local typed
+  find_python_linters
+  ruff format --check "$@" || failed=1
+  ruff check "$@" || failed=1
+  mapfile -t typed < <(printf '%s\n' "$@" | grep -v '^tests/')
+  if ((${#typed[@]})); then mypy "${typed[@]}" || failed=1; fi
+}
+
+# clang-tidy sees a header through the files that include it.
+lint_cpp() {
+  install_packages "${library_packages[@]}" "${demo_packages[@]}" "${test_packages[@]}" "${lint_packages[@]}"
+  configure lint -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+    -DBUILD_TESTING=ON -DOPTX_BUILD_DEMO=ON -DOPTX_BUILD_BENCHMARKS=ON
+  clang-format --dry-run --Werror "$@" || failed=1
+  printf '%s\n' "$@" | sed -n '/\.cpp$/p' |
+    xargs -r -d '\n' -n 1 -P "$jobs" clang-tidy -p build/lint --quiet --extra-arg=-fno-caret-diagnostics ||
+    failed=1
+}
