@@ -15,6 +15,9 @@ target_include_directories(optx
   PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(optx PUBLIC xtensor PRIVATE OpenMP::OpenMP_CXX fmt::fmt)
 target_link_libraries(optx PRIVATE yaml-cpp::yaml-cpp $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+# Parsing these takes most of the time of a typical file.
+target_precompile_headers(optx PRIVATE <algorithm> <filesystem> <sstream> ${PROJECT_SOURCE_DIR}/src/engine/definition.hpp
+                                       ${PROJECT_SOURCE_DIR}/src/support/fail.hpp)
 optx_enable_warnings(optx)
 
 # Compiles every *kernels.cpp for one instruction set; the other arguments are its compiler flags.
@@ -24,7 +27,8 @@ function(optx_add_kernels isa)
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON INTERPROCEDURAL_OPTIMIZATION OFF)
   target_compile_features(${target} PRIVATE cxx_std_20)
   target_compile_definitions(${target} PRIVATE OPTX_KERNEL_ISA=${isa})
-  target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno $<$<CONFIG:Release>:-O2> ${ARGN})
+  # Always optimised: an inline function that stayed out of line could be linked into baseline code.
+  target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno -O2 ${ARGN})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${target} PRIVATE xsimd)
   optx_enable_warnings(${target})
@@ -32,10 +36,8 @@ function(optx_add_kernels isa)
   set(optx_isas ${optx_isas} ${isa} PARENT_SCOPE)
 endfunction()
 
-if(optx_kernel_sources)
 optx_add_kernels(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   optx_add_kernels(avx2 -mavx2 -mfma -mf16c)
   optx_add_kernels(avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl)
-endif()
 endif()

@@ -5,10 +5,8 @@ jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}
 # configure NAME [CMAKE_FLAG...]
 # Everything but the library is off unless a flag turns it on, so commands can share one folder.
 configure() {
-  local launcher
-  launcher=$(command -v ccache || true)
   cmake -S "$root" -B "$root/build/$1" -G Ninja --log-level=WARNING \
-    -DCMAKE_CXX_COMPILER_LAUNCHER="$launcher" -DOPTX_WARNINGS_AS_ERRORS=ON \
+    -DOPTX_WARNINGS_AS_ERRORS=ON \
     -DBUILD_TESTING=OFF -DOPTX_BUILD_DEMO=OFF -DOPTX_BUILD_BENCHMARKS=OFF "${@:2}" >&2
 }
 

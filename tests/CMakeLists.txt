@@ -7,6 +7,9 @@ target_link_libraries(optx_test_support PUBLIC optx::optx Catch2::Catch2 OpenMP:
 target_compile_definitions(optx_test_support PUBLIC OPTX_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # Tests spend their time in the library, so optimising them only slows the build.
 target_compile_options(optx_test_support PUBLIC -O0)
+target_precompile_headers(optx_test_support PRIVATE support/catch.hpp <optx/per_leaf.hpp> <optx/transformation.hpp>
+                                                    <filesystem> <fstream>)
+set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 optx_enable_warnings(optx_test_support)
 
 # The suites whose results depend on the kernels run once for each instruction set.
@@ -25,6 +28,7 @@ foreach(folder IN LISTS folders)
   endif()
   add_executable(${folder}_test ${sources})
   target_link_libraries(${folder}_test PRIVATE optx_test_support)
+  target_precompile_headers(${folder}_test REUSE_FROM optx_test_support)
   optx_enable_warnings(${folder}_test)
   if(folder IN_LIST kernel_suites)
     foreach(isa IN LISTS optx_isas)

@@ -12,9 +12,9 @@ namespace {
 
 /// Steps are spelt as in a config.
 std::int64_t parse_steps(const std::string& text) {
-  const detail::Node node{.kind = detail::Node::Kind::plain,
-                          .text = text,
-                          .place = {std::make_shared<const std::string>("--steps")}};
+  const detail::ConfigNode node{.kind = detail::ConfigNode::Kind::plain,
+                                .text = text,
+                                .place = {std::make_shared<const std::string>("--steps")}};
   return detail::read_integer({node, ""}, std::int64_t{1}, std::numeric_limits<std::int64_t>::max());
 }
 

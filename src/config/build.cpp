@@ -8,8 +8,8 @@ namespace {
 using namespace detail;
 
 /// Adds the arguments named learning_rate in a recipe to `rates`.
-void find_rates(const Input& recipe, std::vector<Input>& rates) {
-  for (const Node& child : recipe.node.children()) {
+void find_rates(const ConfigInput& recipe, std::vector<ConfigInput>& rates) {
+  for (const ConfigNode& child : recipe.node.children()) {
     if (child.key == "learning_rate") {
       if (!child.is_null()) rates.push_back(recipe.child(child));
     } else if (!child.children().empty()) {
@@ -18,7 +18,7 @@ void find_rates(const Input& recipe, std::vector<Input>& rates) {
   }
 }
 
-bool is_schedule_recipe(const Node& node) {
+bool is_schedule_recipe(const ConfigNode& node) {
   return !node.children().empty() && schedule_recipes().find(node.children()[0].key) != nullptr;
 }
 
@@ -28,7 +28,7 @@ bool detail::is_recipe_name(std::string_view name) { return schedule_recipes().f
 
 Config Config::resolved() const {
   if (is_garden(*document_)) return Config({read_garden(*document_, {}).resolved});
-  Node filled;
+  ConfigNode filled;
   Reader<Schedule>::read({document_->root, ""}, filled);
   return Config({filled});
 }
@@ -36,11 +36,11 @@ Config Config::resolved() const {
 Schedule build_learning_rate(const Config& config) {
   const Document& document = config.document();
   if (is_garden(document)) return read_garden(document, {.optimizer = false}).rate;
-  const Input root{document.root, ""};
-  std::vector<Input> rates;
+  const ConfigInput root{document.root, ""};
+  std::vector<ConfigInput> rates;
   if (!is_schedule_recipe(root.node)) find_rates(root, rates);
   if (rates.size() > 1) rates[1].fail("expected one learning rate, but " + rates[0].path + " is another");
-  Node filled;
+  ConfigNode filled;
   return Reader<Schedule>::read(rates.empty() ? root : rates[0], filled);
 }
 

@@ -29,9 +29,9 @@ bool is_json(const std::filesystem::path& path) {
   return extension == ".json";
 }
 
-void refuse_repeated_keys(const Input& input) {
+void refuse_repeated_keys(const ConfigInput& input) {
   std::unordered_map<std::string_view, std::size_t> lines;
-  for (const Node& child : input.node.children()) {
+  for (const ConfigNode& child : input.node.children()) {
     if (input.node.is_map() && !lines.emplace(child.key, child.place.line).second) {
       input.child(child).fail(
           fmt::format("repeated key '{}', first given on line {}", child.key, lines[child.key]));
@@ -41,7 +41,7 @@ void refuse_repeated_keys(const Input& input) {
 }
 
 /// The part of a file that concerns the optimizer.
-Document select_document(const Node& root) {
+Document select_document(const ConfigNode& root) {
   if (!root.find("trainer") && !root.find("task") && !root.find("runtime") &&
       !root.find("optimizer_config")) {
     return {root};
@@ -50,11 +50,12 @@ Document select_document(const Node& root) {
   for (const std::string_view key : {"trainer", "optimizer_config"}) {
     if (key == "trainer" && root.find("optimizer_config")) continue;
     document.path = join_path(document.path, key);
-    const Node* first = document.root.find(key);
-    for (const Node& entry : document.root.children()) {
+    const ConfigNode* first = document.root.find(key);
+    for (const ConfigNode& entry : document.root.children()) {
       if (entry.key == key && &entry != first) fail_at(entry.place, document.path, "repeated key");
     }
-    document.root = first && !first->is_null() ? Node(*first) : Node::map({}, document.root.place);
+    document.root =
+        first && !first->is_null() ? ConfigNode(*first) : ConfigNode::map({}, document.root.place);
   }
   return document;
 }
@@ -66,32 +67,32 @@ Config parse(std::string_view text, const Place& place, bool json) {
   return Config(std::move(document));
 }
 
-bool is_recipe(const Node& node) {
+bool is_recipe(const ConfigNode& node) {
   return node.is_map() && node.children().size() == 1 && !node.children()[0].is_scalar() &&
          is_recipe_name(node.children()[0].key);
 }
 
-Node overlay(const Node& top, const Node& base) {
+ConfigNode overlay(const ConfigNode& top, const ConfigNode& base) {
   if (!top.is_map() || !base.is_map()) return top;
   if (is_recipe(top) && is_recipe(base) && !base.find(top.children()[0].key)) return top;
-  std::vector<Node> entries(base.children().begin(), base.children().end());
+  std::vector<ConfigNode> entries(base.children().begin(), base.children().end());
   std::unordered_map<std::string_view, std::size_t> positions;
-  for (const Node& entry : base.children()) positions.emplace(entry.key, positions.size());
-  for (const Node& entry : top.children()) {
+  for (const ConfigNode& entry : base.children()) positions.emplace(entry.key, positions.size());
+  for (const ConfigNode& entry : top.children()) {
     if (const auto found = positions.find(entry.key); found != positions.end()) {
       entries[found->second] = overlay(entry, entries[found->second]);
     } else {
       entries.push_back(entry);
     }
   }
-  return Node::map(std::move(entries), top.place).named(top.key);
+  return ConfigNode::map(std::move(entries), top.place).named(top.key);
 }
 
 /// `node` with `value` at the path `keys`.
-Node assign(const Node& node, std::span<const std::string> keys, const Node& value) {
+ConfigNode assign(const ConfigNode& node, std::span<const std::string> keys, const ConfigNode& value) {
   if (keys.empty()) return value.named(node.key);
   const std::string& key = keys[0];
-  std::vector<Node> children(node.children().begin(), node.children().end());
+  std::vector<ConfigNode> children(node.children().begin(), node.children().end());
   if (node.is_list()) {
     std::size_t index = children.size();
     const char* last = key.data() + key.size();
@@ -100,12 +101,13 @@ Node assign(const Node& node, std::span<const std::string> keys, const Node& val
               fmt::format("expected an index below {}, got '{}'", children.size(), key));
     }
     children[index] = assign(children[index], keys.subspan(1), value);
-    return Node::list(std::move(children), node.place).named(node.key);
+    return ConfigNode::list(std::move(children), node.place).named(node.key);
   }
-  auto entry = std::find_if(children.begin(), children.end(), [&](const Node& n) { return n.key == key; });
+  auto entry =
+      std::find_if(children.begin(), children.end(), [&](const ConfigNode& n) { return n.key == key; });
   if (entry == children.end()) entry = children.insert(entry, {.key = key, .place = value.place});
   *entry = assign(*entry, keys.subspan(1), value);
-  return Node::map(std::move(children), node.place).named(node.key);
+  return ConfigNode::map(std::move(children), node.place).named(node.key);
 }
 
 /// Splits "a.0.b" or "a[0].b".
@@ -123,9 +125,9 @@ std::vector<std::string> split_path(std::string_view path, const Place& place) {
   return keys;
 }
 
-std::size_t depth_of(const Node& node) {
+std::size_t depth_of(const ConfigNode& node) {
   std::size_t depth = 0;
-  for (const Node& child : node.children()) depth = std::max(depth, 1 + depth_of(child));
+  for (const ConfigNode& child : node.children()) depth = std::max(depth, 1 + depth_of(child));
   return depth;
 }
 
@@ -150,7 +152,7 @@ Config Config::with(std::string_view assignment) const {
   if (path.starts_with(join_path(experiment_path, ""))) path.remove_prefix(experiment_path.size() + 1);
 
   const std::vector<std::string> keys = split_path(path, place);
-  const Node value = parse_yaml(assignment.substr(equals + 1), place);
+  const ConfigNode value = parse_yaml(assignment.substr(equals + 1), place);
   if (keys.size() + depth_of(value) > max_config_depth) {
     fail_at(place, "", "nesting is deeper than the limit of 64 levels");
   }

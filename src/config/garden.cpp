@@ -10,16 +10,16 @@ namespace optx::detail {
 namespace {
 
 /// A sub-block less its `name`, which has no effect.
-Node without_name(const Input& block) {
-  std::vector<Node> entries;
-  for (const Node& entry : block.entries()) {
+ConfigNode without_name(const ConfigInput& block) {
+  std::vector<ConfigNode> entries;
+  for (const ConfigNode& entry : block.entries()) {
     if (entry.key != "name") {
       entries.push_back(entry);
     } else if (!entry.children().empty()) {
       block.child(entry).expected("text");
     }
   }
-  return Node::map(std::move(entries), block.node.place);
+  return ConfigNode::map(std::move(entries), block.node.place);
 }
 
 /// A block of the form {type: a, a: {...}, b: {...}}.
@@ -27,21 +27,21 @@ struct Choice {
   std::string key, path;
   std::string type = {};   ///< Empty if there is none.
   bool ambiguous = false;  ///< Several sub-blocks and no type.
-  Node fields = {};
+  ConfigNode fields = {};
 
-  Input input() const { return {fields, join_path(path, type)}; }
+  ConfigInput input() const { return {fields, join_path(path, type)}; }
   std::string type_path() const { return join_path(path, "type"); }
-  Node write(const Node& resolved) const {
-    return Node::map({Reader<std::string>::write(type).named("type"), resolved.named(type)}).named(key);
+  ConfigNode write(const ConfigNode& resolved) const {
+    return ConfigNode::map({Reader<std::string>::write(type).named("type"), resolved.named(type)}).named(key);
   }
 };
 
-Choice choose(const Input& root, const std::string& key, Names types) {
-  Node absent, absent_fields;
-  const Input block = root.child(key, absent);
+Choice choose(const ConfigInput& root, const std::string& key, Names types) {
+  ConfigNode absent, absent_fields;
+  const ConfigInput block = root.child(key, absent);
   Choice choice{key, block.path};
   if (block.node.has("type")) {
-    const Input type = block.child(*block.node.find("type"));
+    const ConfigInput type = block.child(*block.node.find("type"));
     choice.type = Reader<std::string>::read(type, absent_fields);
     if (std::find(types.begin(), types.end(), choice.type) == types.end())
       type.unknown("type", choice.type, types);
@@ -58,11 +58,12 @@ Choice choose(const Input& root, const std::string& key, Names types) {
 }
 
 /// The constant rate that a config in the older form has unless it gives one; nothing for the current form.
-std::optional<double> older_default_rate(const Node& root, const Choice& optimizer, const Choice& rate) {
+std::optional<double> older_default_rate(const ConfigNode& root, const Choice& optimizer,
+                                         const Choice& rate) {
   const std::string& type = optimizer.type;
   if (type != "sgd" && type != "rmsprop" && type != "adam" && type != "adamw" && type != "lamb")
     return std::nullopt;
-  const Node& fields = optimizer.fields;
+  const ConfigNode& fields = optimizer.fields;
   const bool newer_keys =
       root.has("ema") || fields.has("clipnorm") || fields.has("clipvalue") || fields.has("global_clipnorm");
   if (!fields.find("learning_rate") && (!rate.type.empty() || newer_keys)) return std::nullopt;
@@ -71,7 +72,7 @@ std::optional<double> older_default_rate(const Node& root, const Choice& optimiz
 
 /// Calls `read(Block&)`, and returns what was read.
 template <class Read>
-Node read_block(const Input& input, Read read) {
+ConfigNode read_block(const ConfigInput& input, Read read) {
   Block block(input);
   try {
     read(block);
@@ -94,8 +95,8 @@ void list_missing(const Choice& choice, const Registry<Result>& types, bool need
 }  // namespace
 
 bool is_garden(const Document& document) {
-  const Node& root = document.root;
-  const auto is_block = [](const Node& entry) {
+  const ConfigNode& root = document.root;
+  const auto is_block = [](const ConfigNode& entry) {
     // A bare learning_rate is more likely an argument that slipped out of a recipe.
     if (entry.key == "learning_rate") return !entry.is_scalar();
     return entry.key == "optimizer" || entry.key == "warmup" ||
@@ -105,7 +106,7 @@ bool is_garden(const Document& document) {
 }
 
 Garden read_garden(const Document& document, GardenNeeds needs) {
-  const Input root{document.root, document.path};
+  const ConfigInput root{document.root, document.path};
   root.allow_only({"optimizer", "learning_rate", "warmup", "ema"});
   const Choice optimizer = choose(root, "optimizer", garden::optimizer_types());
   const Choice rate = choose(root, "learning_rate", garden::rates().names());
@@ -126,7 +127,7 @@ Garden read_garden(const Document& document, GardenNeeds needs) {
   }
 
   Garden result;
-  std::vector<Node> blocks;
+  std::vector<ConfigNode> blocks;
   if (!optimizer.type.empty()) {
     blocks.push_back(optimizer.write(read_block(optimizer.input(), [&](Block& block) {
       if (older_rate) {
@@ -137,7 +138,7 @@ Garden read_garden(const Document& document, GardenNeeds needs) {
     })));
   }
   if (needs.rate) {
-    Node fields;
+    ConfigNode fields;
     if (rate.type.empty()) {
       result.rate = constant_schedule(older_rate.value_or(0));
     } else {
@@ -153,11 +154,11 @@ Garden read_garden(const Document& document, GardenNeeds needs) {
     }
   }
   if (root.node.has("ema")) {
-    const Input ema = root.child(*root.node.find("ema"));
+    const ConfigInput ema = root.child(*root.node.find("ema"));
     const auto read = [&](Block& block) { result.ema = garden::read_ema(block); };
     blocks.push_back(read_block({without_name(ema), ema.path}, read).named("ema"));
   }
-  result.resolved = Node::map(std::move(blocks));
+  result.resolved = ConfigNode::map(std::move(blocks));
   return result;
 }
 

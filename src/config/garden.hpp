@@ -18,7 +18,7 @@ struct Garden {
   std::optional<double> constant_rate;  ///< Set if `rate` never changes.
   std::optional<garden::Optimizer> optimizer;
   std::optional<garden::Ema> ema;
-  Node resolved;
+  ConfigNode resolved;
 };
 
 bool is_garden(const Document& document);

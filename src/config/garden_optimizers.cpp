@@ -4,11 +4,11 @@
 
 namespace optx::detail {
 
-garden::Patterns Reader<garden::Patterns>::read(const Input& input, Node& resolved) {
+garden::Patterns Reader<garden::Patterns>::read(const ConfigInput& input, ConfigNode& resolved) {
   constexpr std::size_t longest = 1024;
   garden::Patterns patterns;
-  for (const Node& item : input.node.is_scalar() ? std::span(&input.node, 1) : input.items()) {
-    const Input pattern{item, input.path};
+  for (const ConfigNode& item : input.node.is_scalar() ? std::span(&input.node, 1) : input.items()) {
+    const ConfigInput pattern{item, input.path};
     patterns.list.push_back(Reader<std::string>::read(pattern, resolved));
     if (item.text.size() > longest) pattern.expected("a pattern of at most 1024 bytes");
   }
@@ -16,8 +16,8 @@ garden::Patterns Reader<garden::Patterns>::read(const Input& input, Node& resolv
   return patterns;
 }
 
-Node Reader<garden::Patterns>::write(const garden::Patterns& patterns) {
-  return patterns.list.empty() ? Node() : Reader<std::vector<std::string>>::write(patterns.list);
+ConfigNode Reader<garden::Patterns>::write(const garden::Patterns& patterns) {
+  return patterns.list.empty() ? ConfigNode() : Reader<std::vector<std::string>>::write(patterns.list);
 }
 
 namespace garden {

@@ -111,8 +111,8 @@ Ema read_ema(Block& block);
 
 template <>
 struct Reader<garden::Patterns> {
-  static garden::Patterns read(const Input& input, Node& resolved);
-  static Node write(const garden::Patterns& patterns);
+  static garden::Patterns read(const ConfigInput& input, ConfigNode& resolved);
+  static ConfigNode write(const garden::Patterns& patterns);
 };
 
 }  // namespace optx::detail

@@ -31,7 +31,7 @@ std::string join(const Names& names) {
 }
 
 template <class Integer>
-Integer read_whole(const Input& input, Integer least, Integer most) {
+Integer read_whole(const ConfigInput& input, Integer least, Integer most) {
   const std::string digits = input.node.digits();
   const char* last = digits.data() + digits.size();
   Integer value = 0;
@@ -52,41 +52,41 @@ Integer read_whole(const Input& input, Integer least, Integer most) {
 
 }  // namespace
 
-Input Input::child(const Node& child) const {
+ConfigInput ConfigInput::child(const ConfigNode& child) const {
   return {child,
           join_path(path, node.is_list() ? std::to_string(&child - node.children().data()) : child.key)};
 }
 
-Input Input::child(std::string_view key, Node& absent) const {
+ConfigInput ConfigInput::child(std::string_view key, ConfigNode& absent) const {
   absent = {.place = node.place};
-  const Node* given = node.find(key);
+  const ConfigNode* given = node.find(key);
   return {given ? *given : absent, join_path(path, key)};
 }
 
-std::span<const Node> Input::items() const {
+std::span<const ConfigNode> ConfigInput::items() const {
   if (!node.is_list()) expected("a list");
   return node.children();
 }
 
-std::span<const Node> Input::entries() const {
+std::span<const ConfigNode> ConfigInput::entries() const {
   if (!node.is_map() && !node.is_null()) expected("a mapping");
   return node.children();
 }
 
-void Input::allow_only(const Names& valid) const {
-  for (const Node& entry : entries()) {
+void ConfigInput::allow_only(const Names& valid) const {
+  for (const ConfigNode& entry : entries()) {
     if (std::find(valid.begin(), valid.end(), entry.key) == valid.end())
       child(entry).unknown("key", entry.key, valid);
   }
 }
 
-void Input::fail(std::string_view message) const { fail_at(node.place, path, message); }
+void ConfigInput::fail(std::string_view message) const { fail_at(node.place, path, message); }
 
-void Input::expected(std::string_view what) const {
+void ConfigInput::expected(std::string_view what) const {
   fail(fmt::format("expected {}, got {}", what, node.describe()));
 }
 
-void Input::unknown(std::string_view what, std::string_view name, const Names& valid) const {
+void ConfigInput::unknown(std::string_view what, std::string_view name, const Names& valid) const {
   name = name.substr(0, 100);
   if (valid.empty()) fail(fmt::format("unknown {} '{}'; none is allowed here", what, name));
   const auto nearest = std::min_element(valid.begin(), valid.end(), [&](const auto& a, const auto& b) {
@@ -98,22 +98,22 @@ void Input::unknown(std::string_view what, std::string_view name, const Names& v
                    listed ? " (valid: " + join(valid) + ")" : ""));
 }
 
-void Input::missing(const Names& paths) const { fail_at(node.place, "", "missing " + join(paths)); }
+void ConfigInput::missing(const Names& paths) const { fail_at(node.place, "", "missing " + join(paths)); }
 
-void Input::blame(const ArgumentError& error) const {
-  const Node* argument = node.find(error.argument());
+void ConfigInput::blame(const ArgumentError& error) const {
+  const ConfigNode* argument = node.find(error.argument());
   (argument ? child(*argument) : *this).fail(error.what());
 }
 
-Block::Block(Input input) : input_(std::move(input)) { input_.entries(); }
+Block::Block(ConfigInput input) : input_(std::move(input)) { input_.entries(); }
 
-Input Block::require(std::string_view name) const {
-  const Node* given = input_.node.find(name);
+ConfigInput Block::require(std::string_view name) const {
+  const ConfigNode* given = input_.node.find(name);
   if (!given) input_.missing({join_path(input_.path, name)});
   return input_.child(*given);
 }
 
-Node& Block::add(std::string_view name) {
+ConfigNode& Block::add(std::string_view name) {
   const std::size_t index = std::find(names_.begin(), names_.end(), name) - names_.begin();
   if (index == names_.size()) {
     names_.emplace_back(name);
@@ -122,54 +122,55 @@ Node& Block::add(std::string_view name) {
   return values_[index];
 }
 
-Node Block::finish() {
+ConfigNode Block::finish() {
   input_.allow_only(names_);
   for (std::size_t i = 0; i < names_.size(); ++i) values_[i].key = names_[i];
-  return Node::map(values_);
+  return ConfigNode::map(values_);
 }
 
-std::int64_t read_integer(const Input& input, std::int64_t least, std::int64_t most) {
+std::int64_t read_integer(const ConfigInput& input, std::int64_t least, std::int64_t most) {
   return read_whole(input, least, most);
 }
 
-std::uint64_t read_integer(const Input& input, std::uint64_t least, std::uint64_t most) {
+std::uint64_t read_integer(const ConfigInput& input, std::uint64_t least, std::uint64_t most) {
   return read_whole(input, least, most);
 }
 
-double Reader<double>::read(const Input& input, Node& resolved) {
+double Reader<double>::read(const ConfigInput& input, ConfigNode& resolved) {
   const std::optional<double> value = input.node.number();
   if (!value) input.expected("a number");
   resolved = write(*value);
   return *value;
 }
 
-bool Reader<bool>::read(const Input& input, Node& resolved) {
+bool Reader<bool>::read(const ConfigInput& input, ConfigNode& resolved) {
   const std::optional<bool> value = input.node.truth();
   if (!value) input.expected("true or false");
   resolved = write(*value);
   return *value;
 }
 
-Node Reader<bool>::write(bool value) { return {Node::Kind::plain, value ? "true" : "false"}; }
+ConfigNode Reader<bool>::write(bool value) { return {ConfigNode::Kind::plain, value ? "true" : "false"}; }
 
-std::string Reader<std::string>::read(const Input& input, Node& resolved) {
+std::string Reader<std::string>::read(const ConfigInput& input, ConfigNode& resolved) {
   if (!input.node.is_scalar()) input.expected("text");
   resolved = write(input.node.text);
   return input.node.text;
 }
 
-Node Reader<std::string>::write(const std::string& value) { return {Node::Kind::quoted, value}; }
+ConfigNode Reader<std::string>::write(const std::string& value) { return {ConfigNode::Kind::quoted, value}; }
 
 using Scales = std::map<std::int64_t, double>;
 
-Scales Reader<Scales>::read(const Input& input, Node& resolved) {
+Scales Reader<Scales>::read(const ConfigInput& input, ConfigNode& resolved) {
   Scales scales;
-  for (const Node& item : input.node.is_map() ? input.entries() : input.items()) {
-    const Input pair = input.child(item);
+  for (const ConfigNode& item : input.node.is_map() ? input.entries() : input.items()) {
+    const ConfigInput pair = input.child(item);
     const bool keyed = input.node.is_map();
     if (!keyed && (!item.is_list() || item.children().size() != 2)) pair.expected("[step, scale]");
-    const Node step =
-        keyed ? Node{.kind = Node::Kind::plain, .text = item.key, .place = item.place} : item.children()[0];
+    const ConfigNode step =
+        keyed ? ConfigNode{.kind = ConfigNode::Kind::plain, .text = item.key, .place = item.place}
+              : item.children()[0];
     const auto boundary = Reader<std::int64_t>::read({step, pair.path}, resolved);
     const double scale = Reader<double>::read({keyed ? item : item.children()[1], pair.path}, resolved);
     if (!scales.emplace(boundary, scale).second) pair.fail(fmt::format("repeated step {}", boundary));
@@ -178,13 +179,13 @@ Scales Reader<Scales>::read(const Input& input, Node& resolved) {
   return scales;
 }
 
-Node Reader<Scales>::write(const Scales& scales) {
-  std::vector<Node> pairs;
+ConfigNode Reader<Scales>::write(const Scales& scales) {
+  std::vector<ConfigNode> pairs;
   pairs.reserve(scales.size());
   for (const auto& [step, scale] : scales) {
-    pairs.push_back(Node::list({Reader<std::int64_t>::write(step), number_node(scale)}));
+    pairs.push_back(ConfigNode::list({Reader<std::int64_t>::write(step), number_node(scale)}));
   }
-  return Node::list(std::move(pairs));
+  return ConfigNode::list(std::move(pairs));
 }
 
 }  // namespace optx::detail

@@ -1,4 +1,4 @@
-// Reads typed values from a Node. Every read also gives back what it read, with defaults filled in.
+// Reads typed values from a ConfigNode. Every read also gives back what it read, with defaults filled in.
 #pragma once
 
 #include <concepts>
@@ -15,18 +15,18 @@ namespace optx::detail {
 using Names = std::vector<std::string>;
 
 /// A node and its key path.
-struct Input {
-  const Node& node;
+struct ConfigInput {
+  const ConfigNode& node;
   std::string path;
 
   /// For one of `node`'s children.
-  Input child(const Node& child) const;
+  ConfigInput child(const ConfigNode& child) const;
   /// The value at `key`; null, at this node's line, if there is none. `absent` stores that null.
-  Input child(std::string_view key, Node& absent) const;
+  ConfigInput child(std::string_view key, ConfigNode& absent) const;
   /// The items of what must be a list.
-  std::span<const Node> items() const;
+  std::span<const ConfigNode> items() const;
   /// The entries of what must be a map. Null counts as an empty one.
-  std::span<const Node> entries() const;
+  std::span<const ConfigNode> entries() const;
 
   /// Refuses any key that is not in `valid`.
   void allow_only(const Names& valid) const;
@@ -44,15 +44,15 @@ struct Input {
 
 /// How a type is spelt in a file. A new type of argument needs one specialisation, with
 ///
-///     static T read(const Input& input, Node& resolved);
-///     static Node write(const T& fallback);  // Only if it can be optional, to spell its default.
+///     static T read(const ConfigInput& input, ConfigNode& resolved);
+///     static ConfigNode write(const T& fallback);  // Only if it can be optional, to spell its default.
 template <class T>
 struct Reader;
 
 /// Reads a map of named arguments.
 class Block {
  public:
-  explicit Block(Input input);
+  explicit Block(ConfigInput input);
 
   template <class T>
   T required(std::string_view name) {
@@ -62,8 +62,8 @@ class Block {
   /// Leaves `value` alone if `name` is absent, or is null where null is the default.
   template <class T>
   void optional(std::string_view name, T& value) {
-    Node& resolved = add(name) = Reader<T>::write(value);
-    const Node* given = input_.node.find(name);
+    ConfigNode& resolved = add(name) = Reader<T>::write(value);
+    const ConfigNode* given = input_.node.find(name);
     if (given && !(given->is_null() && (resolved.is_null() || !resolved.is_scalar()))) {
       value = Reader<T>::read(input_.child(*given), resolved);
     }
@@ -76,100 +76,102 @@ class Block {
   }
 
   /// Refuses keys that were not asked for, and returns what was read.
-  Node finish();
+  ConfigNode finish();
 
-  const Input& input() const { return input_; }
+  const ConfigInput& input() const { return input_; }
 
  private:
-  Input require(std::string_view name) const;
-  Node& add(std::string_view name);
+  ConfigInput require(std::string_view name) const;
+  ConfigNode& add(std::string_view name);
 
-  Input input_;
+  ConfigInput input_;
   Names names_;
-  std::vector<Node> values_;
+  std::vector<ConfigNode> values_;
 };
 
 template <>
 struct Reader<double> {
-  static double read(const Input& input, Node& resolved);
-  static Node write(double value) { return number_node(value); }
+  static double read(const ConfigInput& input, ConfigNode& resolved);
+  static ConfigNode write(double value) { return number_node(value); }
 };
 
 template <>
 struct Reader<bool> {
-  static bool read(const Input& input, Node& resolved);
-  static Node write(bool value);
+  static bool read(const ConfigInput& input, ConfigNode& resolved);
+  static ConfigNode write(bool value);
 };
 
 template <>
 struct Reader<std::string> {
-  static std::string read(const Input& input, Node& resolved);
-  static Node write(const std::string& value);
+  static std::string read(const ConfigInput& input, ConfigNode& resolved);
+  static ConfigNode write(const std::string& value);
 };
 
 /// A whole number, which may be spelt 1e4 or 10_000.
-std::int64_t read_integer(const Input& input, std::int64_t least, std::int64_t most);
-std::uint64_t read_integer(const Input& input, std::uint64_t least, std::uint64_t most);
+std::int64_t read_integer(const ConfigInput& input, std::int64_t least, std::int64_t most);
+std::uint64_t read_integer(const ConfigInput& input, std::uint64_t least, std::uint64_t most);
 
 template <std::integral T>
 struct Reader<T> {
-  static T read(const Input& input, Node& resolved) {
+  static T read(const ConfigInput& input, ConfigNode& resolved) {
     using Wide = std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>;
     using Limits = std::numeric_limits<T>;
     const auto value = static_cast<T>(read_integer(input, Wide{Limits::min()}, Wide{Limits::max()}));
     resolved = write(value);
     return value;
   }
-  static Node write(T value) { return {Node::Kind::plain, std::to_string(value)}; }
+  static ConfigNode write(T value) { return {ConfigNode::Kind::plain, std::to_string(value)}; }
 };
 
 /// A number or a schedule's recipe.
 template <>
 struct Reader<ScalarOrSchedule> {
-  static ScalarOrSchedule read(const Input& input, Node& resolved);
+  static ScalarOrSchedule read(const ConfigInput& input, ConfigNode& resolved);
   /// Null for a function, which has no spelling.
-  static Node write(const ScalarOrSchedule& value);
+  static ConfigNode write(const ScalarOrSchedule& value);
 };
 
 template <>
 struct Reader<Schedule> {
-  static Schedule read(const Input& input, Node& resolved);
-  static Node write(const Schedule&) { return {}; }
+  static Schedule read(const ConfigInput& input, ConfigNode& resolved);
+  static ConfigNode write(const Schedule&) { return {}; }
 };
 
 template <class T>
 struct Reader<std::optional<T>> {
-  static std::optional<T> read(const Input& input, Node& resolved) {
+  static std::optional<T> read(const ConfigInput& input, ConfigNode& resolved) {
     resolved = {};
     if (input.node.is_null()) return std::nullopt;
     return Reader<T>::read(input, resolved);
   }
-  static Node write(const std::optional<T>& value) { return value ? Reader<T>::write(*value) : Node(); }
+  static ConfigNode write(const std::optional<T>& value) {
+    return value ? Reader<T>::write(*value) : ConfigNode();
+  }
 };
 
 template <class T>
 struct Reader<std::vector<T>> {
-  static std::vector<T> read(const Input& input, Node& resolved) {
+  static std::vector<T> read(const ConfigInput& input, ConfigNode& resolved) {
     std::vector<T> values;
-    std::vector<Node> items;
-    for (const Node& item : input.items())
+    std::vector<ConfigNode> items;
+    for (const ConfigNode& item : input.items())
       values.push_back(Reader<T>::read(input.child(item), items.emplace_back()));
-    resolved = Node::list(std::move(items));
+    resolved = ConfigNode::list(std::move(items));
     return values;
   }
-  static Node write(const std::vector<T>& values) {
-    std::vector<Node> items;
+  static ConfigNode write(const std::vector<T>& values) {
+    std::vector<ConfigNode> items;
     items.reserve(values.size());
     for (const T& value : values) items.push_back(Reader<T>::write(value));
-    return Node::list(std::move(items));
+    return ConfigNode::list(std::move(items));
   }
 };
 
 /// A list of [step, scale], or a map from step to scale.
 template <>
 struct Reader<std::map<std::int64_t, double>> {
-  static std::map<std::int64_t, double> read(const Input& input, Node& resolved);
-  static Node write(const std::map<std::int64_t, double>& scales);
+  static std::map<std::int64_t, double> read(const ConfigInput& input, ConfigNode& resolved);
+  static ConfigNode write(const std::map<std::int64_t, double>& scales);
 };
 
 }  // namespace optx::detail

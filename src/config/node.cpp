@@ -9,50 +9,50 @@
 
 namespace optx::detail {
 
-Node Node::list(std::vector<Node> items, Place place) {
+ConfigNode ConfigNode::list(std::vector<ConfigNode> items, Place place) {
   return {.kind = Kind::list,
           .place = std::move(place),
-          .shared_children = std::make_shared<const std::vector<Node>>(std::move(items))};
+          .shared_children = std::make_shared<const std::vector<ConfigNode>>(std::move(items))};
 }
 
-Node Node::map(std::vector<Node> entries, Place place) {
-  Node node = list(std::move(entries), std::move(place));
+ConfigNode ConfigNode::map(std::vector<ConfigNode> entries, Place place) {
+  ConfigNode node = list(std::move(entries), std::move(place));
   node.kind = Kind::map;
   return node;
 }
 
-std::span<const Node> Node::children() const {
+std::span<const ConfigNode> ConfigNode::children() const {
   if (!shared_children) return {};
   return *shared_children;
 }
 
-const Node* Node::find(std::string_view name) const {
+const ConfigNode* ConfigNode::find(std::string_view name) const {
   if (!is_map()) return nullptr;
-  for (const Node& child : children()) {
+  for (const ConfigNode& child : children()) {
     if (child.key == name) return &child;
   }
   return nullptr;
 }
 
-bool Node::has(std::string_view name) const {
-  const Node* child = find(name);
+bool ConfigNode::has(std::string_view name) const {
+  const ConfigNode* child = find(name);
   return child != nullptr && !child->is_null();
 }
 
-Node Node::named(std::string_view name) const {
-  Node copy = *this;
+ConfigNode ConfigNode::named(std::string_view name) const {
+  ConfigNode copy = *this;
   copy.key = name;
   return copy;
 }
 
-std::string Node::digits() const {
+std::string ConfigNode::digits() const {
   if (kind != Kind::plain || text.starts_with('_') || text.starts_with("+-")) return {};
   std::string result = text.substr(text.starts_with('+') ? 1 : 0);
   std::erase(result, '_');
   return result;
 }
 
-std::optional<double> Node::number() const {
+std::optional<double> ConfigNode::number() const {
   // JSON has no infinity, so YAML's spelling counts in quotes too.
   for (const std::string_view infinity : {".inf", ".Inf", ".INF"}) {
     const bool has_sign = text.starts_with('-') || text.starts_with('+');
@@ -67,7 +67,7 @@ std::optional<double> Node::number() const {
   return value;
 }
 
-std::optional<bool> Node::truth() const {
+std::optional<bool> ConfigNode::truth() const {
   if (kind != Kind::plain) return std::nullopt;
   for (const char* word : {"true", "True", "TRUE", "yes", "Yes", "YES", "on", "On", "ON"}) {
     if (text == word) return true;
@@ -78,7 +78,7 @@ std::optional<bool> Node::truth() const {
   return std::nullopt;
 }
 
-std::string Node::describe() const {
+std::string ConfigNode::describe() const {
   if (is_null()) return "nothing";
   if (is_list()) return "a list";
   if (is_map()) return "a mapping";
@@ -87,12 +87,12 @@ std::string Node::describe() const {
                      text.size() > shown ? "..." : "");
 }
 
-Node number_node(double value) {
-  if (std::isinf(value)) return {Node::Kind::plain, value < 0 ? "-.inf" : ".inf"};
+ConfigNode number_node(double value) {
+  if (std::isinf(value)) return {ConfigNode::Kind::plain, value < 0 ? "-.inf" : ".inf"};
   std::string text = fmt::format("{}", value);
   // Readers of YAML 1.1 take a number without a point for an integer or for text.
   if (text.find('.') == std::string::npos) text.insert(std::min(text.find('e'), text.size()), ".0");
-  return {Node::Kind::plain, std::move(text)};
+  return {ConfigNode::Kind::plain, std::move(text)};
 }
 
 void fail_at(const Place& place, std::string_view path, std::string_view message) {

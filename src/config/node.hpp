@@ -21,7 +21,7 @@ struct Place {
 };
 
 /// Copies share their children, so an alias costs no memory.
-struct Node {
+struct ConfigNode {
   /// A plain scalar had no quotes, and may be a number, a truth value or text.
   enum class Kind : std::uint8_t { null, plain, quoted, list, map };
 
@@ -29,21 +29,21 @@ struct Node {
   std::string text = {};
   std::string key = {};  ///< Its key, if it is in a map.
   Place place = {};
-  std::shared_ptr<const std::vector<Node>> shared_children = {};
+  std::shared_ptr<const std::vector<ConfigNode>> shared_children = {};
 
-  static Node list(std::vector<Node> items, Place place = {});
-  static Node map(std::vector<Node> entries, Place place = {});
+  static ConfigNode list(std::vector<ConfigNode> items, Place place = {});
+  static ConfigNode map(std::vector<ConfigNode> entries, Place place = {});
 
   bool is_null() const { return kind == Kind::null; }
   bool is_list() const { return kind == Kind::list; }
   bool is_map() const { return kind == Kind::map; }
   bool is_scalar() const { return kind == Kind::plain || kind == Kind::quoted; }
 
-  std::span<const Node> children() const;
-  const Node* find(std::string_view name) const;
+  std::span<const ConfigNode> children() const;
+  const ConfigNode* find(std::string_view name) const;
   /// Whether this map has a value other than null for `name`.
   bool has(std::string_view name) const;
-  Node named(std::string_view name) const;
+  ConfigNode named(std::string_view name) const;
 
   /// The spelling of a number without underscores or a leading plus.
   std::string digits() const;
@@ -53,11 +53,11 @@ struct Node {
   std::string describe() const;
 };
 
-Node number_node(double value);
+ConfigNode number_node(double value);
 
 /// What a Config holds.
 struct Document {
-  Node root;
+  ConfigNode root;
   std::string path = {};  ///< Where `root` was in an experiment file.
 };
 
@@ -66,9 +66,9 @@ struct Document {
 
 std::string join_path(std::string_view path, std::string_view key);
 
-Node parse_yaml(std::string_view text, const Place& origin);
-Node parse_json(std::string_view text, const Place& origin);
-std::string write_yaml(const Node& node);
-std::string write_json(const Node& node);
+ConfigNode parse_yaml(std::string_view text, const Place& origin);
+ConfigNode parse_json(std::string_view text, const Place& origin);
+std::string write_yaml(const ConfigNode& node);
+std::string write_json(const ConfigNode& node);
 
 }  // namespace optx::detail

@@ -8,17 +8,17 @@ namespace optx::detail {
 namespace {
 
 /// Adds what the merge keys of a map bring. Its own entries win, then those of earlier sources.
-void merge(std::vector<Node>& entries, const std::vector<Node>& sources) {
+void merge(std::vector<ConfigNode>& entries, const std::vector<ConfigNode>& sources) {
   if (sources.empty()) return;
   std::unordered_set<std::string> keys;
-  for (const Node& entry : entries) keys.insert(entry.key);
-  for (const Node& source : sources) {
-    for (const Node& map : source.is_list() ? source.children() : std::span(&source, 1)) {
+  for (const ConfigNode& entry : entries) keys.insert(entry.key);
+  for (const ConfigNode& source : sources) {
+    for (const ConfigNode& map : source.is_list() ? source.children() : std::span(&source, 1)) {
       if (!map.is_map()) fail_at(source.place, "<<", "expected a mapping to merge, got " + map.describe());
-      for (const Node& entry : map.children()) {
+      for (const ConfigNode& entry : map.children()) {
         if (!keys.contains(entry.key)) entries.push_back(entry);
       }
-      for (const Node& entry : map.children()) keys.insert(entry.key);
+      for (const ConfigNode& entry : map.children()) keys.insert(entry.key);
     }
   }
 }
@@ -35,12 +35,12 @@ void NodeBuilder::check_depth(std::size_t depth, std::size_t line) const {
   if (open_.size() + depth > max_config_depth) fail(line, "nesting is deeper than the limit of 64 levels");
 }
 
-void NodeBuilder::scalar(Node::Kind kind, std::string text, std::size_t line, std::size_t anchor) {
+void NodeBuilder::scalar(ConfigNode::Kind kind, std::string text, std::size_t line, std::size_t anchor) {
   const std::size_t bytes = text.size() + 1;
   add({{.kind = kind, .text = std::move(text), .place = place(line)}, bytes}, anchor);
 }
 
-void NodeBuilder::open(Node::Kind kind, std::size_t line, std::size_t anchor) {
+void NodeBuilder::open(ConfigNode::Kind kind, std::size_t line, std::size_t anchor) {
   check_depth(1, line);
   open_.push_back({{{.kind = kind, .place = place(line)}, 1, 1}, anchor});
 }
@@ -49,7 +49,7 @@ void NodeBuilder::close() {
   Open done = std::move(open_.back());
   open_.pop_back();
   merge(done.children, done.merged);
-  done.value.node.shared_children = std::make_shared<const std::vector<Node>>(std::move(done.children));
+  done.value.node.shared_children = std::make_shared<const std::vector<ConfigNode>>(std::move(done.children));
   add(std::move(done.value), done.anchor);
 }
 
@@ -64,7 +64,7 @@ void NodeBuilder::alias(std::size_t anchor, std::size_t line) {
 
 void NodeBuilder::add(Measured value, std::size_t anchor) {
   if (anchor != 0) anchors_[anchor] = value;
-  Node& node = value.node;
+  ConfigNode& node = value.node;
   if (open_.empty()) {
     root_ = std::move(node);
     return;
@@ -83,7 +83,7 @@ void NodeBuilder::add(Measured value, std::size_t anchor) {
     if (!node.is_scalar()) fail(node.place.line, "expected a key, got " + node.describe());
     parent.key = std::move(node);
   } else {
-    const bool merges = parent.key->kind == Node::Kind::plain && parent.key->text == "<<";
+    const bool merges = parent.key->kind == ConfigNode::Kind::plain && parent.key->text == "<<";
     node.key = std::move(parent.key->text);
     node.place = parent.key->place;
     parent.key.reset();

@@ -15,19 +15,19 @@ class Events {
   Events(std::string_view text, std::istream& stream, NodeBuilder& builder)
       : text_(text), stream_(stream), builder_(builder) {}
 
-  bool null() { return scalar(Node::Kind::null, ""); }
-  bool boolean(bool value) { return scalar(Node::Kind::plain, value ? "true" : "false"); }
-  bool number_integer(std::int64_t value) { return scalar(Node::Kind::plain, std::to_string(value)); }
-  bool number_unsigned(std::uint64_t value) { return scalar(Node::Kind::plain, std::to_string(value)); }
+  bool null() { return scalar(ConfigNode::Kind::null, ""); }
+  bool boolean(bool value) { return scalar(ConfigNode::Kind::plain, value ? "true" : "false"); }
+  bool number_integer(std::int64_t value) { return scalar(ConfigNode::Kind::plain, std::to_string(value)); }
+  bool number_unsigned(std::uint64_t value) { return scalar(ConfigNode::Kind::plain, std::to_string(value)); }
   // The parser's own spelling has the locale's decimal point.
   bool number_float(double value, const std::string&) {
-    return scalar(Node::Kind::plain, number_node(value).text);
+    return scalar(ConfigNode::Kind::plain, number_node(value).text);
   }
-  bool string(const std::string& value) { return scalar(Node::Kind::quoted, value); }
+  bool string(const std::string& value) { return scalar(ConfigNode::Kind::quoted, value); }
   bool key(const std::string& value) { return string(value); }
   static bool binary(const Json::binary_t&) { return false; }
-  bool start_object(std::size_t) { return open(Node::Kind::map); }
-  bool start_array(std::size_t) { return open(Node::Kind::list); }
+  bool start_object(std::size_t) { return open(ConfigNode::Kind::map); }
+  bool start_array(std::size_t) { return open(ConfigNode::Kind::list); }
   bool end_object() { return end_array(); }
   bool end_array() {
     builder_.close();
@@ -39,11 +39,11 @@ class Events {
   }
 
  private:
-  bool scalar(Node::Kind kind, std::string text) {
+  bool scalar(ConfigNode::Kind kind, std::string text) {
     builder_.scalar(kind, std::move(text), line());
     return true;
   }
-  bool open(Node::Kind kind) {
+  bool open(ConfigNode::Kind kind) {
     builder_.open(kind, line());
     return true;
   }
@@ -63,7 +63,7 @@ class Events {
 
 }  // namespace
 
-Node parse_json(std::string_view text, const Place& origin) {
+ConfigNode parse_json(std::string_view text, const Place& origin) {
   std::istringstream stream{std::string(text)};
   NodeBuilder builder(origin);
   Events events(text, stream, builder);

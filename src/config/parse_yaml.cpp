@@ -18,7 +18,7 @@ class Events : public YAML::EventHandler {
   void OnDocumentStart(const YAML::Mark&) override {}
   void OnDocumentEnd() override {}
   void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
-    builder_.scalar(Node::Kind::null, "", line_of(mark), anchor);
+    builder_.scalar(ConfigNode::Kind::null, "", line_of(mark), anchor);
   }
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     builder_.alias(anchor, line_of(mark));
@@ -26,15 +26,16 @@ class Events : public YAML::EventHandler {
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
     const bool quoted = tag == "!" || tag == "tag:yaml.org,2002:str";
-    builder_.scalar(quoted ? Node::Kind::quoted : Node::Kind::plain, value, line_of(mark), anchor);
+    builder_.scalar(quoted ? ConfigNode::Kind::quoted : ConfigNode::Kind::plain, value, line_of(mark),
+                    anchor);
   }
   void OnSequenceStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor,
                        YAML::EmitterStyle::value) override {
-    builder_.open(Node::Kind::list, line_of(mark), anchor);
+    builder_.open(ConfigNode::Kind::list, line_of(mark), anchor);
   }
   void OnMapStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor,
                   YAML::EmitterStyle::value) override {
-    builder_.open(Node::Kind::map, line_of(mark), anchor);
+    builder_.open(ConfigNode::Kind::map, line_of(mark), anchor);
   }
   void OnSequenceEnd() override { builder_.close(); }
   void OnMapEnd() override { builder_.close(); }
@@ -43,18 +44,18 @@ class Events : public YAML::EventHandler {
   NodeBuilder& builder_;
 };
 
-Node next_document(YAML::Parser& parser, const Place& origin) {
+ConfigNode next_document(YAML::Parser& parser, const Place& origin) {
   NodeBuilder builder(origin);
   Events events(builder);
   parser.HandleNextDocument(events);
   return builder.root();
 }
 
-Node only_document(const std::string& text, const Place& origin) {
+ConfigNode only_document(const std::string& text, const Place& origin) {
   std::istringstream stream(text);
   YAML::Parser parser(stream);
-  Node root = next_document(parser, origin);
-  const Node second = next_document(parser, origin);
+  ConfigNode root = next_document(parser, origin);
+  const ConfigNode second = next_document(parser, origin);
   if (!second.is_null()) fail_at(second.place, "", "expected one YAML document, got a second");
   return root;
 }
@@ -85,7 +86,7 @@ std::string invisible_cause(const std::string& text, std::size_t number) {
 
 }  // namespace
 
-Node parse_yaml(std::string_view text, const Place& origin) {
+ConfigNode parse_yaml(std::string_view text, const Place& origin) {
   std::string yaml(text);
   if (yaml.find('\0') == std::string::npos) {  // Not UTF-16.
     if (yaml.find('\n') == std::string::npos) std::replace(yaml.begin(), yaml.end(), '\r', '\n');

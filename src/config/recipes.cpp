@@ -24,7 +24,7 @@ void Signature::add_options(std::string_view fields) {
   while (!fields.empty()) names_.emplace_back(take_field_name(fields));
 }
 
-Names Signature::check(const Input& arguments) const {
+Names Signature::check(const ConfigInput& arguments) const {
   arguments.allow_only(names_);
   Names missing;
   for (const std::string& name : required_) {
@@ -33,30 +33,30 @@ Names Signature::check(const Input& arguments) const {
   return missing;
 }
 
-Node Signature::complete(const Input& arguments) const {
+ConfigNode Signature::complete(const ConfigInput& arguments) const {
   if (const Names missing = check(arguments); !missing.empty()) arguments.missing(missing);
-  std::vector<Node> entries(arguments.entries().begin(), arguments.entries().end());
-  for (const Node& fallback : defaults_) {
+  std::vector<ConfigNode> entries(arguments.entries().begin(), arguments.entries().end());
+  for (const ConfigNode& fallback : defaults_) {
     if (!arguments.node.find(fallback.key)) entries.push_back(fallback);
   }
-  return Node::map(std::move(entries), arguments.node.place);
+  return ConfigNode::map(std::move(entries), arguments.node.place);
 }
 
-Call::Call(const Signature& signature, const Input& arguments)
+Call::Call(const Signature& signature, const ConfigInput& arguments)
     : signature_(signature),
       arguments_(signature.complete(arguments)),
       block_({arguments_, arguments.path}) {}
 
-Node function_call(const Input& recipe, std::string_view what, const Names& functions) {
-  const Node& node = recipe.node;
+ConfigNode function_call(const ConfigInput& recipe, std::string_view what, const Names& functions) {
+  const ConfigNode& node = recipe.node;
   if (node.is_scalar() && !node.number()) {
-    return function_call({Node::map({{.key = node.text, .place = node.place}}), recipe.path}, what,
+    return function_call({ConfigNode::map({{.key = node.text, .place = node.place}}), recipe.path}, what,
                          functions);
   }
   if (!node.is_map() || node.children().empty()) {
     recipe.expected("a " + std::string(what) + " as {function: {argument: value}}");
   }
-  const Node& entry = node.children()[0];
+  const ConfigNode& entry = node.children()[0];
   if (std::find(functions.begin(), functions.end(), entry.key) == functions.end()) {
     recipe.child(entry).unknown(what, entry.key, functions);
   }

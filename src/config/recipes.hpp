@@ -25,27 +25,27 @@ class Signature {
 
   const std::string& name(std::size_t position) const { return names_.at(position); }
   /// Refuses unknown keys, and returns the paths of the required ones that `arguments` lacks.
-  Names check(const Input& arguments) const;
+  Names check(const ConfigInput& arguments) const;
   /// Checks `arguments` and adds the defaults of positional ones.
-  Node complete(const Input& arguments) const;
+  ConfigNode complete(const ConfigInput& arguments) const;
 
  private:
   Names names_, required_;
-  std::vector<Node> defaults_;
+  std::vector<ConfigNode> defaults_;
 };
 
 template <class Result>
 struct Recipe {
   std::string name;
   /// Takes what stands under the function's name.
-  std::function<Result(const Input& arguments, Node& resolved)> build;
+  std::function<Result(const ConfigInput& arguments, ConfigNode& resolved)> build;
   Signature signature = Signature();
 };
 
 /// One call of a factory, whose parameters are read in order.
 class Call {
  public:
-  Call(const Signature& signature, const Input& arguments);
+  Call(const Signature& signature, const ConfigInput& arguments);
 
   template <class T>
   T next() {
@@ -58,11 +58,11 @@ class Call {
     }
   }
 
-  Node finish() { return block_.finish(); }
+  ConfigNode finish() { return block_.finish(); }
 
  private:
   const Signature& signature_;
-  Node arguments_;
+  ConfigNode arguments_;
   Block block_;
   std::size_t position_ = 0;
 };
@@ -77,7 +77,7 @@ template <class Result, class Made, class... Parameter>
 Recipe<Result> make_recipe(const char* name, Made (*factory)(Parameter...), const char* positional) {
   Signature signature(positional);
   (signature.add_options(option_names<std::remove_cvref_t<Parameter>>()), ...);
-  const auto build = [factory, signature](const Input& arguments, Node& resolved) -> Result {
+  const auto build = [factory, signature](const ConfigInput& arguments, ConfigNode& resolved) -> Result {
     Call call(signature, arguments);
     // Braces read the arguments from left to right.
     std::tuple<std::remove_cvref_t<Parameter>...> values{call.next<std::remove_cvref_t<Parameter>>()...};
@@ -88,7 +88,7 @@ Recipe<Result> make_recipe(const char* name, Made (*factory)(Parameter...), cons
 }
 
 /// The one entry of {function: arguments}, or an error. A bare name is a call without arguments.
-Node function_call(const Input& recipe, std::string_view what, const Names& functions);
+ConfigNode function_call(const ConfigInput& recipe, std::string_view what, const Names& functions);
 
 /// The recipes of one kind of result. Safe to use from several threads.
 template <class Result>
@@ -110,7 +110,8 @@ class Registry {
   /// Adds a user's function.
   void add(std::string_view name, std::function<Result(const RecipeArguments&)> factory) {
     if (name.empty() || !factory) throw Error("register_" + what_ + ": expected a name and a function");
-    add({std::string(name), [factory = std::move(factory)](const Input& arguments, Node& resolved) {
+    add({std::string(name),
+         [factory = std::move(factory)](const ConfigInput& arguments, ConfigNode& resolved) {
            Block block(arguments);
            Result result = factory(RecipeArguments(block));
            resolved = block.finish();
@@ -132,7 +133,7 @@ class Registry {
   }
 
   /// Calls the known function `name`.
-  Result call(std::string_view name, const Input& arguments, Node& resolved) const {
+  Result call(std::string_view name, const ConfigInput& arguments, ConfigNode& resolved) const {
     try {
       return find(name)->build(arguments, resolved);
     } catch (const ArgumentError& error) {
@@ -141,10 +142,10 @@ class Registry {
   }
 
   /// Reads {function: arguments}.
-  Result read(const Input& recipe, Node& resolved) const {
-    const Node entry = function_call(recipe, what_, names());
+  Result read(const ConfigInput& recipe, ConfigNode& resolved) const {
+    const ConfigNode entry = function_call(recipe, what_, names());
     Result result = call(entry.key, {entry, join_path(recipe.path, entry.key)}, resolved);
-    resolved = Node::map({resolved.named(entry.key)});
+    resolved = ConfigNode::map({resolved.named(entry.key)});
     return result;
   }
 

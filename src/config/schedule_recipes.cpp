@@ -8,7 +8,7 @@ namespace detail {
 
 template <>
 struct Reader<CosineCycle> {
-  static CosineCycle read(const Input& input, Node& resolved) {
+  static CosineCycle read(const ConfigInput& input, ConfigNode& resolved) {
     static const auto recipe = make_recipe<CosineCycle>(
         "cycle",
         +[](double init, double peak, std::int64_t warmup, std::int64_t decay,
@@ -57,7 +57,7 @@ Registry<Schedule>& schedule_recipes() {
   return registry;
 }
 
-ScalarOrSchedule Reader<ScalarOrSchedule>::read(const Input& input, Node& resolved) {
+ScalarOrSchedule Reader<ScalarOrSchedule>::read(const ConfigInput& input, ConfigNode& resolved) {
   if (input.node.is_map()) {
     Schedule schedule = schedule_recipes().read(input, resolved);
     if (!schedule) input.fail("the registered function gave an empty schedule");
@@ -68,11 +68,11 @@ ScalarOrSchedule Reader<ScalarOrSchedule>::read(const Input& input, Node& resolv
   return Reader<double>::read(input, resolved);
 }
 
-Node Reader<ScalarOrSchedule>::write(const ScalarOrSchedule& value) {
+ConfigNode Reader<ScalarOrSchedule>::write(const ScalarOrSchedule& value) {
   return Reader<std::optional<double>>::write(value.constant());
 }
 
-Schedule Reader<Schedule>::read(const Input& input, Node& resolved) {
+Schedule Reader<Schedule>::read(const ConfigInput& input, ConfigNode& resolved) {
   return Reader<ScalarOrSchedule>::read(input, resolved);
 }
 

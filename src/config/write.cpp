@@ -1,4 +1,4 @@
-// Writes a Node as YAML or JSON.
+// Writes a ConfigNode as YAML or JSON.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -29,7 +29,7 @@ std::string quote(std::string_view text) {
 std::string yaml_text(const std::string& text) {
   const auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); };
   const auto is_word = [&](char c) { return is_letter(c) || c == '_' || (c >= '0' && c <= '9'); };
-  const Node plain{Node::Kind::plain, text};
+  const ConfigNode plain{ConfigNode::Kind::plain, text};
   const bool bare = !text.empty() && is_letter(text[0]) && std::all_of(text.begin(), text.end(), is_word) &&
                     !plain.truth() && !plain.number() && text != "null" && text != "Null" && text != "NULL";
   return bare ? text : quote(text);
@@ -43,7 +43,7 @@ std::optional<std::string> respell(const std::string& digits) {
   return std::to_string(value);
 }
 
-std::string json_scalar(const Node& node) {
+std::string json_scalar(const ConfigNode& node) {
   if (node.is_null()) return "null";
   if (const auto truth = node.truth()) return *truth ? "true" : "false";
   if (const auto whole = respell<std::int64_t>(node.digits())) return *whole;
@@ -53,31 +53,33 @@ std::string json_scalar(const Node& node) {
   return std::isinf(*number) ? quote(number_node(*number).text) : number_node(*number).text;
 }
 
-bool is_leaf(const Node& node) { return node.children().empty(); }
+bool is_leaf(const ConfigNode& node) { return node.children().empty(); }
 
-bool fits_a_line(const Node& node) {
+bool fits_a_line(const ConfigNode& node) {
   return is_leaf(node) ||
          (node.is_list() && std::all_of(node.children().begin(), node.children().end(), is_leaf));
 }
 
-std::string one_line(const Node& node, bool json) {
+std::string one_line(const ConfigNode& node, bool json) {
   if (node.is_map()) return "{}";
   if (node.is_list()) {
     std::string items;
-    for (const Node& item : node.children()) items += (items.empty() ? "" : ", ") + one_line(item, json);
+    for (const ConfigNode& item : node.children())
+      items += (items.empty() ? "" : ", ") + one_line(item, json);
     return "[" + items + "]";
   }
   if (json || node.is_null()) return json_scalar(node);
-  return node.kind == Node::Kind::plain && (node.number() || node.truth()) ? node.text : yaml_text(node.text);
+  return node.kind == ConfigNode::Kind::plain && (node.number() || node.truth()) ? node.text
+                                                                                 : yaml_text(node.text);
 }
 
 /// Continues the current line, which is already indented.
-void append_yaml(std::string& out, const Node& node, std::size_t indent) {
+void append_yaml(std::string& out, const ConfigNode& node, std::size_t indent) {
   if (fits_a_line(node)) {
     out += one_line(node, false) + '\n';
     return;
   }
-  for (const Node& child : node.children()) {
+  for (const ConfigNode& child : node.children()) {
     if (&child != node.children().data()) out.append(indent, ' ');
     if (node.is_list()) {
       out += "- ";
@@ -88,13 +90,13 @@ void append_yaml(std::string& out, const Node& node, std::size_t indent) {
   }
 }
 
-void append_json(std::string& out, const Node& node, std::size_t indent) {
+void append_json(std::string& out, const ConfigNode& node, std::size_t indent) {
   if (fits_a_line(node)) {
     out += one_line(node, true);
     return;
   }
   out += node.is_map() ? '{' : '[';
-  for (const Node& child : node.children()) {
+  for (const ConfigNode& child : node.children()) {
     out += (&child == node.children().data() ? "\n" : ",\n") + std::string(indent + 2, ' ');
     if (node.is_map()) out += quote(child.key) + ": ";
     append_json(out, child, indent + 2);
@@ -104,13 +106,13 @@ void append_json(std::string& out, const Node& node, std::size_t indent) {
 
 }  // namespace
 
-std::string write_yaml(const Node& node) {
+std::string write_yaml(const ConfigNode& node) {
   std::string out;
   append_yaml(out, node, 0);
   return out;
 }
 
-std::string write_json(const Node& node) {
+std::string write_json(const ConfigNode& node) {
   std::string out;
   append_json(out, node, 0);
   return out + '\n';

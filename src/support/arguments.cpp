@@ -41,6 +41,11 @@ const Arguments& Arguments::schedule(std::string_view name, const ScalarOrSchedu
   return finite(name, value.constant().value_or(0));
 }
 
+const Arguments& Arguments::float_dtype(std::string_view name, std::optional<DType> value) const {
+  if (value && !is_float(*value)) refuse(name, "f32, f64, f16 or bf16", to_string(*value));
+  return *this;
+}
+
 const Arguments& Arguments::require(bool holds, std::string_view name, std::string_view expected,
                                     double value) const {
   if (!holds) refuse(name, expected, fmt::format("{}", value));

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "optx/dtype.hpp"
 #include "optx/schedule.hpp"
 
 namespace optx::detail {
@@ -26,6 +27,8 @@ class Arguments {
   const Arguments& at_least(std::string_view name, std::int64_t value, std::int64_t minimum) const;
   /// A finite number, or a schedule that can be called.
   const Arguments& schedule(std::string_view name, const ScalarOrSchedule& value) const;
+  /// None, or a dtype that can be stepped.
+  const Arguments& float_dtype(std::string_view name, std::optional<DType> value) const;
   /// Any other constraint: "`name` must be `expected`, got `value`".
   const Arguments& require(bool holds, std::string_view name, std::string_view expected, double value) const;
 

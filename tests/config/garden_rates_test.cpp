@@ -79,8 +79,8 @@ TEST_CASE("the current form gives the worked rates") {
 }
 
 TEST_CASE("rates follow those recorded from the Model Garden") {
-  const detail::Node file = test::read_reference("garden_steps.json");
-  for (const detail::Node& item : file.find("cases")->children()) {
+  const detail::ConfigNode file = test::read_reference("garden_steps.json");
+  for (const detail::ConfigNode& item : file.find("cases")->children()) {
     const Config config = test::config_of(item.find("config")), resolved = config.resolved();
     CAPTURE(config.to_yaml());
     CHECK(parse_config(resolved.to_json()).resolved().to_yaml() == resolved.to_yaml());
@@ -127,12 +127,12 @@ TEST_CASE("real experiment files give their rates or name what they lack") {
   const char* variable = std::getenv("OPTX_GARDEN_CONFIGS");
   if (!variable) return;
   const std::filesystem::path folder = variable;
-  const detail::Node expected = test::read_json(folder / "expected.json");
+  const detail::ConfigNode expected = test::read_json(folder / "expected.json");
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     if (entry.path().extension() != ".yaml") continue;
     CAPTURE(entry.path());
     const Config config = load_config(entry.path());
-    const detail::Node* facts = expected.find(entry.path().filename().string());
+    const detail::ConfigNode* facts = expected.find(entry.path().filename().string());
     if (facts && facts->has("incomplete")) {
       const std::string& lacks = facts->find("incomplete")->text;
       std::vector<std::string> keys;

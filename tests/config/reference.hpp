@@ -6,20 +6,20 @@
 
 namespace optx::test {
 
-inline detail::Node read_json(const std::filesystem::path& path) {
+inline detail::ConfigNode read_json(const std::filesystem::path& path) {
   return detail::parse_json(read_text(path), {});
 }
 
-inline detail::Node read_reference(const std::string& name) {
+inline detail::ConfigNode read_reference(const std::string& name) {
   return read_json(std::filesystem::path(OPTX_SOURCE_DIR) / "tests/reference" / name);
 }
 
-inline std::vector<double> numbers(const detail::Node* list) {
+inline std::vector<double> numbers(const detail::ConfigNode* list) {
   std::vector<double> values;
-  for (const detail::Node& item : list->children()) values.push_back(std::stod(item.text));
+  for (const detail::ConfigNode& item : list->children()) values.push_back(std::stod(item.text));
   return values;
 }
 
-inline Config config_of(const detail::Node* node) { return parse_config(detail::write_json(*node)); }
+inline Config config_of(const detail::ConfigNode* node) { return parse_config(detail::write_json(*node)); }
 
 }  // namespace optx::test

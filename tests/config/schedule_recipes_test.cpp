@@ -30,10 +30,10 @@ Schedule stairs(const RecipeArguments& arguments) {
 
 TEST_CASE("schedules follow the values recorded from optax and TensorFlow") {
   for (const std::string& name : references) {
-    const detail::Node file = test::read_reference(name);
+    const detail::ConfigNode file = test::read_reference(name);
     const double rtol = std::stod(file.find("tolerance")->find("rtol")->text);
     const double atol = std::stod(file.find("tolerance")->find("atol")->text);
-    for (const detail::Node& item : file.find("cases")->children()) {
+    for (const detail::ConfigNode& item : file.find("cases")->children()) {
       const Config config = test::config_of(item.find("schedule"));
       const Schedule rate = build_learning_rate(config);
       const auto steps = test::numbers(item.find("steps")), values = test::numbers(item.find("values"));
@@ -55,8 +55,8 @@ TEST_CASE("saving and loading a recipe changes nothing, for every schedule") {
       parse_config("warmup_stable_decay_schedule: {init_value: 0, peak_value: 1e-7, warmup_steps: 2,"
                    " stable_steps: 1, decay_steps: 7}")};
   for (const std::string& name : references) {
-    const detail::Node file = test::read_reference(name);
-    for (const detail::Node& item : file.find("cases")->children())
+    const detail::ConfigNode file = test::read_reference(name);
+    for (const detail::ConfigNode& item : file.find("cases")->children())
       configs.push_back(test::config_of(item.find("schedule")));
   }
   const test::Folder folder;
@@ -86,7 +86,7 @@ TEST_CASE("the rate of an optimizer's recipe is its one learning_rate") {
 TEST_CASE("a positional argument may have a default") {
   const auto recipe = detail::make_recipe<double>(
       "sum", +[](double a, double b) { return a + b; }, "a, b = 1e-1");
-  detail::Node resolved;
+  detail::ConfigNode resolved;
   CHECK(recipe.build({detail::parse_yaml("a: 2", {}), ""}, resolved) == 2.1);
   CHECK(detail::write_yaml(resolved) == "a: 2.0\nb: 0.1\n");
 }

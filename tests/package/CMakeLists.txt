@@ -1,7 +1,3 @@
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/include/optx/optx.hpp)
-  return()
-endif()
-
 # Installs this build into an empty prefix, then builds and runs a user's project against it.
 set(scratch ${CMAKE_CURRENT_BINARY_DIR}/scratch)
 

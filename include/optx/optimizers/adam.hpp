@@ -16,7 +16,9 @@ struct AdamOptions {
   double eps_root = 0.0;            ///< Added inside the root.
   std::optional<DType> mu_dtype{};  ///< Storage type of the first moment.
   bool nesterov = false;            ///< Looks one step ahead with the first moment.
-  OPTX_FIELDS(b1, b2, eps, eps_root, mu_dtype, nesterov)
+  std::optional<DType> nu_dtype{};  ///< Storage type of the second moment; see scale_by_adam.
+  std::int64_t key = 0;             ///< The seed for rounding moments of a half type.
+  OPTX_FIELDS(b1, b2, eps, eps_root, mu_dtype, nesterov, nu_dtype, key)
 };
 
 /// u = -learning_rate a (Kingma and Ba 2014, arXiv:1412.6980).
@@ -31,7 +33,9 @@ struct AdamwOptions {
   ScalarOrSchedule weight_decay = 1e-4;  ///< Share of the parameter added before the rate.
   Mask mask = true;                      ///< The leaves that decay.
   bool nesterov = false;                 ///< Looks one step ahead with the first moment.
-  OPTX_FIELDS(b1, b2, eps, eps_root, mu_dtype, weight_decay, mask, nesterov)
+  std::optional<DType> nu_dtype{};       ///< Storage type of the second moment; see scale_by_adam.
+  std::int64_t key = 0;                  ///< The seed for rounding moments of a half type.
+  OPTX_FIELDS(b1, b2, eps, eps_root, mu_dtype, weight_decay, mask, nesterov, nu_dtype, key)
 };
 
 /// u = -learning_rate (a + weight_decay p) (Loshchilov and Hutter 2017, arXiv:1711.05101). Needs `params`.
@@ -44,7 +48,9 @@ struct NadamOptions {
   double eps_root = 0.0;            ///< Added inside the root.
   std::optional<DType> mu_dtype{};  ///< Storage type of the first moment.
   bool nesterov = true;             ///< False gives adam.
-  OPTX_FIELDS(b1, b2, eps, eps_root, mu_dtype, nesterov)
+  std::optional<DType> nu_dtype{};  ///< Storage type of the second moment; see scale_by_adam.
+  std::int64_t key = 0;             ///< The seed for rounding moments of a half type.
+  OPTX_FIELDS(b1, b2, eps, eps_root, mu_dtype, nesterov, nu_dtype, key)
 };
 
 /// adam with Nesterov momentum (Dozat 2016, "Incorporating Nesterov Momentum into Adam").
@@ -59,7 +65,9 @@ struct NadamwOptions {
   ScalarOrSchedule weight_decay = 1e-4;  ///< Share of the parameter added before the rate.
   Mask mask = true;                      ///< The leaves that decay.
   bool nesterov = true;                  ///< False gives adamw.
-  OPTX_FIELDS(b1, b2, eps, eps_root, mu_dtype, weight_decay, mask, nesterov)
+  std::optional<DType> nu_dtype{};       ///< Storage type of the second moment; see scale_by_adam.
+  std::int64_t key = 0;                  ///< The seed for rounding moments of a half type.
+  OPTX_FIELDS(b1, b2, eps, eps_root, mu_dtype, weight_decay, mask, nesterov, nu_dtype, key)
 };
 
 /// adamw with Nesterov momentum. Needs `params`.

@@ -1,0 +1,118 @@
+// What the engine hands a rule's kernel, and the loop that every kernel runs.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "optx/dtype.hpp"
+
+namespace optx::detail {
+
+inline constexpr std::size_t kMaxOperands = 8;
+inline constexpr std::size_t kLineBytes = 64;
+/// How far ahead, in values, a kernel asks for each of its streams.
+inline constexpr std::size_t kPrefetchDistance = 512;
+
+/// A run of values of one leaf. Its length fills whole cache lines of the type computed in.
+struct Tile {
+  const void* rule;
+  const void* in;
+  void* out;
+  std::size_t count;
+  void* operands[kMaxOperands];
+  // Read only by built-in kernels.
+  std::uint64_t seed;
+  /// Of `in`, then of each operand.
+  DType dtypes[kMaxOperands + 1];
+  /// Whether operands of a half type are rounded stochastically when they are stored.
+  bool stochastic;
+};
+
+using Kernel = void (*)(const Tile&);
+
+struct RuleKernels {
+  Kernel f32;
+  Kernel f64;
+  /// Computes in f32 over streams of any mix of f32, f16 and bf16. Users' rules have none.
+  Kernel mixed;
+  std::size_t operands;
+  /// The operands, as bits, that the rule writes.
+  unsigned writes;
+  /// The rule has no effect but its result, so the engine may run it again instead of storing that.
+  bool pure;
+  /// The rule writes nothing and maps 0 to 0, so zero and row-sparse updates stay as they are.
+  bool keeps_zero;
+};
+
+/// A rule that the library compiles for every instruction set.
+struct BuiltinRule {};
+
+template <class Rule>
+const RuleKernels& builtin_kernels();
+
+template <bool... kSet>
+inline constexpr unsigned kBitsOf = [] {
+  unsigned bits = 0;
+  [[maybe_unused]] unsigned index = 0;
+  ((bits |= unsigned{kSet} << index++), ...);
+  return bits;
+}();
+
+// Integer arithmetic, since the address may lie past the end of the array.
+[[gnu::always_inline]] inline void prefetch_at(const void* data, std::size_t bytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(data) + bytes));
+}
+
+/// Streams that all hold V's own type. Stream 0 is the incoming update, and the operands follow.
+template <class V>
+struct PlainStreams {
+  using T = typename V::value_type;
+
+  explicit PlainStreams(const Tile&) {}
+  void prefetch(const void* stream, std::size_t, std::size_t i) const {
+    prefetch_at(stream, (i + kPrefetchDistance) * sizeof(T));
+  }
+  V load(const void* stream, std::size_t, std::size_t i) const {
+    return V::load(static_cast<const T*>(stream) + i);
+  }
+  void store(void* stream, std::size_t, std::size_t i, V value) const {
+    value.store(static_cast<T*>(stream) + i);
+  }
+};
+
+/// Runs `call(position, update, operands...)` over a tile and stores what it returns, if anything.
+template <class V, class Streams, unsigned kWrites, class Call, std::size_t... kOperand>
+[[gnu::always_inline]] inline void run_tile(const Tile& tile, const Call& call,
+                                            std::index_sequence<kOperand...>) {
+  using T = typename V::value_type;
+  constexpr std::size_t kLine = kLineBytes / sizeof(T);
+  // Local copies, which the compiler knows that the stores below cannot change.
+  const Streams streams(tile);
+  const void* const in = tile.in;
+  T* const out = static_cast<T*>(tile.out);
+  [[maybe_unused]] void* const operands[] = {tile.operands[kOperand]..., nullptr};
+
+  for (std::size_t line = 0, count = tile.count; line < count; line += kLine) {
+    streams.prefetch(in, 0, line);
+    (streams.prefetch(operands[kOperand], kOperand + 1, line), ...);
+    for (std::size_t lane = 0; lane < kLine; lane += V::size) {
+      const std::size_t i = line + lane;
+      [&](auto... values) __attribute__((always_inline)) {
+        const V update = streams.load(in, 0, i);
+        if constexpr (std::is_void_v<decltype(call(i, update, values...))>) {
+          call(i, update, values...);
+        } else {
+          V(call(i, update, values...)).store(out + i);
+        }
+        ((kWrites >> kOperand & 1U ? streams.store(operands[kOperand], kOperand + 1, i, values) : void()),
+         ...);
+      }
+      (streams.load(operands[kOperand], kOperand + 1, i)...);
+    }
+  }
+}
+
+}  // namespace optx::detail

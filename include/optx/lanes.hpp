@@ -1,0 +1,98 @@
+// The values that an element rule computes with.
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <type_traits>
+
+#if defined(__SSE2__)
+#include <emmintrin.h>
+#endif
+
+namespace optx {
+
+/// A few floats or doubles at once. A rule takes them as `auto` or as a template parameter, and may use
+/// + - * / and their assignments, comparisons (which give a Condition, combined with && || !), and `sqrt`,
+/// `abs`, `min`, `max`, `sign`, `where` and `fma`, called without a namespace. Numbers mix in freely.
+template <class T>
+class Lanes {
+  // 16 bytes on every target, so that files built with different -march flags agree on the type.
+  typedef T Vector __attribute__((vector_size(16)));  // NOLINT(modernize-use-using): g++ needs the typedef
+  using Bits = decltype(Vector{} < Vector{});
+
+ public:
+  using value_type = T;
+  static constexpr std::size_t size = sizeof(Vector) / sizeof(T);
+
+  class Condition {
+   public:
+    friend Condition operator&&(Condition a, Condition b) { return Condition(a.bits_ & b.bits_); }
+    friend Condition operator||(Condition a, Condition b) { return Condition(a.bits_ | b.bits_); }
+    friend Condition operator!(Condition a) { return Condition(~a.bits_); }
+    /// `yes` where the condition holds, and `no` elsewhere.
+    friend Lanes where(Condition condition, Lanes yes, Lanes no) { return condition.choose(yes, no); }
+
+    explicit Condition(Bits bits) : bits_(bits) {}
+
+   private:
+    Lanes choose(Lanes yes, Lanes no) const { return Lanes(bits_ ? yes.values_ : no.values_); }
+
+    Bits bits_;
+  };
+
+  Lanes() = default;
+  Lanes(double value) : values_(static_cast<T>(value) - Vector{}) {}
+
+  static Lanes load(const T* from) {
+    Vector values;
+    std::memcpy(&values, from, sizeof(Vector));
+    return Lanes(values);
+  }
+  void store(T* to) const { std::memcpy(to, &values_, sizeof(Vector)); }
+
+  friend Lanes operator-(Lanes a) { return Lanes(-a.values_); }
+  friend Lanes operator+(Lanes a, Lanes b) { return Lanes(a.values_ + b.values_); }
+  friend Lanes operator-(Lanes a, Lanes b) { return Lanes(a.values_ - b.values_); }
+  friend Lanes operator*(Lanes a, Lanes b) { return Lanes(a.values_ * b.values_); }
+  friend Lanes operator/(Lanes a, Lanes b) { return Lanes(a.values_ / b.values_); }
+  Lanes& operator+=(Lanes other) { return *this = *this + other; }
+  Lanes& operator-=(Lanes other) { return *this = *this - other; }
+  Lanes& operator*=(Lanes other) { return *this = *this * other; }
+  Lanes& operator/=(Lanes other) { return *this = *this / other; }
+
+  friend Condition operator==(Lanes a, Lanes b) { return Condition(a.values_ == b.values_); }
+  friend Condition operator!=(Lanes a, Lanes b) { return Condition(a.values_ != b.values_); }
+  friend Condition operator<(Lanes a, Lanes b) { return Condition(a.values_ < b.values_); }
+  friend Condition operator<=(Lanes a, Lanes b) { return Condition(a.values_ <= b.values_); }
+  friend Condition operator>(Lanes a, Lanes b) { return b < a; }
+  friend Condition operator>=(Lanes a, Lanes b) { return b <= a; }
+
+  /// a * b + c.
+  friend Lanes fma(Lanes a, Lanes b, Lanes c) { return a * b + c; }
+  /// A NaN in `a` stays, so put the data first and the bound second.
+  friend Lanes min(Lanes a, Lanes b) { return where(b < a, b, a); }
+  friend Lanes max(Lanes a, Lanes b) { return where(b > a, b, a); }
+  friend Lanes abs(Lanes a) { return where(a <= 0.0, 0.0 - a, a); }
+  /// -1 or 1; zero and NaN stay.
+  friend Lanes sign(Lanes a) { return where(a > 0.0, 1.0, where(a < 0.0, -1.0, a)); }
+
+  friend Lanes sqrt(Lanes a) {
+#if defined(__SSE2__)
+    if constexpr (std::is_same_v<T, float>) {
+      return Lanes(_mm_sqrt_ps(a.values_));
+    } else {
+      return Lanes(_mm_sqrt_pd(a.values_));
+    }
+#else
+    for (std::size_t i = 0; i < size; ++i) a.values_[i] = static_cast<T>(__builtin_sqrt(a.values_[i]));
+    return a;
+#endif
+  }
+
+ private:
+  explicit Lanes(Vector values) : values_(values) {}
+
+  Vector values_{};
+};
+
+}  // namespace optx

@@ -1,0 +1,145 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "optx/error.hpp"
+#include "optx/extra_args.hpp"
+#include "optx/state.hpp"
+#include "optx/tree_math.hpp"
+#include "optx/updates.hpp"
+
+namespace optx {
+
+/// What a transformation declares about itself, so that a call is refused before anything is written.
+struct Traits {
+  /// For errors and `describe`.
+  std::string name = "custom";
+  bool needs_params = false;
+  /// The extra arguments that it cannot do without.
+  std::vector<std::string> extra_args{};
+};
+
+namespace detail {
+
+struct Definition;
+using DefinitionPtr = std::shared_ptr<const Definition>;
+
+DefinitionPtr define(Traits traits, const StateType* state_type, std::function<State(const TreeView&)> init,
+                     std::function<void(Updates&, ErasedState)> update);
+
+State init(const DefinitionPtr& definition, const TreeView& params);
+Tree update(const DefinitionPtr& definition, const TreeView& grads, ErasedState state, const TreeView* params,
+            const ExtraArgs& extra_args);
+void step(const DefinitionPtr& definition, const TreeRef& params, const TreeView& grads, ErasedState state,
+          const ExtraArgs& extra_args);
+void apply(const DefinitionPtr& definition, Updates& updates, ErasedState state);
+
+template <class S>
+S take_state(State& state) {
+  if constexpr (std::is_same_v<S, State>) {
+    return std::move(state);
+  } else {
+    return std::move(state.as<S>());
+  }
+}
+
+}  // namespace detail
+
+/// An immutable pair of functions, `init` and `update`, with a state of type S. It is cheap to copy and safe
+/// to share between threads. A call that is refused with an Error changes nothing.
+template <class S>
+class Transformation {
+  static_assert(detail::IsState<S>, "a transformation's state must list its fields with OPTX_STATE");
+
+ public:
+  using state_type = S;
+
+  /// A placeholder to assign to; using it is an error.
+  Transformation() = default;
+
+  /// `init(TreeView params)` returns the first state; leaves that it is not to handle are absent.
+  /// `update(Updates&, S&)` appends stages and advances the state.
+  template <class Init, class Update>
+  requires std::is_invocable_r_v<S, const Init&, const TreeView&> &&
+      std::is_invocable_v<const Update&, Updates&, S&>
+      Transformation(Init init, Update update, Traits traits = {})
+      : definition_(detail::define(
+            std::move(traits), &detail::state_type<S>(),
+            [first = std::move(init)](const TreeView& params) { return State(S(first(params))); },
+            [next = std::move(update)](Updates& updates, detail::ErasedState state) {
+              next(updates, *static_cast<S*>(state.object));
+            })) {
+    static_assert(!std::is_same_v<S, State>, "name the state struct: Transformation<MyState>(init, update)");
+  }
+
+  /// Any transformation converts to a GradientTransformation.
+  template <class Other>
+  requires(std::is_same_v<S, State> && !std::is_same_v<Other, State>)
+      Transformation(const Transformation<Other>& other)
+      : definition_(other.definition()) {}
+
+  /// The first state for these parameters. Integer and bool leaves get none.
+  S init(const TreeView& params) const {
+    State state = detail::init(definition_, params);
+    return detail::take_state<S>(state);
+  }
+
+  /// The updates to add to the parameters, and the next state. No argument changes, except that a state
+  /// passed with std::move gives up its memory. Updates are f64 for f64 leaves and f32 for the others.
+  std::pair<Tree, S> update(const TreeView& grads, const S& state, const std::optional<TreeView>& params = {},
+                            const ExtraArgs& extra_args = {}) const {
+    return update(grads, S(state), params, extra_args);
+  }
+  std::pair<Tree, S> update(const TreeView& grads, S&& state, const std::optional<TreeView>& params = {},
+                            const ExtraArgs& extra_args = {}) const {
+    Tree updates =
+        detail::update(definition_, grads, detail::erase(state), params ? &*params : nullptr, extra_args);
+    return {std::move(updates), std::move(state)};
+  }
+
+  /// The same, with extra arguments and without parameters.
+  template <class Given, class Extra>
+  requires std::is_same_v<Extra, ExtraArgs> std::pair<Tree, S> update(const TreeView& grads, Given&& state,
+                                                                      const Extra& extra_args)
+  const { return update(grads, std::forward<Given>(state), std::nullopt, extra_args); }
+
+  /// `update` and `apply_updates` in place, with the same bits, in one pass over memory. No leaf moves.
+  /// If a user's own stage throws, the exception arrives intact, but the state may have advanced in part,
+  /// and so may the parameters if it came from inside an element rule.
+  void step(const TreeRef& params, const TreeView& grads, S& state, const ExtraArgs& extra_args = {}) const {
+    detail::step(definition_, params, grads, detail::erase(state), extra_args);
+  }
+
+  /// Runs this transformation from the `update` function of another that wraps it.
+  void apply(Updates& updates, S& state) const { detail::apply(definition_, updates, detail::erase(state)); }
+
+  /// For optx's own use.
+  explicit Transformation(detail::DefinitionPtr definition) : definition_(std::move(definition)) {}
+  const detail::DefinitionPtr& definition() const { return definition_; }
+
+ private:
+  detail::DefinitionPtr definition_;
+};
+
+/// Any transformation: the type for a class member, or for one that comes from a file.
+using GradientTransformation = Transformation<State>;
+
+/// params + updates, rounded to each parameter's dtype. An absent or zero update leaves the bits alone.
+Tree apply_updates(const TreeView& params, const TreeView& updates);
+/// The same, into the parameters' own memory.
+void apply_updates_in_place(const TreeRef& params, const TreeView& updates);
+
+/// The same, reusing the memory of parameters that are passed with std::move.
+template <class T>
+requires std::is_same_v<T, Tree> Tree apply_updates(T&& params, const TreeView& updates) {
+  apply_updates_in_place(params, updates);
+  return std::forward<T>(params);
+}
+
+}  // namespace optx

@@ -1,0 +1,45 @@
+// Arithmetic on whole trees. Half types are computed in f32. Absent, integer and bool leaves pass through
+// the functions that return a tree, unless said otherwise, and do not count in those that return a number.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "optx/tree_view.hpp"
+
+namespace optx {
+
+/// A tree of the same structure, with `function(path, tensor)` in place of each dense leaf of any dtype.
+Tree map(const TreeView& tree,
+         const std::function<Tree(const std::string& path, const TensorView&)>& function);
+
+/// Dense zeros with the shape and dtype of every leaf, integer ones too.
+Tree zeros_like(const TreeView& tree);
+
+/// State for `params`: each float leaf filled with `value`, and the other leaves absent. Without `dtype`,
+/// f64 leaves get f64 and the rest f32, since moments decay wrongly in 16 bits.
+Tree state_like(const TreeView& params, double value = 0, std::optional<DType> dtype = std::nullopt);
+
+/// Converts the float leaves, rounding to nearest.
+Tree cast(const TreeView& tree, DType dtype);
+
+/// Writes out the zeros of row-sparse leaves.
+Tree to_dense(const TreeView& tree);
+
+/// a + factor * b, in the dtypes of `a`, which must be dense. An absent leaf of `b` counts as zero.
+Tree add(const TreeView& a, const TreeView& b, double factor = 1);
+
+/// factor * tree.
+Tree scale(const TreeView& tree, double factor);
+
+/// The sum of a * b over all values. `a` must be dense.
+double dot(const TreeView& a, const TreeView& b);
+
+/// The square root of the sum of all squares, which neither overflows nor underflows on the way.
+double norm(const TreeView& tree);
+
+/// True for the same structure and shapes, and |a - b| <= atol + rtol * |b| everywhere. Dtypes may differ.
+bool allclose(const TreeView& a, const TreeView& b, double rtol = 1e-5, double atol = 1e-8);
+
+}  // namespace optx

@@ -1,0 +1,32 @@
+// What a built-in element rule is.
+//
+// It derives from BuiltinRule and has one `template <class V> V operator()(V update, operands...) const`,
+// which takes the operands that it reads as V and those that it writes as V&. A rule that needs random
+// numbers takes `typename V::Dice` before the update. It may declare `static constexpr bool keeps_zero`
+// (see RuleKernels). Its header is compiled for every instruction set, so it holds only templates on V and
+// uses nothing from the standard library: a function shared with other files could be linked in its widest
+// form and crash an older CPU.
+#pragma once
+
+#include "engine/isa.hpp"
+#include "optx/detail/tile.hpp"
+
+namespace optx::detail {
+
+/// Instantiated by OPTX_KERNELS in a *kernels.cpp file.
+template <class Rule, Isa kIsa>
+RuleKernels kernels_for();
+
+template <class Rule>
+const RuleKernels& builtin_kernels() {
+  static const RuleKernels kernels = for_active_isa([]<Isa kIsa>() { return kernels_for<Rule, kIsa>(); });
+  return kernels;
+}
+
+/// decay * average + (1 - decay) * value.
+template <class V>
+V moving_average(V average, V value, double decay) {
+  return fma(V(decay), average, V(1 - decay) * value);
+}
+
+}  // namespace optx::detail

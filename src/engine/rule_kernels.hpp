@@ -1,0 +1,92 @@
+// Turns a built-in rule into its kernels, for the instruction set that this file is compiled for.
+#pragma once
+
+#include "engine/rule.hpp"
+#include "engine/simd_dice.hpp"
+
+#define OPTX_KERNELS(Rule) template RuleKernels kernels_for<Rule, Isa::OPTX_KERNEL_ISA>()
+
+namespace optx::detail {
+namespace OPTX_KERNEL_ISA {
+
+/// Streams of any mix of f32, f16 and bf16. The branches go the same way for a whole leaf.
+class MixedStreams {
+ public:
+  explicit MixedStreams(const Tile& tile) : seed_(tile.seed), stochastic_(tile.stochastic) {
+    __builtin_memcpy(dtypes_, tile.dtypes, sizeof(dtypes_));
+  }
+
+  void prefetch(const void* data, std::size_t stream, std::size_t i) const {
+    prefetch_at(data, (i + 2 * kPrefetchDistance) * (dtypes_[stream] == DType::f32 ? 4 : 2));
+  }
+  Wide<float> load(const void* data, std::size_t stream, std::size_t i) const {
+    return load_as_float(data, dtypes_[stream], i);
+  }
+
+  void store(void* data, std::size_t stream, std::size_t i, Wide<float> value) const {
+    const Dice<float> dice(seed_, i);
+    if (dtypes_[stream] == DType::bf16) {
+      store_halves(
+          data, i,
+          narrow(round_to_bf16(value, stochastic_ ? dice.chance(stream - 1) : nearest_even_offset(value)) >>
+                 16));
+    } else if (dtypes_[stream] == DType::f16) {
+      store_halves(data, i, to_f16(stochastic_ ? stochastic_f16(value, dice.chance(stream - 1)) : value));
+    } else {
+      value.store(static_cast<float*>(data) + i);
+    }
+  }
+
+ private:
+  std::uint64_t seed_;
+  bool stochastic_;
+  DType dtypes_[kMaxOperands + 1];
+};
+
+template <bool kRandom, class... Operand>
+struct Signature {
+  static constexpr bool random = kRandom;
+  static constexpr std::size_t operands = sizeof...(Operand);
+  static constexpr unsigned writes = kBitsOf<std::is_reference_v<Operand>...>;
+};
+
+template <class Result, class Rule, class... Operand>
+Signature<false, Operand...> signature_of(Result (Rule::*)(Wide<float>, Operand...) const);
+template <class Result, class Rule, class... Operand>
+Signature<true, Operand...> signature_of(Result (Rule::*)(Dice<float>, Wide<float>, Operand...) const);
+
+template <class Rule>
+using SignatureOf = decltype(signature_of(&Rule::template operator()<Wide<float>>));
+
+template <class Rule, class V, class Streams>
+[[gnu::flatten]] void kernel(const Tile& tile) {
+  const Rule rule = *static_cast<const Rule*>(tile.rule);
+  const auto call = [&rule, seed = tile.seed]([[maybe_unused]] std::size_t i, V update, auto&... values) {
+    static_cast<void>(seed);
+    if constexpr (SignatureOf<Rule>::random) {
+      return rule.template operator()<V>(typename V::Dice(seed, i), update, values...);
+    } else {
+      return rule.template operator()<V>(update, values...);
+    }
+  };
+  run_tile<V, Streams, SignatureOf<Rule>::writes>(tile, call,
+                                                  std::make_index_sequence<SignatureOf<Rule>::operands>());
+}
+
+}  // namespace OPTX_KERNEL_ISA
+
+template <class Rule, Isa kIsa>
+RuleKernels kernels_for() {
+  namespace isa = OPTX_KERNEL_ISA;
+  return {.f32 = &isa::kernel<Rule, isa::Wide<float>, PlainStreams<isa::Wide<float>>>,
+          .f64 = &isa::kernel<Rule, isa::Wide<double>, PlainStreams<isa::Wide<double>>>,
+          .mixed = &isa::kernel<Rule, isa::Wide<float>, isa::MixedStreams>,
+          .operands = isa::SignatureOf<Rule>::operands,
+          .writes = isa::SignatureOf<Rule>::writes,
+          .pure = isa::SignatureOf<Rule>::writes == 0,
+          .keeps_zero = requires {requires Rule::keeps_zero;
+}
+};  // namespace optx::detail
+}
+
+}  // namespace optx::detail

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+
+#include "optx/detail/function_ref.hpp"
+
+namespace optx::detail {
+
+/// The threads that `run_tasks` may use when called from here.
+std::size_t available_threads();
+
+/// Calls `run(task, thread)` once for each task, with subnormal numbers flushed to zero. Each thread starts
+/// on its own range of tasks, whose memory it is likely to have cached, and then helps the others. The first
+/// exception is thrown again once all threads have stopped.
+void run_tasks(std::size_t tasks, std::size_t threads,
+               FunctionRef<void(std::size_t task, std::size_t thread)> run);
+
+}  // namespace optx::detail

@@ -1,0 +1,99 @@
+#include "optx/updates.hpp"
+
+#include <cmath>
+
+#include "engine/intake.hpp"
+#include "engine/stages.hpp"
+#include "engine/sweep.hpp"
+#include "support/fail.hpp"
+
+namespace optx {
+
+using detail::Leaf;
+using detail::Node;
+using detail::Path;
+
+namespace {
+
+/// Steps through a scope's leaves while the caller walks all the leaves of the tree.
+class LeafCursor {
+ public:
+  explicit LeafCursor(const detail::Scope& scope) : rest_(scope.leaves) {}
+
+  /// Null if the scope does not cover the tree's next leaf.
+  Leaf* next() {
+    if (rest_.empty() || rest_.front()->ordinal != ordinal_++) return nullptr;
+    return std::exchange(rest_, rest_.subspan(1)).front();
+  }
+
+ private:
+  std::span<Leaf* const> rest_;
+  std::size_t ordinal_ = 0;
+};
+
+}  // namespace
+
+void Updates::scale(double factor) { detail::scale_wide(*this, factor); }
+
+void Updates::set_to_zero() {
+  for (Leaf* leaf : scope_.leaves) {
+    if (leaf->absent || leaf->zero) continue;
+    leaf->zero = true;
+    if (leaf->replayable) {
+      leaf->clear_ops();
+      leaf->source = nullptr;
+      leaf->source_is_scratch = false;
+    } else {
+      append_to_leaf(scope_, *leaf, detail::builtin_kernels<detail::ZeroRule>(),
+                     scope_.plan.arena.make(detail::ZeroRule{}), nullptr);
+    }
+  }
+}
+
+double Updates::norm() {
+  return static_cast<double>(
+      std::sqrt(detail::tree_sums(*this, {detail::squares_of(detail::the_update)})[0]));
+}
+
+void Updates::flush() { settle(scope_.plan, scope_.leaves, false); }
+
+Tree Updates::to_tree() {
+  densify(scope_);
+  flush();
+  // What is still pending can be replayed, so the copy is made by running it and the leaves are put back.
+  std::vector<Leaf> saved;
+  saved.reserve(scope_.leaves.size());
+  for (const Leaf* leaf : scope_.leaves) saved.push_back(*leaf);
+  Tree tree = finish_into_tree(scope_, false);
+  for (std::size_t i = 0; i < saved.size(); ++i) *scope_.leaves[i] = saved[i];
+  return tree;
+}
+
+void Updates::assign(Tree updates) {
+  const Tree& kept = detail::keep_for_update(scope_, std::move(updates));
+  flush();
+  LeafCursor cursor(scope_);
+  const auto difference =
+      zip_leaves(Node(*scope_.plan.structure), Node(kept), [&](const Path&, const Node&, const Node& update) {
+        Leaf* leaf = cursor.next();
+        if (leaf == nullptr) return;
+        leaf->clear_ops();
+        set_source(scope_.plan, *leaf, update.content(), "new update");
+      });
+  if (difference) detail::fail(scope_.where(), "the tree of new updates {}", *difference);
+}
+
+bool Updates::has_params() const { return scope_.plan.has_params; }
+
+TreeView Updates::params() const {
+  require_params(scope_);
+  LeafCursor cursor(scope_);
+  return view_leaves(Node(*scope_.plan.structure), [&](const Path&, const Node&) {
+    const Leaf* leaf = cursor.next();
+    return leaf != nullptr ? TreeView(*leaf->param) : TreeView(absent);
+  });
+}
+
+const ExtraArgs& Updates::extra_args() const { return *scope_.extra_args; }
+
+}  // namespace optx

@@ -1,0 +1,100 @@
+#include "optx/chain.hpp"
+
+#include <set>
+
+#include "engine/definition.hpp"
+#include "support/fail.hpp"
+#include "transforms/named_states.hpp"
+
+namespace optx {
+namespace detail {
+
+DefinitionPtr define_chain(std::string name, std::vector<GradientTransformation> links,
+                           State (*pack)(std::vector<State>&)) {
+  for (const GradientTransformation& link : links) require_defined(link.definition(), name, "links");
+  // A tuple and a vector of the same links serve alike, so the state is read through its field list.
+  const auto visit_links = [links](Updates& updates, ErasedState state, LinkVisitor visit) {
+    auto link = links.begin();
+    state.type->visit(state.object, [&](std::string_view index, const Field& field) {
+      visit(index, (link++)->definition(), updates, std::get<ErasedState>(field));
+    });
+  };
+  return std::make_shared<const Definition>(Definition{
+      .traits = {.name = std::move(name)},
+      .init =
+          [links, pack](const TreeView& params) {
+            std::vector<State> states;
+            states.reserve(links.size());
+            for (const GradientTransformation& link : links)
+              states.push_back(link.definition()->init(params));
+            return pack(states);
+          },
+      .update = [visit_links](Updates& updates,
+                              ErasedState state) { visit_links(updates, state, RunLink()); },
+      .check =
+          [length = links.size()](Updates& updates, ErasedState state) {
+            std::size_t count = 0;
+            state.type->visit(state.object, [&](std::string_view, const Field& field) {
+              count += std::holds_alternative<ErasedState>(field) ? 1 : length + 1;
+            });
+            const bool is_chain = state.type->name == "chain";
+            if (is_chain && count == length) return;
+            fail(updates.scope().where(),
+                 "expected the state of a chain of {}, got {}; it comes from another transformation", length,
+                 is_chain ? fmt::format("that of a chain of {}", count) : std::string(state.type->name));
+          },
+      .links = visit_links});
+}
+
+GradientTransformation chain_called(std::string name, std::vector<GradientTransformation> links) {
+  return GradientTransformation(
+      define_chain(std::move(name), std::move(links),
+                   [](std::vector<State>& states) { return State(std::move(states)); }));
+}
+
+void require_distinct(std::string_view function, std::string_view argument,
+                      const std::vector<NamedTransformation>& links) {
+  std::set<std::string_view> seen;
+  for (const auto& [name, link] : links) {
+    require_defined(link.definition(), function, argument);
+    if (!seen.insert(name).second)
+      Arguments(function).refuse(argument, "differently named", fmt::format("'{}' twice", name));
+  }
+}
+
+void require_names(const Updates& updates, const NamedStates& states,
+                   const std::vector<NamedTransformation>& links) {
+  for (const NamedTransformation& link : links) {
+    if (!states.contains(link.name))
+      fail(updates.scope().where(), "the state lacks '{}'; it comes from another transformation", link.name);
+  }
+  if (states.size() != links.size()) {
+    fail(updates.scope().where(),
+         "expected a state of {} parts, got {}; it comes from another transformation", links.size(),
+         states.size());
+  }
+}
+
+}  // namespace detail
+
+GradientTransformation chain(std::vector<GradientTransformation> links) {
+  return detail::chain_called("chain", std::move(links));
+}
+
+Transformation<NamedStates> named_chain(std::vector<NamedTransformation> links) {
+  detail::require_distinct("named_chain", "links", links);
+  return detail::Stage<NamedStates>("named_chain")
+      .init([links](const TreeView& params) {
+        NamedStates states;
+        for (const auto& [name, link] : links) states.emplace(name, link.definition()->init(params));
+        return states;
+      })
+      .check(
+          [links](Updates& updates, NamedStates& states) { detail::require_names(updates, states, links); })
+      .runs_links([links](Updates& updates, NamedStates& states, detail::LinkVisitor visit) {
+        for (const auto& [name, link] : links)
+          visit(name, link.definition(), updates, detail::erase(states.at(name)));
+      });
+}
+
+}  // namespace optx

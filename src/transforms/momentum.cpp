@@ -1,0 +1,40 @@
+#include "optx/transforms/momentum.hpp"
+
+#include "engine/definition.hpp"
+#include "transforms/moments.hpp"
+#include "transforms/rules/momentum.hpp"
+
+namespace optx {
+
+using detail::Arguments;
+using detail::Stage;
+
+Transformation<TraceState> trace(double decay, const TraceOptions& options) {
+  Arguments("trace").fraction("decay", decay).float_dtype("accumulator_dtype", options.accumulator_dtype);
+  return Stage<TraceState>("trace")
+      .init([=](const TreeView& params) {
+        return TraceState{state_like(params, 0, options.accumulator_dtype)};
+      })
+      .update([=](Updates& updates, TraceState& state) {
+        updates.map(detail::TraceRule{{}, decay, options.nesterov}, state.trace);
+      });
+}
+
+Transformation<EmaState> ema(double decay, const EmaOptions& options) {
+  Arguments("ema")
+      .fraction("decay", decay)
+      .decay("decay", options.debias ? decay : 0)
+      .float_dtype("accumulator_dtype", options.accumulator_dtype);
+  return Stage<EmaState>("ema")
+      .init([=](const TreeView& params) {
+        return EmaState{.ema = state_like(params, 0, options.accumulator_dtype)};
+      })
+      .update([=](Updates& updates, EmaState& state) {
+        ++state.count;
+        updates.map(
+            detail::EmaRule{{}, decay, options.debias ? detail::debias_factor(decay, state.count) : 1},
+            state.ema);
+      });
+}
+
+}  // namespace optx

@@ -1,0 +1,51 @@
+// The functions of tree_math.hpp that make a tree leaf by leaf.
+#include "optx/tree_math.hpp"
+#include "support/arguments.hpp"
+#include "tree/elements.hpp"
+#include "tree/node.hpp"
+
+namespace optx {
+
+using detail::Node;
+using detail::Path;
+
+Tree map(const TreeView& tree, const std::function<Tree(const std::string&, const TensorView&)>& function) {
+  return map_leaves(Node(tree), [&](const Path& path, const Node& leaf) {
+    const TreeView view = leaf.view_within(tree);
+    return leaf.kind() == TreeKind::tensor ? function(path.text(), view.tensor()) : view.to_tree();
+  });
+}
+
+Tree zeros_like(const TreeView& tree) {
+  return map_leaves(Node(tree), [](const Path&, const Node& leaf) -> Tree {
+    const auto type = detail::type_of(leaf.content());
+    if (!type) return absent;
+    return Tensor::zeros(type->dtype, type->shape);
+  });
+}
+
+Tree state_like(const TreeView& params, double value, std::optional<DType> dtype) {
+  detail::Arguments("state_like").float_dtype("dtype", dtype);
+  return map_leaves(Node(params), [&](const Path&, const Node& leaf) -> Tree {
+    const auto type = detail::type_of(leaf.content());
+    if (!type || !is_float(type->dtype)) return absent;
+    return Tensor::full(dtype.value_or(detail::arithmetic_dtype(type->dtype)), type->shape, value);
+  });
+}
+
+Tree cast(const TreeView& tree, DType dtype) {
+  detail::Arguments("cast").float_dtype("dtype", dtype);
+  const auto converted = [&](const TensorView& tensor) {
+    return Tensor(tensor, is_float(tensor.dtype()) ? dtype : tensor.dtype());
+  };
+  return map_leaves(Node(tree), [&](const Path&, const Node& leaf) -> Tree {
+    const detail::LeafContent content = leaf.content();
+    if (const auto* dense = std::get_if<TensorView>(&content)) return converted(*dense);
+    if (const auto* sparse = std::get_if<RowSparseView>(&content)) {
+      return RowSparse{Tensor(sparse->indices), converted(sparse->values), sparse->num_rows};
+    }
+    return absent;
+  });
+}
+
+}  // namespace optx

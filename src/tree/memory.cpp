@@ -1,0 +1,101 @@
+#include "tree/memory.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <new>
+
+namespace optx::detail {
+namespace {
+
+constexpr std::size_t kLine = 64;
+constexpr std::size_t kPage = 4096;
+constexpr std::size_t kLarge = std::size_t{64} << 10;
+constexpr std::size_t kHugePage = std::size_t{2} << 20;
+
+class Recycler {
+ public:
+  std::shared_ptr<void> take(std::size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    in_use_ += bytes;
+    most_in_use_ = std::max(most_in_use_, in_use_);
+    if (const auto found = kept_.find(bytes); found != kept_.end()) return remove(found);
+    while (kept_bytes_ + in_use_ > most_in_use_) remove(kept_.begin());
+    return allocate(bytes);
+  }
+
+  void give_back(std::size_t bytes, std::shared_ptr<void> memory) {
+    const std::lock_guard lock(mutex_);
+    in_use_ -= bytes;
+    kept_bytes_ += bytes;
+    kept_.emplace(bytes, std::move(memory));
+  }
+
+  void clear() {
+    const std::lock_guard lock(mutex_);
+    while (!kept_.empty()) remove(kept_.begin());
+    most_in_use_ = in_use_;
+  }
+
+ private:
+  using Kept = std::multimap<std::size_t, std::shared_ptr<void>>;
+
+  std::shared_ptr<void> remove(Kept::iterator entry) {
+    kept_bytes_ -= entry->first;
+    return std::move(kept_.extract(entry).mapped());
+  }
+
+  std::mutex mutex_;
+  Kept kept_;
+  std::size_t kept_bytes_ = 0;
+  std::size_t in_use_ = 0;
+  std::size_t most_in_use_ = 0;
+};
+
+// Never destroyed, since a tree with static storage may give its memory back at any point of the exit.
+Recycler& recycler() {
+  static auto* const instance = new Recycler;
+  return *instance;
+}
+
+void advise_huge_pages([[maybe_unused]] char* data, [[maybe_unused]] std::size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(data) % kHugePage;
+  if (bytes >= skipped + kHugePage)
+    madvise(data + skipped, (bytes - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocate(std::size_t bytes) {
+  // Large arrays start at different offsets in a page, or the streams of one kernel would alias in the cache.
+  static std::atomic<std::size_t> count{0};
+  const std::size_t stagger =
+      bytes < kLarge ? 0 : count.fetch_add(1, std::memory_order_relaxed) * 11 * kLine % kPage;
+  const std::shared_ptr<void> block(std::malloc(bytes + stagger + kLine), &std::free);
+  if (!block) throw std::bad_alloc();
+  char* data = static_cast<char*>(block.get()) + stagger;
+  data += -reinterpret_cast<std::uintptr_t>(data) % kLine;
+  advise_huge_pages(data, bytes);
+  return {block, data};
+}
+
+Tensor recycled_tensor(DType dtype, const Shape& shape) {
+  const std::size_t bytes = shape.count() * size_of(dtype);
+  if (bytes < kPage) return Tensor::uninitialized(dtype, shape);
+  std::shared_ptr<void> memory = recycler().take(bytes);
+  void* const data = memory.get();
+  return Tensor::adopt({data, [bytes, kept = std::move(memory)](
+                                  void*) mutable { recycler().give_back(bytes, std::move(kept)); }},
+                       dtype, shape);
+}
+
+void release_recycled() { recycler().clear(); }
+
+}  // namespace optx::detail

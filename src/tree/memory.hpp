@@ -1,0 +1,21 @@
+// Memory for arrays.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "optx/tensor.hpp"
+
+namespace optx::detail {
+
+/// Uninitialised memory, aligned to a cache line.
+std::shared_ptr<void> allocate(std::size_t bytes);
+
+/// An uninitialised tensor whose memory is kept for the next such tensor when it dies. A loop that makes a
+/// tree each step otherwise spends most of its time in page faults. What is kept and what is in use together
+/// never exceed the most that was in use at once.
+Tensor recycled_tensor(DType dtype, const Shape& shape);
+
+void release_recycled();
+
+}  // namespace optx::detail

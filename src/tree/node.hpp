@@ -1,0 +1,169 @@
+// Walking owned and borrowed trees alike, without allocating.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "optx/detail/function_ref.hpp"
+#include "optx/tree_view.hpp"
+#include "support/hash.hpp"
+
+namespace optx::detail {
+
+using LeafContent = std::variant<TensorView, Absent, RowSparseView>;
+
+/// A node of a borrowed tree: a container, a leaf (`read`), or a Tree that is looked up on each use.
+struct Borrowed {
+  TreeKind kind = TreeKind::dict;
+  std::vector<std::string> keys{};
+  std::vector<TreeView> children{};
+  std::function<LeafContent()> read{};
+  std::function<const Tree&()> follow{};
+};
+
+/// A key of a dict, or a position in a list.
+struct Key {
+  std::string_view name;
+  std::size_t index = 0;
+  bool in_list = false;
+
+  std::string text() const { return in_list ? std::to_string(index) : std::string(name); }
+};
+
+/// Identifies a path in 64 bits, the same on every machine. It matches state to leaves and seeds their noise.
+using PathHash = std::uint64_t;
+
+inline PathHash extend(PathHash parent, const Key& key) {
+  return key.in_list ? mix(parent, ~key.index) : hash_text(parent, key.name);
+}
+
+/// A position in a tree. It is valid while the TreeView that it came from is.
+class Node {
+ public:
+  explicit Node(const Tree& tree) : tree_(&tree) {}
+  explicit Node(const TreeView& view) : tree_(view.tree_) {
+    if (tree_ != nullptr) return;
+    borrowed_ = view.borrowed_.get();
+    if (borrowed_->follow) tree_ = &borrowed_->follow();
+  }
+
+  /// TreeKind::tensor stands for any leaf here, since a borrowed leaf's kind is known only by reading it.
+  TreeKind container() const {
+    return tree_ != nullptr ? std::min(tree_->kind(), TreeKind::tensor) : borrowed_->kind;
+  }
+  bool is_leaf() const { return container() == TreeKind::tensor; }
+  TreeKind kind() const;
+  std::size_t size() const { return tree_ != nullptr ? tree_->size() : borrowed_->children.size(); }
+
+  /// The leaf's own description if it is a dense leaf of a Tree, which saves the copy that `content` makes.
+  const TensorView* owned_tensor() const {
+    return tree_ != nullptr && tree_->kind() == TreeKind::tensor ? &tree_->tensor().view() : nullptr;
+  }
+  /// Null if the node is borrowed.
+  const Tree* owned() const { return tree_; }
+  LeafContent content() const;
+
+  std::optional<Node> find(const Key& key) const;
+
+  /// Steps through the children in order.
+  class Cursor {
+   public:
+    explicit Cursor(const Node& parent)
+        : tree_(parent.tree_), borrowed_(parent.borrowed_), in_list_(parent.container() == TreeKind::list) {
+      if (tree_ != nullptr && !in_list_) {
+        entry_ = tree_->as_dict().begin();
+        size_ = tree_->as_dict().size();
+      } else {
+        size_ = parent.size();
+      }
+    }
+
+    explicit operator bool() const { return index_ < size_; }
+    void next() {
+      if (++index_ < size_ && tree_ != nullptr && !in_list_) ++entry_;
+    }
+    Key key() const {
+      if (in_list_) return {{}, index_, true};
+      return {tree_ != nullptr ? entry_->first : borrowed_->keys[index_]};
+    }
+    Node node() const {
+      if (tree_ == nullptr) return Node(borrowed_->children[index_]);
+      return Node(in_list_ ? tree_->as_list()[index_] : entry_->second);
+    }
+
+   private:
+    const Tree* tree_;
+    const Borrowed* borrowed_;
+    bool in_list_;
+    Tree::Dict::const_iterator entry_;
+    std::size_t index_ = 0;
+    std::size_t size_ = 0;
+  };
+
+  /// A view of this node that shares ownership with `root`, the view that it came from.
+  TreeView view_within(const TreeView& root) const;
+  static TreeView make_view(Borrowed borrowed);
+  /// The caller vouches that the leaves are writable and do not overlap.
+  static TreeRef make_ref(TreeView view) { return TreeRef::trusted(std::move(view)); }
+
+ private:
+  const Tree* tree_;
+  const Borrowed* borrowed_ = nullptr;
+};
+
+/// The way from the root to a node, as a list on the stack. It becomes text only when that is needed.
+struct Path {
+  const Path* parent = nullptr;
+  Key key{};
+  PathHash hash = 0;
+
+  Path child(const Key& next) const { return {this, next, extend(hash, next)}; }
+  std::string text() const;
+  /// For messages: "'dense/bias'", or "the root".
+  std::string quoted() const;
+};
+
+std::string quoted_path(std::string_view path);
+
+/// Calls `visit(path, node)` for each leaf, depth first with keys sorted.
+template <class Visit>
+void for_each_leaf(const Node& node, Visit&& visit, const Path& path = {}) {
+  if (node.is_leaf()) return void(visit(path, node));
+  for (Node::Cursor child(node); child; child.next())
+    for_each_leaf(child.node(), visit, path.child(child.key()));
+}
+
+/// Calls `visit(path, tensor)` for each dense leaf.
+template <class Visit>
+void for_each_tensor(const TreeView& tree, Visit visit) {
+  for_each_leaf(Node(tree), [&](const Path& path, const Node& leaf) {
+    const LeafContent content = leaf.content();
+    if (const auto* tensor = std::get_if<TensorView>(&content)) visit(path, *tensor);
+  });
+}
+
+/// Calls `visit(path, a, b)` for each pair of leaves. Returns what differs if the structures do, such as
+/// "has no key 'bias' at 'dense'", said of `b`; the leaves before that point have been visited.
+std::optional<std::string> zip_leaves(const Node& a, const Node& b,
+                                      FunctionRef<void(const Path&, const Node&, const Node&)> visit,
+                                      const Path& path = {});
+
+/// A tree of the same containers, with `make(path, leaf)` for each leaf.
+Tree map_leaves(const Node& node, FunctionRef<Tree(const Path&, const Node&)> make, const Path& path = {});
+TreeView view_leaves(const Node& node, FunctionRef<TreeView(const Path&, const Node&)> make,
+                     const Path& path = {});
+
+/// The dtype and dense shape of a leaf; none if it is absent.
+struct LeafType {
+  DType dtype;
+  Shape shape;
+};
+std::optional<LeafType> type_of(const LeafContent& leaf);
+
+}  // namespace optx::detail

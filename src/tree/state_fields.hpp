@@ -1,0 +1,30 @@
+// Reading a state through its field list.
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "optx/state.hpp"
+#include "optx/tree_view.hpp"
+
+namespace optx::detail {
+
+std::vector<std::pair<std::string, Field>> fields_of(ErasedState state);
+
+/// Any field but an inner state, as a tree: a number or a Tensor is a single leaf.
+TreeRef tree_of(const Field& field);
+
+/// A field that is not an inner state.
+struct StateArray {
+  /// The fields that lead to it, joined by "/", as in "1/mu".
+  std::string path;
+  std::string name;
+  ErasedState owner;
+  Field field;
+};
+
+/// Visits those fields at every depth, in order.
+void for_each_array(ErasedState state, FunctionRef<void(const StateArray&)> visit);
+
+}  // namespace optx::detail

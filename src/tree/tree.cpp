@@ -1,0 +1,81 @@
+#include "optx/tree.hpp"
+
+#include "support/fail.hpp"
+
+namespace optx {
+
+using detail::fail;
+
+std::string_view to_string(TreeKind kind) {
+  constexpr std::string_view kNames[] = {"dict", "list", "tensor", "absent", "row-sparse"};
+  return kNames[static_cast<int>(kind)];
+}
+
+Tree::Tree(std::initializer_list<Entry> entries) {
+  for (const Entry& entry : entries) {
+    if (!std::get<Dict>(node_).emplace(entry.key, entry.value).second)
+      fail("Tree", "the key '{}' is repeated", entry.key);
+  }
+}
+
+Tree Tree::dict(Dict children) {
+  Tree tree;
+  tree.node_ = std::move(children);
+  return tree;
+}
+
+Tree Tree::list(List children) {
+  Tree tree;
+  tree.node_ = std::move(children);
+  return tree;
+}
+
+Tree::Tree(const Tree& other) = default;
+Tree::Tree(Tree&& other) noexcept : node_(std::move(other.node_)) { other.node_.emplace<Dict>(); }
+Tree::~Tree() = default;
+
+Tree& Tree::operator=(Tree other) noexcept {
+  node_ = std::move(other.node_);
+  return *this;
+}
+
+std::size_t Tree::size() const {
+  if (kind() == TreeKind::dict) return as_dict().size();
+  return kind() == TreeKind::list ? as_list().size() : 0;
+}
+
+bool Tree::contains(std::string_view key) const {
+  return kind() == TreeKind::dict && as_dict().contains(key);
+}
+
+Tree& Tree::operator[](std::string_view key) { return const_cast<Dict&>(as_dict())[std::string(key)]; }
+
+const Tree& Tree::operator[](std::string_view key) const {
+  const auto found = as_dict().find(key);
+  if (found == as_dict().end()) fail("Tree", "there is no key '{}'", key);
+  return found->second;
+}
+
+Tree& Tree::operator[](std::size_t index) { return const_cast<Tree&>(std::as_const(*this)[index]); }
+
+const Tree& Tree::operator[](std::size_t index) const {
+  if (index >= as_list().size()) fail("Tree", "expected an index below {}, got {}", size(), index);
+  return as_list()[index];
+}
+
+void Tree::push_back(Tree child) {
+  if (kind() == TreeKind::dict && size() == 0) node_.emplace<List>();
+  const_cast<List&>(as_list()).push_back(std::move(child));
+}
+
+bool Tree::erase(std::string_view key) { return const_cast<Dict&>(as_dict()).erase(std::string(key)) > 0; }
+
+const RowSparse& Tree::row_sparse() const {
+  return *get<std::shared_ptr<const RowSparse>>(TreeKind::row_sparse);
+}
+
+void Tree::refuse_kind(TreeKind wanted) const {
+  fail("Tree", "expected a node of kind {}, got {}", to_string(wanted), to_string(kind()));
+}
+
+}  // namespace optx
