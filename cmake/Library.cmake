@@ -16,8 +16,7 @@ target_include_directories(optx
 target_link_libraries(optx PUBLIC xtensor PRIVATE OpenMP::OpenMP_CXX fmt::fmt)
 target_link_libraries(optx PRIVATE yaml-cpp::yaml-cpp $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 # Parsing these takes most of the time of a typical file.
-target_precompile_headers(optx PRIVATE <algorithm> <filesystem> <sstream> ${PROJECT_SOURCE_DIR}/src/engine/definition.hpp
-                                       ${PROJECT_SOURCE_DIR}/src/support/fail.hpp)
+target_precompile_headers(optx PRIVATE <algorithm> <filesystem> <sstream> <engine/definition.hpp> <support/fail.hpp>)
 optx_enable_warnings(optx)
 
 # Compiles every *kernels.cpp for one instruction set; the other arguments are its compiler flags.

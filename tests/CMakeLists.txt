@@ -7,7 +7,7 @@ target_link_libraries(optx_test_support PUBLIC optx::optx Catch2::Catch2 OpenMP:
 target_compile_definitions(optx_test_support PUBLIC OPTX_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # Tests spend their time in the library, so optimising them only slows the build.
 target_compile_options(optx_test_support PUBLIC -O0)
-target_precompile_headers(optx_test_support PRIVATE support/catch.hpp <optx/per_leaf.hpp> <optx/transformation.hpp>
+target_precompile_headers(optx_test_support PRIVATE <support/catch.hpp> <optx/per_leaf.hpp> <optx/transformation.hpp>
                                                     <filesystem> <fstream>)
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 optx_enable_warnings(optx_test_support)

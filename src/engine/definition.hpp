@@ -42,6 +42,10 @@ struct Definition {
   /// For `describe`. Without it, a transformation that has no links is listed by name on all its leaves.
   std::function<void(Updates&, ErasedState, NoteVisitor)> notes{};
 
+  /// For transformations that span processes, and those that contain one. Every process calls it once a call,
+  /// before anything is written, with its own refusal or null; it throws if any process refused.
+  std::function<void(const std::exception* refusal)> agree{};
+
   /// It needs all the rows of a leaf, or keeps updates from one step to another, so it cannot be lazy.
   bool mixes_rows = false;
   /// It relates leaves by other means than tree_sums, so one process must hold them all.
@@ -107,10 +111,15 @@ class Stage {
     return *this;
   }
 
+  /// Declares an inner transformation, which `links` must visit.
+  Stage& contains(const GradientTransformation& inner, std::string_view argument = "inner") {
+    const Definition& contained = require_defined(inner.definition(), definition_->traits.name, argument);
+    return contained.agree ? set(definition_->agree, contained.agree) : *this;
+  }
+
   /// For a wrapper that hands all its leaves to one transformation, whose state is `S::inner_state`.
   Stage& wraps(const GradientTransformation& inner, std::string_view argument = "inner") {
-    require_defined(inner.definition(), definition_->traits.name, argument);
-    return links([inner](Updates& updates, S& state, LinkVisitor visit) {
+    return contains(inner, argument).links([inner](Updates& updates, S& state, LinkVisitor visit) {
       visit({}, inner.definition(), updates, erase(state.inner_state));
     });
   }

@@ -80,6 +80,8 @@ class OpenPlan {
   OpenPlan(std::string_view function, const TreeView& grads, const TreeView* params,
            const ExtraArgs* extra_args = nullptr, std::string_view what = "gradient");
 
+  OpenPlan(const OpenPlan&) = delete;
+
   Scope& scope() { return scope_; }
   Updates& updates() { return updates_; }
 
