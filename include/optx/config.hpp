@@ -10,6 +10,7 @@
 
 #include "optx/fields.hpp"
 #include "optx/schedule.hpp"
+#include "optx/transformation.hpp"
 
 namespace optx {
 namespace detail {
@@ -58,6 +59,9 @@ void save_config(const std::filesystem::path& path, const Config& config);
 /// The schedule of a schedule's recipe, the `learning_rate` of a recipe that has just one, or the rate of a
 /// Model Garden config with its warm-up.
 Schedule build_learning_rate(const Config& config);
+
+/// The transformation of a recipe.
+GradientTransformation build_optimizer(const Config& config);
 
 /// What a recipe gives to a registered function. An argument that the function never asks for is an error.
 /// `T` is bool, int, std::int64_t, std::uint64_t, double, std::string, Schedule, ScalarOrSchedule,

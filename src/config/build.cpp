@@ -1,6 +1,6 @@
 // Decides which format a config has, and builds from it.
 #include "config/garden.hpp"
-#include "config/recipes.hpp"
+#include "config/transformation_recipes.hpp"
 
 namespace optx {
 namespace {
@@ -18,19 +18,35 @@ void find_rates(const ConfigInput& recipe, std::vector<ConfigInput>& rates) {
   }
 }
 
-bool is_schedule_recipe(const ConfigNode& node) {
-  return !node.children().empty() && schedule_recipes().find(node.children()[0].key) != nullptr;
+/// Whether a whole config is a schedule or a transformation. Refuses one that is neither.
+bool is_schedule_recipe(const ConfigInput& root) {
+  if (root.node.number()) return true;
+  Names functions = schedule_recipes().names();
+  for (std::string& name : transformation_recipes().names()) functions.push_back(std::move(name));
+  return schedule_recipes().find(function_call(root, "function", functions).key) != nullptr;
 }
 
 }  // namespace
 
-bool detail::is_recipe_name(std::string_view name) { return schedule_recipes().find(name) != nullptr; }
+bool detail::is_recipe_name(std::string_view name) {
+  return schedule_recipes().find(name) || transformation_recipes().find(name);
+}
 
 Config Config::resolved() const {
   if (is_garden(*document_)) return Config({read_garden(*document_, {}).resolved});
   ConfigNode filled;
-  Reader<Schedule>::read({document_->root, ""}, filled);
+  const ConfigInput root{document_->root, ""};
+  if (is_schedule_recipe(root)) {
+    Reader<Schedule>::read(root, filled);
+  } else {
+    Reader<GradientTransformation>::read(root, filled);
+  }
   return Config({filled});
+}
+
+GradientTransformation build_optimizer(const Config& config) {
+  ConfigNode filled;
+  return Reader<GradientTransformation>::read({config.document().root, ""}, filled);
 }
 
 Schedule build_learning_rate(const Config& config) {
@@ -38,7 +54,7 @@ Schedule build_learning_rate(const Config& config) {
   if (is_garden(document)) return read_garden(document, {.optimizer = false}).rate;
   const ConfigInput root{document.root, ""};
   std::vector<ConfigInput> rates;
-  if (!is_schedule_recipe(root.node)) find_rates(root, rates);
+  if (!is_schedule_recipe(root)) find_rates(root, rates);
   if (rates.size() > 1) rates[1].fail("expected one learning rate, but " + rates[0].path + " is another");
   ConfigNode filled;
   return Reader<Schedule>::read(rates.empty() ? root : rates[0], filled);

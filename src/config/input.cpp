@@ -125,7 +125,10 @@ ConfigNode& Block::add(std::string_view name) {
 ConfigNode Block::finish() {
   input_.allow_only(names_);
   for (std::size_t i = 0; i < names_.size(); ++i) values_[i].key = names_[i];
-  return ConfigNode::map(values_);
+  std::vector<ConfigNode> entries = values_;
+  std::erase_if(entries,
+                [](const ConfigNode& entry) { return entry.is_null() && entry.text == unspelt().text; });
+  return ConfigNode::map(std::move(entries));
 }
 
 std::int64_t read_integer(const ConfigInput& input, std::int64_t least, std::int64_t most) {

@@ -49,22 +49,31 @@ struct ConfigInput {
 template <class T>
 struct Reader;
 
+/// What `write` gives for a default that has no spelling and is not null. Its key is left out.
+inline ConfigNode unspelt() { return {ConfigNode::Kind::null, "unspelt"}; }
+
+template <class T>
+inline constexpr bool kIsOptional = false;
+template <class T>
+inline constexpr bool kIsOptional<std::optional<T>> = true;
+
 /// Reads a map of named arguments.
 class Block {
  public:
   explicit Block(ConfigInput input);
 
+  // Not inlined, since hundreds of options share a few types.
   template <class T>
-  T required(std::string_view name) {
+  [[gnu::noinline]] T required(std::string_view name) {
     return Reader<T>::read(require(name), add(name));
   }
 
-  /// Leaves `value` alone if `name` is absent, or is null where null is the default.
+  /// Leaves `value` alone if `name` is absent, or is null where null cannot mean "none".
   template <class T>
-  void optional(std::string_view name, T& value) {
+  [[gnu::noinline]] void optional(std::string_view name, T& value) {
     ConfigNode& resolved = add(name) = Reader<T>::write(value);
     const ConfigNode* given = input_.node.find(name);
-    if (given && !(given->is_null() && (resolved.is_null() || !resolved.is_scalar()))) {
+    if (given && (!given->is_null() || resolved.is_scalar() || kIsOptional<T>)) {
       value = Reader<T>::read(input_.child(*given), resolved);
     }
   }

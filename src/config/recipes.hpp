@@ -73,18 +73,36 @@ constexpr std::string_view option_names() {
   return {};
 }
 
+/// A factory without its type, so that a long list of recipes compiles little code for each.
+using ErasedFactory = void (*)();
+
 template <class Result, class Made, class... Parameter>
-Recipe<Result> make_recipe(const char* name, Made (*factory)(Parameter...), const char* positional) {
+Result call_factory(ErasedFactory factory, Call& call, ConfigNode& resolved) {
+  // Braces read the arguments from left to right.
+  std::tuple<std::remove_cvref_t<Parameter>...> values{call.next<std::remove_cvref_t<Parameter>>()...};
+  resolved = call.finish();
+  return std::apply(reinterpret_cast<Made (*)(Parameter...)>(factory), std::move(values));
+}
+
+template <class Result>
+[[gnu::noinline]] Recipe<Result> erased_recipe(const char* name, ErasedFactory factory,
+                                               Result (*invoke)(ErasedFactory, Call&, ConfigNode&),
+                                               const char* positional,
+                                               std::initializer_list<std::string_view> options) {
   Signature signature(positional);
-  (signature.add_options(option_names<std::remove_cvref_t<Parameter>>()), ...);
-  const auto build = [factory, signature](const ConfigInput& arguments, ConfigNode& resolved) -> Result {
+  for (const std::string_view fields : options) signature.add_options(fields);
+  const auto build = [=](const ConfigInput& arguments, ConfigNode& resolved) {
     Call call(signature, arguments);
-    // Braces read the arguments from left to right.
-    std::tuple<std::remove_cvref_t<Parameter>...> values{call.next<std::remove_cvref_t<Parameter>>()...};
-    resolved = call.finish();
-    return std::apply(factory, std::move(values));
+    return invoke(factory, call, resolved);
   };
   return {name, build, signature};
+}
+
+template <class Result, class Made, class... Parameter>
+Recipe<Result> make_recipe(const char* name, Made (*factory)(Parameter...), const char* positional) {
+  return erased_recipe<Result>(name, reinterpret_cast<ErasedFactory>(factory),
+                               call_factory<Result, Made, Parameter...>, positional,
+                               {option_names<std::remove_cvref_t<Parameter>>()...});
 }
 
 /// The one entry of {function: arguments}, or an error. A bare name is a call without arguments.

@@ -1,0 +1,110 @@
+// The recipes of stages, grouped by header.
+#include "config/transformation_recipes.hpp"
+#include "optx/transforms/adam.hpp"
+#include "optx/transforms/adam_variants.hpp"
+#include "optx/transforms/adan.hpp"
+#include "optx/transforms/ademamix.hpp"
+#include "optx/transforms/adopt.hpp"
+#include "optx/transforms/clipping.hpp"
+#include "optx/transforms/constraints.hpp"
+#include "optx/transforms/factored.hpp"
+#include "optx/transforms/lbfgs.hpp"
+#include "optx/transforms/linesearch.hpp"
+#include "optx/transforms/momentum.hpp"
+#include "optx/transforms/muon.hpp"
+#include "optx/transforms/noise.hpp"
+#include "optx/transforms/normalize.hpp"
+#include "optx/transforms/novograd.hpp"
+#include "optx/transforms/optimistic.hpp"
+#include "optx/transforms/plateau.hpp"
+#include "optx/transforms/rms.hpp"
+#include "optx/transforms/scale.hpp"
+#include "optx/transforms/schedule_free.hpp"
+#include "optx/transforms/sign.hpp"
+#include "optx/transforms/step_size.hpp"
+#include "optx/transforms/trust_ratio.hpp"
+#include "optx/transforms/weight_decay.hpp"
+
+namespace optx::detail {
+
+TransformationRecipes stage_recipes() {
+  return {
+      // adam.hpp
+      OPTX_TRANSFORMATION(scale_by_adam),
+      // adam_variants.hpp
+      // OPTX_TRANSFORMATION(scale_by_amsgrad),
+      // OPTX_TRANSFORMATION(scale_by_adamax),
+      // OPTX_TRANSFORMATION(scale_by_belief),
+      // OPTX_TRANSFORMATION(scale_by_yogi),
+      // OPTX_TRANSFORMATION(scale_by_radam),
+      // adan.hpp
+      // OPTX_TRANSFORMATION(scale_by_adan),
+      // ademamix.hpp
+      // OPTX_TRANSFORMATION(scale_by_ademamix),
+      // adopt.hpp
+      // OPTX_TRANSFORMATION(scale_by_adopt),
+      // clipping.hpp
+      OPTX_TRANSFORMATION(clip, max_delta),
+      OPTX_TRANSFORMATION(clip_by_global_norm, max_norm),
+      OPTX_TRANSFORMATION(clip_by_block_norm, max_norm),
+      OPTX_TRANSFORMATION(clip_by_block_rms, threshold),
+      OPTX_TRANSFORMATION(adaptive_grad_clip, clipping),
+      // constraints.hpp
+      // OPTX_TRANSFORMATION(keep_params_nonnegative),
+      // OPTX_TRANSFORMATION(zero_nans),
+      // factored.hpp
+      // OPTX_TRANSFORMATION(scale_by_factored_rms),
+      // OPTX_TRANSFORMATION(scale_by_sm3),
+      // lbfgs.hpp
+      // OPTX_TRANSFORMATION(scale_by_lbfgs),
+      // linesearch.hpp
+      // OPTX_TRANSFORMATION(scale_by_backtracking_linesearch, max_backtracking_steps),
+      // OPTX_TRANSFORMATION(scale_by_zoom_linesearch, max_linesearch_steps),
+      // momentum.hpp
+      OPTX_TRANSFORMATION(trace, decay),
+      OPTX_TRANSFORMATION(ema, decay),
+      // muon.hpp
+      // OPTX_TRANSFORMATION(scale_by_muon),
+      // OPTX_TRANSFORMATION(scale_by_shape),
+      // noise.hpp
+      // OPTX_TRANSFORMATION(add_noise, eta, gamma),
+      // normalize.hpp
+      // OPTX_TRANSFORMATION(centralize),
+      // OPTX_TRANSFORMATION(normalize_by_update_norm),
+      // novograd.hpp
+      // OPTX_TRANSFORMATION(scale_by_novograd),
+      // optimistic.hpp
+      // OPTX_TRANSFORMATION(scale_by_optimistic_gradient),
+      // plateau.hpp
+      // OPTX_TRANSFORMATION(reduce_on_plateau),
+      // rms.hpp
+      // OPTX_TRANSFORMATION(scale_by_rss),
+      // OPTX_TRANSFORMATION(scale_by_rms),
+      // OPTX_TRANSFORMATION(scale_by_stddev),
+      // OPTX_TRANSFORMATION(scale_by_adadelta),
+      // scale.hpp
+      OPTX_TRANSFORMATION(identity),
+      OPTX_TRANSFORMATION(set_to_zero),
+      make_recipe<GradientTransformation>(
+          "scale", +[](double factor) { return scale(factor); }, "step_size"),
+      OPTX_TRANSFORMATION(scale_by_schedule, step_size_fn),
+      OPTX_TRANSFORMATION(scale_by_learning_rate, learning_rate = null),
+      // schedule_free.hpp
+      // OPTX_TRANSFORMATION(schedule_free, inner, learning_rate),
+      // sign.hpp
+      // OPTX_TRANSFORMATION(scale_by_sign),
+      // OPTX_TRANSFORMATION(scale_by_lion),
+      // OPTX_TRANSFORMATION(scale_by_rprop, learning_rate),
+      // step_size.hpp
+      // OPTX_TRANSFORMATION(scale_by_polyak),
+      // OPTX_TRANSFORMATION(scale_by_distance_over_gradients),
+      // trust_ratio.hpp
+      OPTX_TRANSFORMATION(scale_by_trust_ratio),
+      OPTX_TRANSFORMATION(scale_by_param_block_norm),
+      OPTX_TRANSFORMATION(scale_by_param_block_rms),
+      // weight_decay.hpp
+      OPTX_TRANSFORMATION(add_decayed_weights, weight_decay = 0.0),
+  };
+}
+
+}  // namespace optx::detail
