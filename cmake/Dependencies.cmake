@@ -18,3 +18,12 @@ if(NOT TARGET yaml-cpp::yaml-cpp) # Before 0.8 the target has no namespace.
   add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)
 endif()
 optx_dependency(nlohmann_json nlohmann/json v3.11.3)
+
+# Only the header of xxHash is used, and distributions give it no CMake package.
+find_path(OPTX_XXHASH_INCLUDE_DIR xxhash.h)
+if(NOT OPTX_XXHASH_INCLUDE_DIR)
+  FetchContent_Declare(xxhash URL https://github.com/Cyan4973/xxHash/archive/refs/tags/v0.8.2.tar.gz
+                       DOWNLOAD_EXTRACT_TIMESTAMP ON)
+  FetchContent_MakeAvailable(xxhash)
+  set(OPTX_XXHASH_INCLUDE_DIR ${xxhash_SOURCE_DIR})
+endif()

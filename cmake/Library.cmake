@@ -15,6 +15,7 @@ target_include_directories(optx
   PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(optx PUBLIC xtensor PRIVATE OpenMP::OpenMP_CXX fmt::fmt)
 target_link_libraries(optx PRIVATE yaml-cpp::yaml-cpp $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+target_include_directories(optx SYSTEM PRIVATE ${OPTX_XXHASH_INCLUDE_DIR})
 # Parsing these takes most of the time of a typical file.
 target_precompile_headers(optx PRIVATE <algorithm> <filesystem> <sstream> <engine/definition.hpp> <support/fail.hpp>)
 optx_enable_warnings(optx)

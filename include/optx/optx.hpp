@@ -2,6 +2,7 @@
 #pragma once
 
 #include "optx/chain.hpp"
+#include "optx/checkpoint.hpp"
 #include "optx/config.hpp"
 #include "optx/dtype.hpp"
 #include "optx/error.hpp"
@@ -53,6 +54,7 @@
 #include "optx/transforms/trust_ratio.hpp"
 #include "optx/transforms/weight_decay.hpp"
 #include "optx/tree.hpp"
+#include "optx/tree_file.hpp"
 #include "optx/tree_math.hpp"
 #include "optx/tree_view.hpp"
 #include "optx/updates.hpp"

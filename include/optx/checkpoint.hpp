@@ -1,0 +1,87 @@
+// Saving and resuming a run. See docs/checkpoints.md.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "optx/state.hpp"
+#include "optx/tree_file.hpp"
+
+namespace optx {
+
+struct SaveCheckpointOptions {
+  /// Such as the epoch and the config. `load_metadata` reads it alone.
+  Metadata metadata{};
+  /// Whatever else the run needs, such as a random state or the order of a shuffle.
+  TreeView extra{};
+};
+
+/// Writes the parameters and the state as one safetensors file with checksums. It replaces `path` atomically
+/// and is on the disk when the call returns.
+void save_checkpoint(const std::filesystem::path& path, const TreeView& params, const StateView& state,
+                     const SaveCheckpointOptions& options = {});
+
+struct RestoreCheckpointOptions {
+  /// A tensor that the file lacks keeps its value.
+  bool allow_missing = false;
+  /// A tensor that only the file has is passed over.
+  bool allow_unexpected = false;
+};
+
+struct RestoredCheckpoint {
+  Metadata metadata{};
+  Tree extra{};
+  /// Tensors' names, such as "params/dense/bias" and "state/0/mu/dense/bias".
+  std::vector<std::string> missing{};
+  std::vector<std::string> unexpected{};
+};
+
+/// Reads a checkpoint into the memory of `params` and of `state`, which comes from `init`. Tensors are
+/// matched by name. Their shapes and dtypes, the names of the state's structs and every checksum are checked
+/// before the first write, so a refusal changes nothing.
+RestoredCheckpoint restore_checkpoint(const std::filesystem::path& path, const TreeRef& params,
+                                      const StateRef& state, const RestoreCheckpointOptions& options = {});
+
+struct CheckpointManagerOptions {
+  /// How many checkpoints to keep; at least 1.
+  std::int64_t max_to_keep = 3;
+};
+
+/// The checkpoint that a CheckpointManager resumed from.
+struct ResumedCheckpoint : RestoredCheckpoint {
+  std::int64_t step = 0;
+  /// The error of each newer checkpoint that was passed over as damaged.
+  std::vector<std::string> damaged{};
+};
+
+/// The last few checkpoints of one run, as the files "step-N.safetensors" of a folder. It leaves other files
+/// alone.
+class CheckpointManager {
+ public:
+  explicit CheckpointManager(std::filesystem::path folder, const CheckpointManagerOptions& options = {});
+
+  /// Saves, making the folder if need be, and then removes the oldest checkpoints. Those after `step` stay.
+  void save(std::int64_t step, const TreeView& params, const StateView& state,
+            const SaveCheckpointOptions& options = {}) const;
+
+  /// Restores the newest sound checkpoint; none if the folder holds no checkpoint. It is an error if all are
+  /// damaged, or if the newest sound one does not fit `params` and `state`.
+  std::optional<ResumedCheckpoint> restore(const TreeRef& params, const StateRef& state,
+                                           const RestoreCheckpointOptions& options = {}) const;
+
+  /// The step of the newest checkpoint that passes its checksums.
+  std::optional<std::int64_t> latest_step() const;
+  /// The steps that have a file, sound or not, in ascending order.
+  std::vector<std::int64_t> steps() const;
+  std::filesystem::path path(std::int64_t step) const;
+
+ private:
+  std::filesystem::path folder_;
+  std::size_t max_to_keep_;
+};
+
+}  // namespace optx

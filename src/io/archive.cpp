@@ -1,0 +1,155 @@
+#include "io/archive.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "engine/threads.hpp"
+#include "io/json.hpp"
+#include "io/messages.hpp"
+#include "tree/elements.hpp"
+#include "tree/memory.hpp"
+
+namespace optx::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+void add_file(Archive& archive, std::string_view function, const fs::path& path,
+              const Archive::Filter& filter) {
+  const auto file = std::make_shared<const InputFile>(function, path);
+  FileHeader header = read_header(*file);
+  std::optional<Checksums> checksums = take_checksums(file->where(), header);
+  archive.has_checksums = archive.has_checksums && checksums.has_value();
+  archive.metadata.merge(header.metadata);
+  for (std::size_t i = 0; i < header.tensors.size(); ++i) {
+    if (filter && !filter(header.tensors[i].name)) continue;
+    archive.tensors.push_back({std::move(header.tensors[i]), file, header.data_start});
+    if (checksums) archive.tensors.back().checksums = std::move((*checksums)[i]);
+  }
+}
+
+bool stays_in_folder(std::string_view name) {
+  const fs::path path(name);
+  return !name.empty() && name.find('\0') == std::string_view::npos && path.is_relative() &&
+         std::find(path.begin(), path.end(), "..") == path.end();
+}
+
+/// For each shard, the sorted names of the tensors to take from it.
+std::map<std::string, std::vector<std::string>> read_index(const InputFile& file,
+                                                           const Archive::Filter& filter) {
+  std::map<std::string, std::vector<std::string>> shards;
+  bool has_map = false;
+  scan_json(file.where(), file.read_all(kMaxHeaderBytes), [&](JsonPath path, const JsonValue& value) {
+    if (path.empty() || path[0].key != "weight_map") return;
+    if (path.size() == 1) return void(has_map = value.is(JsonValue::Kind::object));
+    if (!value.is(JsonValue::Kind::string) || !stays_in_folder(value.text)) {
+      fail(file.where(), "tensor {}: expected a file within the index's folder, got {}",
+           in_quotes(path[1].key), value.describe());
+    }
+    if (!filter || filter(path[1].key)) shards[std::string(value.text)].push_back(path[1].key);
+  });
+  if (!has_map) fail(file.where(), "expected an index of shards, with the object 'weight_map'");
+  for (auto& [shard, names] : shards) std::sort(names.begin(), names.end());
+  return shards;
+}
+
+void add_shards(Archive& archive, std::string_view function, const fs::path& index,
+                const Archive::Filter& filter) {
+  const auto shards = read_index(InputFile(function, index), filter);
+  for (const auto& shard : shards) {
+    add_file(archive, function, index.parent_path() / shard.first, [&](const std::string& name) {
+      return std::binary_search(shard.second.begin(), shard.second.end(), name);
+    });
+  }
+  std::sort(archive.tensors.begin(), archive.tensors.end(),
+            [](const StoredTensor& a, const StoredTensor& b) { return a.name < b.name; });
+  for (const auto& [shard, names] : shards) {
+    for (const std::string& name : names) {
+      if (archive.find(name) == nullptr)
+        fail_damaged(archive.where, "expected tensor {} in {}, which lacks it", in_quotes(name),
+                     in_quotes(shard));
+    }
+  }
+}
+
+/// Calls `visit(tensor, block, buffer)` for each block, on all threads, each with a buffer of its own.
+void for_each_block(const std::vector<const StoredTensor*>& tensors,
+                    FunctionRef<void(std::size_t, std::size_t, void*)> visit) {
+  std::vector<std::pair<std::size_t, std::size_t>> blocks;
+  std::size_t bytes = 0;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    for (std::size_t block = 0; block < blocks_in(tensors[i]->bytes); ++block) blocks.emplace_back(i, block);
+    bytes += tensors[i]->bytes;
+  }
+  std::vector<std::shared_ptr<void>> buffers(std::min(available_threads(), blocks_in(bytes)));
+  for (std::shared_ptr<void>& buffer : buffers) buffer = allocate(std::min(bytes, kBlockBytes));
+  run_tasks(blocks.size(), buffers.size(), [&](std::size_t task, std::size_t thread) {
+    visit(blocks[task].first, blocks[task].second, buffers[thread].get());
+  });
+}
+
+}  // namespace
+
+void StoredTensor::read_block(std::size_t block, void* out) const {
+  const std::size_t first = block * kBlockBytes;
+  const std::size_t count = block_bytes(block);
+  read(first, count, out);
+  if (!checksums.empty() && checksum(out, count) != checksums[block]) {
+    fail_damaged(file->where(), "tensor {} is damaged: its bytes {} to {} fail their checksum",
+                 in_quotes(name), first, first + count - 1);
+  }
+}
+
+Archive::Archive(std::string_view function, const fs::path& path, const Filter& filter)
+    : where(in_file(function, path)) {
+  (path.extension() == ".json" ? add_shards : add_file)(*this, function, path, filter);
+}
+
+const StoredTensor* Archive::find(std::string_view name) const {
+  const auto found =
+      std::lower_bound(tensors.begin(), tensors.end(), name,
+                       [](const StoredTensor& tensor, std::string_view key) { return tensor.name < key; });
+  return found != tensors.end() && found->name == name ? &*found : nullptr;
+}
+
+const StoredTensor& Archive::at(std::string_view name) const {
+  if (const StoredTensor* tensor = find(name)) return *tensor;
+  std::vector<std::string> names;
+  for (const StoredTensor& tensor : tensors) names.push_back(tensor.name);
+  std::stable_partition(names.begin(), names.end(),
+                        [&](const std::string& each) { return each.find(name) != std::string::npos; });
+  fail(where, "there is no tensor {}; it has {}", in_quotes(name), names.empty() ? "none" : in_quotes(names));
+}
+
+std::vector<const StoredTensor*> Archive::all() const {
+  std::vector<const StoredTensor*> pointers;
+  pointers.reserve(tensors.size());
+  for (const StoredTensor& tensor : tensors) pointers.push_back(&tensor);
+  return pointers;
+}
+
+void verify_tensors(const std::vector<const StoredTensor*>& tensors) {
+  for_each_block(tensors, [&](std::size_t i, std::size_t block, void* buffer) {
+    if (!tensors[i]->checksums.empty()) tensors[i]->read_block(block, buffer);
+  });
+}
+
+void read_tensors(const std::vector<TensorTransfer>& transfers, Verification verification) {
+  std::vector<const StoredTensor*> tensors;
+  tensors.reserve(transfers.size());
+  for (const TensorTransfer& transfer : transfers) tensors.push_back(transfer.from);
+  for_each_block(tensors, [&](std::size_t i, std::size_t block, void* buffer) {
+    const auto& [from, to] = transfers[i];
+    const std::size_t first = block * kBlockBytes;
+    void* out = to.is_contiguous() ? static_cast<char*>(const_cast<void*>(to.data())) + first : buffer;
+    if (verification == Verification::while_reading) {
+      from->read_block(block, out);
+    } else {
+      from->read(first, from->block_bytes(block), out);
+    }
+    const std::size_t width = size_of(to.dtype());
+    if (out == buffer) scatter(to, first / width, from->block_bytes(block) / width, buffer);
+  });
+}
+
+}  // namespace optx::detail

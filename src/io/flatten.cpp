@@ -1,0 +1,117 @@
+#include "io/flatten.hpp"
+
+#include <unordered_set>
+
+#include "io/json.hpp"
+#include "io/messages.hpp"
+#include "io/writer.hpp"
+#include "tree/state_fields.hpp"
+
+namespace optx::detail {
+namespace {
+
+/// Names leaves by their paths. Keys may hold "/", so two leaves can have one path: the later gets "~2".
+class Flattener {
+ public:
+  explicit Flattener(std::string_view where) : where_(where) {}
+
+  /// Adds the leaves below `node`, whose name is `name`, and returns its layout as JSON.
+  std::string add(const Node& node, const std::string& name, std::size_t depth) {
+    if (node.is_leaf()) return add_leaf(node.content(), name);
+    if (depth >= kMaxFileDepth)
+      fail(where_, "{}: expected a tree nested at most {} deep, got more", in_quotes(name), kMaxFileDepth);
+    const bool is_list = node.container() == TreeKind::list;
+    needs_layout = needs_layout || is_list || (node.size() == 0 && depth > 0);
+    std::string layout;
+    for (Node::Cursor child(node); child; child.next()) {
+      const std::string key = child.key().text();
+      needs_layout = needs_layout || key.find('/') != std::string::npos;
+      if (!layout.empty()) layout += ',';
+      if (!is_list) layout += json_string(where_, key) + ":";
+      layout += add(child.node(), depth == 0 ? key : fmt::format("{}/{}", name, key), depth + 1);
+    }
+    return is_list ? "[" + layout + "]" : "{" + layout + "}";
+  }
+
+  std::vector<FileLeaf> leaves;
+  /// True if splitting the names at "/" would not give the tree back.
+  bool needs_layout = false;
+
+ private:
+  std::string add_leaf(const LeafContent& content, const std::string& path) {
+    if (std::holds_alternative<RowSparseView>(content))
+      fail(where_, "{}: expected a dense tensor, got a row-sparse one", in_quotes(path));
+    std::string name = path;
+    for (int copy = 2; !taken_.insert(name).second; ++copy) name = fmt::format("{}~{}", path, copy);
+    const auto* tensor = std::get_if<TensorView>(&content);
+    needs_layout = needs_layout || tensor == nullptr || name != path;
+    leaves.push_back({name, tensor != nullptr ? std::optional(*tensor) : std::nullopt});
+    return tensor != nullptr ? json_string(where_, name) : "null";
+  }
+
+  std::string_view where_;
+  std::unordered_set<std::string> taken_{"__metadata__"};
+};
+
+void add_struct_names(ErasedState state, const std::string& place, Metadata& names) {
+  names.emplace(place, state.type->name);
+  for (const auto& [name, field] : fields_of(state)) {
+    if (const auto* inner = std::get_if<ErasedState>(&field))
+      add_struct_names(*inner, fmt::format("{}/{}", place, name), names);
+  }
+}
+
+}  // namespace
+
+FileContents tree_contents(std::string_view where, const TreeView& tree, const Metadata& metadata) {
+  require_user_metadata(where, metadata);
+  const Node root(tree);
+  Flattener flattener(where);
+  std::string layout = flattener.add(root, "value", 0);
+  FileContents contents{std::move(flattener.leaves), metadata};
+  if (flattener.needs_layout || root.is_leaf()) {
+    contents.metadata[kFormatKey] = kFormatVersion;
+    contents.metadata[kTreeKey] = std::move(layout);
+  }
+  return contents;
+}
+
+FileContents checkpoint_contents(std::string_view where, const TreeView& params, const StateView& state,
+                                 const TreeView& extra, const Metadata& metadata) {
+  require_user_metadata(where, metadata);
+  Flattener flattener(where);
+  const std::string params_layout = flattener.add(Node(params), "params", 1);
+  for_each_array(state.erased(), [&](const StateArray& array) {
+    const TreeRef tree = tree_of(array.field);
+    flattener.add(Node(tree), "state/" + array.path, 1);
+  });
+  const std::string extra_layout = flattener.add(Node(extra), "extra", 1);
+
+  FileContents contents{std::move(flattener.leaves), metadata};
+  contents.metadata[kFormatKey] = kFormatVersion;
+  contents.metadata[kTreeKey] = fmt::format(R"({{"extra":{},"params":{}}})", extra_layout, params_layout);
+  contents.metadata[kStateKey] = json_object(where, struct_names(state));
+  return contents;
+}
+
+Metadata struct_names(const StateView& state) {
+  Metadata names;
+  add_struct_names(state.erased(), "state", names);
+  return names;
+}
+
+void write_contents(std::string_view function, const std::filesystem::path& path,
+                    const FileContents& contents, bool with_checksums) {
+  std::vector<TensorEntry> entries;
+  std::vector<const TensorView*> sources;
+  for (const auto& [name, memory] : contents.leaves) {
+    if (!memory) continue;
+    entries.push_back(TensorEntry::of(name, memory->dtype(), memory->shape()));
+    sources.push_back(&*memory);
+  }
+  write_safetensors(
+      function, path, std::move(entries), contents.metadata, with_checksums,
+      [&](const FilePiece& piece, void* buffer) { return piece_of(*sources[piece.tensor], piece, buffer); });
+}
+
+}  // namespace optx::detail

@@ -1,0 +1,120 @@
+#include "io/format.hpp"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <algorithm>
+#include <charconv>
+#include <numeric>
+
+#include "io/messages.hpp"
+
+namespace optx::detail {
+namespace {
+
+constexpr std::size_t kDigits = 16;
+
+std::string hexadecimal(std::uint64_t value) { return fmt::format("{:016x}", value); }
+
+std::vector<std::size_t> name_order(const std::vector<TensorEntry>& tensors) {
+  std::vector<std::size_t> order(tensors.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(),
+            [&](std::size_t a, std::size_t b) { return tensors[a].name < tensors[b].name; });
+  return order;
+}
+
+// Of what the header means and not of its bytes, so that it survives another tool's rewriting the file.
+std::string header_checksum(const std::vector<TensorEntry>& tensors, const Metadata& metadata) {
+  std::string meaning;
+  const auto add = [&](std::string_view text) { meaning += fmt::format("{}:{}", text.size(), text); };
+  for (const auto& [key, value] : metadata) {
+    if (key == kHeaderChecksumKey) continue;
+    add(key);
+    add(value);
+  }
+  for (const std::size_t i : name_order(tensors)) {
+    add(tensors[i].name);
+    add(tensors[i].dtype);
+    std::string extents;
+    for (const std::size_t extent : tensors[i].shape) extents += fmt::format("{},", extent);
+    add(extents);
+  }
+  return hexadecimal(checksum(meaning.data(), meaning.size()));
+}
+
+bool passes_checksum(const FileHeader& header) {
+  const auto stored = header.metadata.find(kHeaderChecksumKey);
+  return stored != header.metadata.end() &&
+         stored->second == header_checksum(header.tensors, header.metadata);
+}
+
+void require_known_version(std::string_view where, FileHeader& header) {
+  const auto version = header.metadata.find(kFormatKey);
+  if (version == header.metadata.end() || version->second == kFormatVersion) return;
+  const std::string message =
+      fmt::format("expected format version {}, got {}: it needs a newer optx", kFormatVersion,
+                  in_quotes(std::exchange(version->second, kFormatVersion)));
+  if (passes_checksum(header)) fail_damaged(where, "{}, or its version is damaged", message);
+  fail(where, "{}", message);
+}
+
+}  // namespace
+
+std::uint64_t checksum(const void* data, std::size_t bytes) { return XXH3_64bits(data, bytes); }
+
+void add_checksums(const std::vector<TensorEntry>& tensors, const Checksums& checksums, Metadata& metadata) {
+  std::string digits;
+  for (const std::size_t i : name_order(tensors)) {
+    for (const std::uint64_t block : checksums[i]) digits += hexadecimal(block);
+  }
+  metadata[kFormatKey] = kFormatVersion;
+  metadata[kChecksumsKey] = std::move(digits);
+  metadata[kHeaderChecksumKey] = header_checksum(tensors, metadata);
+}
+
+std::optional<Checksums> take_checksums(std::string_view where, FileHeader& header) {
+  require_known_version(where, header);
+  Metadata& metadata = header.metadata;
+  // Any one of them will do, so that damage to a key cannot turn the checks off.
+  if (!metadata.contains(kChecksumsKey) && !metadata.contains(kHeaderChecksumKey) &&
+      !metadata.contains(kStateKey)) {
+    return std::nullopt;
+  }
+  if (!passes_checksum(header))
+    fail_damaged(where, "the header fails its checksum: the file is damaged, or another tool changed it");
+
+  const std::string digits = std::move(metadata[kChecksumsKey]);
+  metadata.erase(kChecksumsKey);
+  metadata.erase(kHeaderChecksumKey);
+  std::size_t blocks = 0;
+  for (const TensorEntry& tensor : header.tensors) blocks += blocks_in(tensor.bytes);
+  if (digits.size() != blocks * kDigits)
+    fail_damaged(where, "expected {} digits of checksums, got {}", blocks * kDigits, digits.size());
+
+  Checksums checksums;
+  const char* next = digits.data();
+  for (const TensorEntry& tensor : header.tensors) {
+    for (std::uint64_t& block : checksums.emplace_back(blocks_in(tensor.bytes))) {
+      if (std::from_chars(next, next + kDigits, block, 16).ptr != next + kDigits)
+        fail_damaged(where, "expected a checksum, got {}", in_quotes(std::string_view(next, kDigits)));
+      next += kDigits;
+    }
+  }
+  return checksums;
+}
+
+void require_user_metadata(std::string_view where, const Metadata& metadata) {
+  for (const auto& [key, value] : metadata) {
+    if (key.starts_with(kReservedPrefix))
+      fail(where, "the metadata key {} is reserved, as is any that starts with '{}'", in_quotes(key),
+           kReservedPrefix);
+  }
+}
+
+Metadata user_metadata(Metadata metadata) {
+  std::erase_if(metadata, [](const auto& entry) { return entry.first.starts_with(kReservedPrefix); });
+  return metadata;
+}
+
+}  // namespace optx::detail

@@ -1,0 +1,43 @@
+// What optx adds to safetensors, all of it in the metadata. docs/checkpoints.md specifies it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "io/header.hpp"
+
+namespace optx::detail {
+
+inline constexpr std::string_view kReservedPrefix = "optx.";
+inline constexpr const char* kFormatKey = "optx.format";
+inline constexpr const char* kTreeKey = "optx.tree";
+inline constexpr const char* kStateKey = "optx.state";
+inline constexpr const char* kChecksumsKey = "optx.checksums";
+inline constexpr const char* kHeaderChecksumKey = "optx.header_checksum";
+inline constexpr const char* kFormatVersion = "1";
+
+/// Each tensor is cut into blocks of this size, and each block has a checksum.
+inline constexpr std::size_t kBlockBytes = std::size_t{1} << 20;
+
+constexpr std::size_t blocks_in(std::size_t bytes) { return (bytes + kBlockBytes - 1) / kBlockBytes; }
+
+/// For each tensor, one for each block.
+using Checksums = std::vector<std::vector<std::uint64_t>>;
+
+std::uint64_t checksum(const void* data, std::size_t bytes);
+
+/// Stores the checksums of `tensors` in `metadata`, and last of all the header's own.
+void add_checksums(const std::vector<TensorEntry>& tensors, const Checksums& checksums, Metadata& metadata);
+
+/// Checks the header's version and own checksum, and takes the tensors' checksums, if it has them, out of it.
+std::optional<Checksums> take_checksums(std::string_view where, FileHeader& header);
+
+/// Refuses reserved keys.
+void require_user_metadata(std::string_view where, const Metadata& metadata);
+/// Leaves reserved keys out.
+Metadata user_metadata(Metadata metadata);
+
+}  // namespace optx::detail

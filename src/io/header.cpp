@@ -1,0 +1,266 @@
+#include "io/header.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <numeric>
+#include <tuple>
+
+#include "io/json.hpp"
+#include "io/messages.hpp"
+
+namespace optx::detail {
+namespace {
+
+static_assert(std::endian::native == std::endian::little && sizeof(std::size_t) == 8,
+              "files are read and written as they lie in memory");
+
+using Kind = JsonValue::Kind;
+
+constexpr std::size_t kLengthBytes = 8;
+
+struct FileDType {
+  std::string_view name;
+  std::size_t bits;
+  std::optional<DType> dtype;
+};
+
+// In the format's ascending order.
+constexpr FileDType kFileDTypes[] = {
+    {"BOOL", 8, DType::boolean},
+    {"F4", 4, {}},
+    {"F6_E2M3", 6, {}},
+    {"F6_E3M2", 6, {}},
+    {"U8", 8, DType::u8},
+    {"I8", 8, DType::i8},
+    {"F8_E5M2", 8, DType::f8_e5m2},
+    {"F8_E4M3", 8, DType::f8_e4m3},
+    {"F8_E8M0", 8, DType::f8_e8m0},
+    {"F8_E4M3FNUZ", 8, DType::f8_e4m3fnuz},
+    {"F8_E5M2FNUZ", 8, DType::f8_e5m2fnuz},
+    {"I16", 16, DType::i16},
+    {"U16", 16, DType::u16},
+    {"F16", 16, DType::f16},
+    {"BF16", 16, DType::bf16},
+    {"I32", 32, DType::i32},
+    {"U32", 32, DType::u32},
+    {"F32", 32, DType::f32},
+    {"C64", 64, DType::c64},
+    {"F64", 64, DType::f64},
+    {"I64", 64, DType::i64},
+    {"U64", 64, DType::u64},
+};
+
+const FileDType* find_dtype(std::string_view name) {
+  const auto* found = std::find_if(std::begin(kFileDTypes), std::end(kFileDTypes),
+                                   [&](const FileDType& each) { return each.name == name; });
+  return found == std::end(kFileDTypes) ? nullptr : found;
+}
+
+class HeaderParser {
+ public:
+  explicit HeaderParser(std::string_view where) : where_(where) {}
+
+  FileHeader parse(std::string_view text) {
+    scan_json(fmt::format("{}: the header", where_), text, [&](JsonPath path, const JsonValue& value) {
+      if (path.empty()) return expect(value, Kind::object, "an object", path);
+      path[0].key == "__metadata__" ? visit_metadata(path, value) : visit_tensor(path, value);
+    });
+    finish_tensor();
+    return std::move(header_);
+  }
+
+ private:
+  void expect(const JsonValue& value, Kind kind, std::string_view what, JsonPath path) const {
+    if (value.is(kind)) return;
+    std::string place = "the header";
+    for (const JsonStep& step : path) place += step.in_array ? "" : ", " + in_quotes(step.key);
+    fail_damaged(where_, "{}: expected {}, got {}", place, what, value.describe());
+  }
+
+  void visit_metadata(JsonPath path, const JsonValue& value) {
+    if (path.size() == 1) {
+      if (!value.is(Kind::null)) expect(value, Kind::object, "an object", path);
+      return;
+    }
+    expect(value, Kind::string, "a string", path);
+    header_.metadata.emplace(path[1].key, value.text);
+  }
+
+  void visit_tensor(JsonPath path, const JsonValue& value) {
+    if (path.size() == 1) {
+      expect(value, Kind::object, "an object", path);
+      finish_tensor();
+      header_.tensors.push_back({path[0].key});
+      has_shape_ = false;
+      offsets_.clear();
+      return;
+    }
+    TensorEntry& tensor = header_.tensors.back();
+    const std::string& field = path[1].key;
+    if (field == "dtype") {
+      expect(value, Kind::string, "a string", path);
+      tensor.dtype = value.text;
+    } else if (field == "shape" || field == "data_offsets") {
+      has_shape_ = has_shape_ || field == "shape";
+      if (path.size() == 2) return expect(value, Kind::array, "an array", path);
+      expect(value, Kind::whole, "whole numbers from 0", path);
+      (field == "shape" ? tensor.shape : offsets_).push_back(value.whole);
+    }
+  }
+
+  void finish_tensor() {
+    if (header_.tensors.empty()) return;
+    TensorEntry& tensor = header_.tensors.back();
+    const auto refuse = [&](const std::string& reason) {
+      fail_damaged(where_, "tensor {}: {}", in_quotes(tensor.name), reason);
+    };
+    const FileDType* dtype = find_dtype(tensor.dtype);
+    if (dtype == nullptr) return refuse("expected a dtype such as 'F32', got " + in_quotes(tensor.dtype));
+    if (!has_shape_) refuse("expected a shape, got none");
+    if (offsets_.size() != 2 || offsets_[0] > offsets_[1]) refuse("expected data_offsets as [begin, end]");
+    tensor.offset = offsets_[0];
+    tensor.bytes = offsets_[1] - offsets_[0];
+
+    std::size_t bits = dtype->bits;
+    for (const std::size_t extent : tensor.shape) {
+      if (__builtin_mul_overflow(bits, extent, &bits))
+        refuse(fmt::format("the size of shape {} overflows", tensor.shape_text()));
+    }
+    if (bits % 8 != 0) refuse(fmt::format("expected whole bytes, got {} bits", bits));
+    if (bits / 8 != tensor.bytes) {
+      refuse(fmt::format("expected {} bytes for {} {}, got {}", bits / 8, tensor.dtype, tensor.shape_text(),
+                         tensor.bytes));
+    }
+  }
+
+  std::string_view where_;
+  FileHeader header_;
+  // Of the last tensor.
+  bool has_shape_ = false;
+  std::vector<std::size_t> offsets_;
+};
+
+void require_no_holes(const InputFile& file, FileHeader& header) {
+  std::sort(header.tensors.begin(), header.tensors.end(), [](const TensorEntry& a, const TensorEntry& b) {
+    return std::tie(a.offset, a.bytes) < std::tie(b.offset, b.bytes);
+  });
+  std::size_t end = 0;
+  for (const TensorEntry& tensor : header.tensors) {
+    if (tensor.offset != end) {
+      fail_damaged(file.where(), "tensor {}: expected its data at offset {}, got {}, which {}",
+                   in_quotes(tensor.name), end, tensor.offset,
+                   tensor.offset < end ? "overlaps another tensor" : "leaves a hole");
+    }
+    end += tensor.bytes;
+  }
+  const std::size_t present = file.size() - header.data_start;
+  if (end != present) {
+    fail_damaged(file.where(), "{}: expected {} bytes of tensors, got {}",
+                 end > present ? "truncated" : "longer than its header says", end, present);
+  }
+}
+
+std::string joined(const std::vector<std::size_t>& numbers, std::size_t most, std::string_view separator) {
+  std::string text;
+  for (std::size_t i = 0; i < numbers.size() && i < most; ++i)
+    text += fmt::format("{}{}", i == 0 ? "" : separator, numbers[i]);
+  return numbers.size() > most ? text + ", ..." : text;
+}
+
+}  // namespace
+
+TensorEntry TensorEntry::of(std::string name, DType dtype, const Shape& shape) {
+  const auto* spelt = std::find_if(std::begin(kFileDTypes), std::end(kFileDTypes),
+                                   [&](const FileDType& each) { return each.dtype == dtype; });
+  return {std::move(name),
+          std::string(spelt->name),
+          {shape.begin(), shape.end()},
+          0,
+          shape.count() * size_of(dtype)};
+}
+
+std::optional<DType> TensorEntry::known_dtype() const { return find_dtype(dtype)->dtype; }
+
+LeafType TensorEntry::type(std::string_view where) const {
+  const std::optional<DType> known = known_dtype();
+  if (!known) fail(where, "tensor {}: expected a dtype of whole bytes, got {}", in_quotes(name), dtype);
+  try {
+    return {*known, Shape(shape)};
+  } catch (const Error& error) {
+    fail(where, "tensor {}: {}", in_quotes(name), error.what());
+  }
+}
+
+std::string TensorEntry::dtype_text() const {
+  const std::optional<DType> known = known_dtype();
+  return known ? std::string(to_string(*known)) : dtype;
+}
+
+std::string TensorEntry::shape_text() const { return fmt::format("[{}]", joined(shape, 32, ", ")); }
+
+FileHeader read_header(const InputFile& file) {
+  if (file.size() < kLengthBytes)
+    fail_damaged(file.where(), "truncated: expected at least {} bytes, got {}", kLengthBytes, file.size());
+  std::uint64_t length = 0;
+  file.read(0, kLengthBytes, &length);
+  if (length > kMaxHeaderBytes) {
+    fail_damaged(file.where(), "not a safetensors file: expected a header of at most {} bytes, got {}",
+                 kMaxHeaderBytes, length);
+  }
+  if (length > file.size() - kLengthBytes) {
+    fail_damaged(file.where(), "truncated: expected a header of {} bytes, got {}", length,
+                 file.size() - kLengthBytes);
+  }
+  std::string text(length, '\0');
+  file.read(kLengthBytes, length, text.data());
+
+  FileHeader header = HeaderParser(file.where()).parse(text);
+  header.data_start = kLengthBytes + length;
+  require_no_holes(file, header);
+  std::sort(header.tensors.begin(), header.tensors.end(),
+            [](const TensorEntry& a, const TensorEntry& b) { return a.name < b.name; });
+  return header;
+}
+
+std::vector<std::size_t> file_order(const std::vector<TensorEntry>& tensors) {
+  std::vector<const FileDType*> dtypes;
+  dtypes.reserve(tensors.size());
+  for (const TensorEntry& tensor : tensors) dtypes.push_back(find_dtype(tensor.dtype));
+  std::vector<std::size_t> order(tensors.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) {
+    return std::tie(dtypes[b], tensors[a].name) < std::tie(dtypes[a], tensors[b].name);
+  });
+  return order;
+}
+
+std::string json_object(std::string_view where, const Metadata& entries) {
+  std::string text;
+  for (const auto& [key, value] : entries)
+    text +=
+        fmt::format("{}{}:{}", text.empty() ? "" : ",", json_string(where, key), json_string(where, value));
+  return "{" + text + "}";
+}
+
+std::string format_header(std::string_view where, const std::vector<TensorEntry>& tensors,
+                          const Metadata& metadata) {
+  std::string text(kLengthBytes, '\0');
+  text += metadata.empty() ? "{" : R"({"__metadata__":)" + json_object(where, metadata);
+  for (const TensorEntry& tensor : tensors) {
+    text += fmt::format(R"({}{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
+                        text.back() == '{' ? "" : ",", json_string(where, tensor.name), tensor.dtype,
+                        joined(tensor.shape, tensor.shape.size(), ","), tensor.offset,
+                        tensor.offset + tensor.bytes);
+  }
+  text += '}';
+  text.append(-text.size() % 8, ' ');
+  const std::uint64_t length = text.size() - kLengthBytes;
+  if (length > kMaxHeaderBytes)
+    fail(where, "expected at most {} bytes of names and metadata, got {}", kMaxHeaderBytes, length);
+  std::memcpy(text.data(), &length, kLengthBytes);
+  return text;
+}
+
+}  // namespace optx::detail

@@ -1,0 +1,60 @@
+// The header of a safetensors file: a u64 length, then JSON that places each tensor in the data after it.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io/file.hpp"
+#include "optx/tree_file.hpp"
+#include "tree/node.hpp"
+
+namespace optx::detail {
+
+inline constexpr std::size_t kMaxHeaderBytes = 100'000'000;
+
+/// A tensor as a header describes it. The format has dtypes and ranks that a Tensor cannot have.
+struct TensorEntry {
+  std::string name;
+  /// As the format spells it: "F32".
+  std::string dtype{};
+  std::vector<std::size_t> shape{};
+  /// From the start of the data.
+  std::size_t offset = 0;
+  std::size_t bytes = 0;
+
+  static TensorEntry of(std::string name, DType dtype, const Shape& shape);
+
+  /// None for the dtypes of less than a byte.
+  std::optional<DType> known_dtype() const;
+  /// It is an error, starting with `where`, if no Tensor can hold this one.
+  LeafType type(std::string_view where) const;
+  /// "f32", as the rest of optx spells it.
+  std::string dtype_text() const;
+  /// "[2, 3]".
+  std::string shape_text() const;
+};
+
+struct FileHeader {
+  /// Sorted by name.
+  std::vector<TensorEntry> tensors;
+  Metadata metadata;
+  std::size_t data_start = 0;
+};
+
+/// Checks that the tensors fill the rest of the file exactly.
+FileHeader read_header(const InputFile& file);
+
+/// The positions in `tensors` in the order of a file: the widest dtypes first, which aligns each tensor.
+std::vector<std::size_t> file_order(const std::vector<TensorEntry>& tensors);
+
+/// The bytes that start the file.
+std::string format_header(std::string_view where, const std::vector<TensorEntry>& tensors,
+                          const Metadata& metadata);
+
+/// A JSON object of strings.
+std::string json_object(std::string_view where, const Metadata& entries);
+
+}  // namespace optx::detail

@@ -1,0 +1,32 @@
+// The wording of errors about files.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "optx/tree_file.hpp"
+#include "support/fail.hpp"
+
+namespace optx::detail {
+
+/// "function: 'path'", which starts every message about that file.
+std::string in_file(std::string_view function, const std::filesystem::path& path);
+
+/// A file's text with its control characters escaped, so that a terminal shows it as text.
+std::string printable(std::string_view text);
+/// The same in quotes, and cut short if it is long.
+std::string in_quotes(std::string_view text);
+/// The first few of `names`, as in "'a', 'b' and 7 more".
+std::string in_quotes(const std::vector<std::string>& names);
+
+/// Like `fail`, but throws a DamagedFileError.
+template <class... Args>
+[[noreturn]] void fail_damaged(std::string_view where, fmt::format_string<const Args&...> format,
+                               const Args&... arguments) {
+  throw DamagedFileError(
+      fmt::format("{}: {}", where, fmt::vformat(format, fmt::make_format_args(arguments...))));
+}
+
+}  // namespace optx::detail
