@@ -18,6 +18,14 @@ target_compile_definitions(optx_worker PRIVATE OPTX_VERSION_TEXT="${PROJECT_VERS
 optx_add_contestant(bytes OpenMP::OpenMP_CXX)
 target_compile_options(bytes_worker PRIVATE -march=native)
 
+# Adds the program <name>_benchmark, which prints its own rows; the other arguments are its libraries.
+function(optx_add_benchmark name)
+  add_executable(${name}_benchmark ${name}_benchmark.cpp)
+  target_link_libraries(${name}_benchmark PRIVATE ${ARGN})
+  optx_enable_warnings(${name}_benchmark)
+  add_dependencies(benchmarks ${name}_benchmark)
+endfunction()
+
 find_package(Torch QUIET)
 if(Torch_FOUND)
   optx_add_contestant(libtorch torch)

@@ -10,7 +10,8 @@ from cases import CASES, MEMORY_CASES, Case
 from chart import speed_up_chart
 from contestants import OPTX, Worker, installed_contestants
 from measure import measure_memory, measure_time
-from report import memory_table, replace_results, setup_text, time_table
+from report import memory_table, replace_results, setup_text, standalone_table, time_table
+from standalone import run_standalone, standalone_programs
 from trees import SMALL_NETWORK
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
@@ -26,16 +27,18 @@ def parse_arguments() -> argparse.Namespace:
         "--only",
         metavar="PATTERN",
         action="append",
-        help="run the cases whose 'tree: step' holds this text; may be repeated",
+        help="run the cases whose 'tree: step' holds this text, or the program of this name; may be repeated",
     )
     parser.add_argument("--quick", action="store_true", help="3 short rounds; alone, on the small network")
     parser.add_argument("--threads", type=int, default=min(2, cores), help="cores to use (default: 2)")
     arguments = parser.parse_args()
     if not 1 <= arguments.threads <= cores:
         parser.error(f"--threads: expected 1 to {cores}, got {arguments.threads}")
+    programs = standalone_programs(arguments.programs)
     for pattern in arguments.only or []:
-        if not any(matches(case, [pattern]) for case in CASES):
-            parser.error(f"--only: no case holds '{pattern}':\n" + "\n".join(case.title for case in CASES))
+        if pattern not in programs and not any(matches(case, [pattern]) for case in CASES):
+            titles = [*(case.title for case in CASES), *programs]
+            parser.error(f"--only: no case holds '{pattern}':\n" + "\n".join(titles))
     return arguments
 
 
@@ -71,9 +74,20 @@ def main() -> None:
         if matches(memory_case.case, patterns)
     ]
 
-    sections = [setup_text(versions, arguments.threads), time_table(timings, versions)]
+    rows = [
+        row
+        for name, program in standalone_programs(arguments.programs).items()
+        if not patterns or name in patterns
+        for row in run_standalone(program, arguments.quick)
+    ]
+
+    sections = [setup_text(versions, arguments.threads)]
+    if timings:
+        sections.append(time_table(timings, versions))
     if memories:
         sections.append(memory_table(memories))
+    if rows:
+        sections.append(standalone_table(rows))
     print("\n\n".join(sections))
     if not patterns:
         command = f"Measured by `./run bench --threads {arguments.threads}`:"

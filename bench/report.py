@@ -9,6 +9,7 @@ from pathlib import Path
 from cases import STEPS
 from contestants import NAMES
 from measure import Memory, Timing
+from standalone import Row
 
 START_MARKER = "<!-- results: written by ./run bench -->"
 END_MARKER = "<!-- end of results -->"
@@ -60,6 +61,14 @@ def memory_table(memories: Sequence[Memory]) -> str:
 
     header = ["tree", "step", "parameters + gradients + state MB", "optx's peak MB", "target MB"]
     return _table(header, [row(memory) for memory in memories])
+
+
+def standalone_table(rows: Sequence[Row]) -> str:
+    def cells(row: Row) -> list[str]:
+        value = f"{float(f'{row.value:.3g}'):g}"
+        return [row.task, row.measure, value, f"{row.target}{' (missed)' if row.missed else ''}"]
+
+    return _table(["task", "measure", "result", "target"], [cells(row) for row in rows])
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:
