@@ -5,6 +5,7 @@
 #include "optx/transforms/adan.hpp"
 #include "optx/transforms/ademamix.hpp"
 #include "optx/transforms/adopt.hpp"
+#include "optx/transforms/averaging.hpp"
 #include "optx/transforms/clipping.hpp"
 #include "optx/transforms/constraints.hpp"
 #include "optx/transforms/factored.hpp"
@@ -16,6 +17,7 @@
 #include "optx/transforms/normalize.hpp"
 #include "optx/transforms/novograd.hpp"
 #include "optx/transforms/optimistic.hpp"
+#include "optx/transforms/per_leaf_scale.hpp"
 #include "optx/transforms/plateau.hpp"
 #include "optx/transforms/rms.hpp"
 #include "optx/transforms/scale.hpp"
@@ -43,6 +45,8 @@ TransformationRecipes stage_recipes() {
       // OPTX_TRANSFORMATION(scale_by_ademamix),
       // adopt.hpp
       // OPTX_TRANSFORMATION(scale_by_adopt),
+      // averaging.hpp
+      OPTX_TRANSFORMATION(params_ema, decay),
       // clipping.hpp
       OPTX_TRANSFORMATION(clip, max_delta),
       OPTX_TRANSFORMATION(clip_by_global_norm, max_norm),
@@ -75,6 +79,9 @@ TransformationRecipes stage_recipes() {
       // OPTX_TRANSFORMATION(scale_by_novograd),
       // optimistic.hpp
       // OPTX_TRANSFORMATION(scale_by_optimistic_gradient),
+      // per_leaf_scale.hpp
+      OPTX_TRANSFORMATION(layerwise_decay, layers, decay),
+      OPTX_TRANSFORMATION(scale_per_leaf, factors),
       // plateau.hpp
       // OPTX_TRANSFORMATION(reduce_on_plateau),
       // rms.hpp

@@ -1,5 +1,10 @@
 // The recipes of transformations that contain others.
 #include "config/transformation_recipes.hpp"
+#include "optx/wrappers/accumulation.hpp"
+#include "optx/wrappers/conditional.hpp"
+#include "optx/wrappers/embeddings.hpp"
+#include "optx/wrappers/lookahead.hpp"
+#include "optx/wrappers/precision.hpp"
 
 namespace optx::detail {
 namespace {
@@ -24,6 +29,18 @@ TransformationRecipes wrapper_recipes() {
       OPTX_TRANSFORMATION(multi_transform, transforms, param_labels),
       OPTX_TRANSFORMATION(partition, transforms, param_labels),
       OPTX_TRANSFORMATION(selective_transform, inner, freeze_mask),
+      // When to step
+      OPTX_TRANSFORMATION(apply_every, k = 1),
+      OPTX_TRANSFORMATION(apply_if_finite, inner, max_consecutive_errors),
+      OPTX_TRANSFORMATION(lookahead, inner, sync_period, slow_step_size),
+      OPTX_TRANSFORMATION(multi_steps, inner, every_k_schedule),
+      // Embedding tables
+      OPTX_TRANSFORMATION(clip_variables, inner, axes, max_norm),
+      OPTX_TRANSFORMATION(lazy_rows, inner),
+      // Half precision
+      OPTX_TRANSFORMATION(dynamic_loss_scale, inner),
+      OPTX_TRANSFORMATION(master_weights, inner),
+      OPTX_TRANSFORMATION(stochastic_rounding, inner),
   };
 }
 

@@ -3,6 +3,7 @@
 #include "transforms/rules/adam.hpp"
 #include "transforms/rules/clipping.hpp"
 #include "transforms/rules/momentum.hpp"
+#include "transforms/rules/wrappers.hpp"
 
 namespace optx::detail {
 
@@ -10,5 +11,11 @@ OPTX_KERNELS(AdamRule);
 OPTX_KERNELS(ClipRule);
 OPTX_KERNELS(EmaRule);
 OPTX_KERNELS(TraceRule);
+
+OPTX_KERNELS(AccumulateRule);
+OPTX_KERNELS(DrainRule);
+OPTX_KERNELS(LookaheadRule);
+OPTX_KERNELS(MasterWeightRule);
+OPTX_KERNELS(ParamsEmaRule);
 
 }  // namespace optx::detail

@@ -1,0 +1,51 @@
+// Averages of the parameters, for evaluation and for target networks.
+#pragma once
+
+#include <cstdint>
+
+#include "optx/schedule.hpp"
+#include "optx/transformation.hpp"
+
+namespace optx {
+
+struct ParamsEmaOptions {
+  /// Divides by the total weight so far, so that the average is of the trained weights alone. Without it the
+  /// average starts from zero, as the Model Garden's does.
+  bool debias = true;
+  OPTX_FIELDS(debias)
+};
+
+struct ParamsEmaState {
+  std::int64_t count = 0;
+  double total_weight = 0;  ///< The moving average of the constant 1.
+  Tree ema{};               ///< Ready to use: any division has been made.
+  OPTX_STATE(ParamsEmaState, count, total_weight, ema)
+};
+
+/// Keeps ema = decay ema + (1 - decay) (p + u) and hands the update on unchanged, so it comes last in a chain
+/// (Polyak and Juditsky 1992). A schedule is given the number of updates already made. Needs `params`.
+Transformation<ParamsEmaState> params_ema(const ScalarOrSchedule& decay,
+                                          const ParamsEmaOptions& options = {});
+
+/// While it lives, the parameters hold the averages of every params_ema in the state. Their own values, of
+/// which it keeps a copy, come back when it dies. Their structure and shapes must not change in between.
+class SwapInAverages {
+ public:
+  SwapInAverages(const TreeRef& params, const StateView& state);
+  SwapInAverages(const SwapInAverages&) = delete;
+  SwapInAverages& operator=(const SwapInAverages&) = delete;
+  ~SwapInAverages();
+
+ private:
+  TreeRef params_;
+  Tree trained_;
+};
+
+/// step_size new_tensors + (1 - step_size) old_tensors, in the dtypes of `old_tensors`.
+Tree incremental_update(const TreeView& new_tensors, const TreeView& old_tensors, double step_size);
+
+/// A copy of `new_tensors` if `steps` is a multiple of `update_period`, and of `old_tensors` otherwise.
+Tree periodic_update(const TreeView& new_tensors, const TreeView& old_tensors, std::int64_t steps,
+                     std::int64_t update_period);
+
+}  // namespace optx

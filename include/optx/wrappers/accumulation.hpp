@@ -1,0 +1,59 @@
+// Gradient accumulation. Row-sparse gradients are accumulated on their rows and come out row-sparse, and a
+// leaf that was absent on every step of a round comes out absent.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+#include "optx/schedule.hpp"
+#include "optx/transformation.hpp"
+
+namespace optx {
+
+/// Says whether multi_steps is to ignore these gradients. It may measure the updates but not change them.
+using ShouldSkipUpdate = std::function<bool(Updates& updates, std::int64_t gradient_step)>;
+
+/// Skips gradients that hold a NaN or an infinity.
+ShouldSkipUpdate skip_not_finite();
+/// Skips gradients unless their squared norm is below the limit.
+ShouldSkipUpdate skip_large_updates(double max_squared_norm);
+
+struct MultiStepsOptions {
+  bool use_grad_mean = true;  ///< Hands on the mean of the gradients, not their sum.
+  /// A gradient that it skips does not count as one of the k.
+  ShouldSkipUpdate should_skip_update_fn{};
+  std::optional<DType> accumulator_dtype{};  ///< Storage type of the sum.
+  OPTX_FIELDS(use_grad_mean, accumulator_dtype)
+};
+
+struct MultiStepsState {
+  std::int64_t mini_step = 0;      ///< Gradients in the current round; 0 just after `inner` has run.
+  std::int64_t gradient_step = 0;  ///< Rounds completed.
+  bool has_updated = false;        ///< Whether the last call ran `inner`.
+  State inner_state{};
+  Tree acc_grads{};  ///< The sum of the round's gradients.
+  Tree received{};   ///< Which leaves and rows have had one.
+  OPTX_STATE(MultiStepsState, mini_step, gradient_step, has_updated, inner_state, acc_grads,
+             unmirrored(received))
+};
+
+/// Runs `inner` once every k calls, on the mean of their gradients, and emits zeros in between: a batch k
+/// times as large. k is `every_k_schedule(gradient_step)`, a whole number of at least 1. `inner` gets the
+/// extra arguments of the round's last call. This is optax's MultiSteps.
+Transformation<MultiStepsState> multi_steps(const GradientTransformation& inner,
+                                            const ScalarOrSchedule& every_k_schedule,
+                                            const MultiStepsOptions& options = {});
+
+struct ApplyEveryState {
+  std::int64_t count = 0;  ///< Updates in the current round.
+  Tree grad_acc{};
+  Tree received{};
+  OPTX_STATE(ApplyEveryState, count, grad_acc, unmirrored(received))
+};
+
+/// Emits the sum of the last k updates on every k-th call, and zeros in between. Later links still run on
+/// those zeros, so prefer multi_steps.
+Transformation<ApplyEveryState> apply_every(std::int64_t k = 1);
+
+}  // namespace optx

@@ -1,0 +1,61 @@
+// Training with f16 and bf16 parameters, in which a small step is otherwise rounded away.
+#pragma once
+
+#include <cstdint>
+
+#include "optx/transformation.hpp"
+
+namespace optx {
+
+struct MasterWeightsState {
+  State inner_state{};
+  Tree master{};  ///< f32 copies of the f16 and bf16 leaves; absent for the others.
+  OPTX_STATE(MasterWeightsState, inner_state, unmirrored(master))
+};
+
+/// Trains an f32 copy of each half-typed parameter, which `inner` sees in its place, and sets the parameter
+/// to the nearest value (Micikevicius et al. 2017, arXiv:1710.03740). The copy is made at `init` and
+/// overrides later changes to the parameter from outside. Needs `params`.
+Transformation<MasterWeightsState> master_weights(const GradientTransformation& inner);
+
+struct StochasticRoundingOptions {
+  std::int64_t key = 0;  ///< The seed. A run repeats for one seed on any number of threads.
+  OPTX_FIELDS(key)
+};
+
+struct StochasticRoundingState {
+  std::int64_t count = 0;
+  State inner_state{};
+  OPTX_STATE(StochasticRoundingState, count, inner_state)
+};
+
+/// Rounds each updated half-typed parameter up or down at random, so that its mean is exact and no copy is
+/// needed (Gupta et al. 2015, arXiv:1502.02551). Needs `params`.
+Transformation<StochasticRoundingState> stochastic_rounding(const GradientTransformation& inner,
+                                                            const StochasticRoundingOptions& options = {});
+
+struct DynamicLossScaleOptions {
+  double initial_scale = 32768;
+  std::int64_t growth_interval = 2000;  ///< Finite steps in a row after which the scale grows.
+  double growth_factor = 2;
+  double backoff_factor = 0.5;  ///< Multiplies the scale after a step that is not finite.
+  double min_scale = 0x1p-24;   ///< Below 1, since true gradients can be too large for f16 as well.
+  double max_scale = 0x1p48;
+  OPTX_FIELDS(initial_scale, growth_interval, growth_factor, backoff_factor, min_scale, max_scale)
+};
+
+struct DynamicLossScaleState {
+  double scale = 1;               ///< Multiply the next loss by this before taking its gradient.
+  std::int64_t finite_steps = 0;  ///< Since the scale last changed.
+  bool last_finite = true;        ///< Whether the last step was applied.
+  std::int64_t total_notfinite = 0;
+  State inner_state{};
+  OPTX_STATE(DynamicLossScaleState, scale, finite_steps, last_finite, total_notfinite, inner_state)
+};
+
+/// Divides the gradients by the state's scale and runs `inner`. If they hold a NaN or an infinity it emits
+/// zeros instead and lowers the scale (Micikevicius et al. 2017). Extra arguments are passed on as they are.
+Transformation<DynamicLossScaleState> dynamic_loss_scale(const GradientTransformation& inner,
+                                                         const DynamicLossScaleOptions& options = {});
+
+}  // namespace optx

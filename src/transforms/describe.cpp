@@ -1,0 +1,98 @@
+#include "optx/describe.hpp"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <ostream>
+
+#include "engine/definition.hpp"
+#include "support/fail.hpp"
+#include "tree/state_fields.hpp"
+
+namespace optx {
+
+using namespace detail;
+
+namespace {
+
+void append(std::string& list, std::string_view separator, const std::string& item) {
+  if (!list.empty() && !item.empty()) list += separator;
+  list += item;
+}
+
+std::map<PathHash, std::size_t> state_bytes_by_leaf(State& state) {
+  std::map<PathHash, std::size_t> bytes;
+  for_each_array(erase(state), [&](const StateArray& array) {
+    if (!std::holds_alternative<Mirrored>(array.field) && !std::holds_alternative<Unmirrored>(array.field))
+      return;
+    for_each_tensor(tree_of(array.field),
+                    [&](const Path& path, const TensorView& tensor) { bytes[path.hash] += tensor.bytes(); });
+  });
+  return bytes;
+}
+
+// Chains say nothing about a leaf that their links don't.
+bool is_listed(const Definition& definition) {
+  return definition.state_type != nullptr && definition.state_type->name != "named" &&
+         definition.traits.name != "identity";
+}
+
+}  // namespace
+
+Description describe(const GradientTransformation& tx, const TreeView& params) {
+  State state = tx.init(params);
+  Description description{.state_bytes = state_bytes(state)};
+  std::map<PathHash, std::size_t> bytes = state_bytes_by_leaf(state);
+  std::map<PathHash, std::size_t> rows;
+  for_each_tensor(params, [&](const Path& path, const TensorView& tensor) {
+    rows[path.hash] = description.leaves.size();
+    description.leaves.push_back({.path = path.text(),
+                                  .shape = tensor.shape(),
+                                  .dtype = tensor.dtype(),
+                                  .state_bytes = bytes[path.hash]});
+  });
+
+  const auto add_note = [&](const Updates& updates, const Note& note) {
+    for (const Leaf* leaf : updates.scope().leaves) {
+      LeafDescription& row = description.leaves[rows.at(leaf->path)];
+      row.stages.push_back(note.stage);
+      append(row.weight_decay, " + ", note.weight_decay);
+    }
+  };
+  OpenPlan plan("describe", params, &params);
+  plan.scope().unmatched_patterns = &description.unmatched_patterns;
+  walk(*tx.definition(), plan.updates(), erase(state),
+       [&](const Definition& each, Updates& updates, ErasedState own) {
+         if (each.notes) {
+           each.notes(updates, own, add_note);
+         } else if (is_listed(each)) {
+           add_note(updates, {each.traits.name});
+         }
+       });
+  return description;
+}
+
+std::ostream& operator<<(std::ostream& stream, const Description& description) {
+  std::vector<std::array<std::string, 5>> table{{"leaf", "type", "decay", "state bytes", "stages"}};
+  for (const LeafDescription& leaf : description.leaves) {
+    std::string stages;
+    for (const std::string& stage : leaf.stages) append(stages, ", ", stage);
+    table.push_back({leaf.path, fmt::format("{}{}", to_string(leaf.dtype), to_string(leaf.shape)),
+                     leaf.weight_decay.empty() ? "-" : leaf.weight_decay, std::to_string(leaf.state_bytes),
+                     stages.empty() ? "-" : stages});
+  }
+  std::array<std::size_t, 4> widths{};
+  for (const auto& row : table) {
+    for (std::size_t i = 0; i < widths.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  for (const auto& row : table) {
+    stream << fmt::format("{:<{}}  {:<{}}  {:<{}}  {:>{}}  {}\n", row[0], widths[0], row[1], widths[1],
+                          row[2], widths[2], row[3], widths[3], row[4]);
+  }
+  stream << fmt::format("state: {} bytes\n", description.state_bytes);
+  for (const std::string& pattern : description.unmatched_patterns)
+    stream << fmt::format("the exclude pattern '{}' matches no leaf\n", pattern);
+  return stream;
+}
+
+}  // namespace optx

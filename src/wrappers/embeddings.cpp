@@ -1,0 +1,111 @@
+#include "optx/wrappers/embeddings.hpp"
+
+#include <algorithm>
+
+#include "engine/axes.hpp"
+#include "engine/definition.hpp"
+#include "support/fail.hpp"
+
+namespace optx {
+
+using namespace detail;
+
+namespace {
+
+void refuse_row_mixing(const GradientTransformation& inner, const TreeView& params, State& state) {
+  OpenPlan plan("init", params, &params);
+  walk(*inner.definition(), plan.updates(), erase(state), [](const Definition& each, Updates&, ErasedState) {
+    if (each.mixes_rows)
+      fail("lazy_rows", "expected stages that work row by row, got {}, which needs all the rows of a leaf",
+           each.traits.name);
+  });
+}
+
+template <class T>
+void clip_slices(const WholeLeaf<T>& work, AxisSet axes, const Rows* only, double max_norm) {
+  using Wide = WiderThan<T>;
+  const T* const param = work.open(0);
+  const auto updated = [&](std::size_t i) { return static_cast<Wide>(param[i]) + work.in[i]; };
+  const Slices slices(work.shape, axes);
+  const std::span<Wide> norms = slice_norms(work, slices, updated);
+  if (only != nullptr && !norms.empty()) {
+    const std::size_t per_row = norms.size() / work.shape[0];
+    auto named = only->index.begin();
+    for (std::size_t row = 0; row < work.shape[0]; ++row) {
+      if (named != only->index.end() && *named == row) {
+        ++named;
+      } else {
+        std::fill_n(&norms[row * per_row], per_row, 0);
+      }
+    }
+  }
+  slices.for_each([&](std::size_t i, std::size_t slice) {
+    work.out[i] = norms[slice] <= max_norm
+                      ? work.in[i]
+                      : static_cast<T>(updated(i) * (max_norm / norms[slice]) - param[i]);
+  });
+}
+
+/// Calls `visit(index, axes)` for each leaf that has axes.
+template <class Visit>
+void for_each_listed(const Scope& scope, const ClipVariablesState& state, Visit visit) {
+  const std::span<const void*> listed = bind_values(scope, state.axes.resolved.get());
+  for (std::size_t i = 0; i < listed.size(); ++i) {
+    if (listed[i] == nullptr) continue;
+    const Leaf& leaf = *scope.leaves[i];
+    visit(i, checked_axes(*static_cast<const Axes*>(listed[i]), *leaf.shape, "clip_variables",
+                          [&] { return scope.plan.path_of(leaf); }));
+  }
+}
+
+}  // namespace
+
+Transformation<LazyRowsState> lazy_rows(const GradientTransformation& inner) {
+  return Stage<LazyRowsState>("lazy_rows")
+      .wraps(inner)
+      .init([=](const TreeView& params) {
+        LazyRowsState state{inner.definition()->init(params)};
+        refuse_row_mixing(inner, params, state.inner_state);
+        return state;
+      })
+      .update([=](Updates& updates, LazyRowsState& state) {
+        InnerUpdates lazy(updates);
+        lazy.scope().lazy_rows = true;
+        run(inner, lazy, state.inner_state);
+      });
+}
+
+Transformation<ClipVariablesState> clip_variables(const GradientTransformation& inner,
+                                                  const PerLeaf<Axes>& axes, double max_norm) {
+  using S = ClipVariablesState;
+  Arguments("clip_variables").positive("max_norm", max_norm);
+  return Stage<S>("clip_variables")
+      .wraps(inner)
+      .needs_params()
+      .init([=](const TreeView& params) {
+        const LeafValues<Axes> listed = axes.resolve_listed(params, "clip_variables: axes");
+        for_each_value(params, listed, [](const Path& path, const TensorView& param, const Axes& own) {
+          checked_axes(own, param.shape(), "clip_variables", [&] { return path.quoted(); });
+        });
+        return S{inner.definition()->init(params), listed};
+      })
+      .check([](Updates& updates, S& state) {
+        for_each_listed(updates.scope(), state, [](std::size_t, AxisSet) {});
+      })
+      .notes([](Updates& updates, S& state, NoteVisitor note) {
+        note(updates_where(updates, state.axes, [](const Axes&) { return true; }), {"clip_variables"});
+      })
+      .update([=](Updates& updates, S& state) {
+        run(inner, updates, state.inner_state);
+        for_each_listed(updates.scope(), state, [&](std::size_t index, AxisSet summed) {
+          OneLeaf one(updates, index);
+          const Leaf& leaf = *one.scope().leaves.front();
+          if (summed[0]) densify(one.scope());
+          const Rows* only = summed[0] || leaf.on_rows ? nullptr : leaf.rows;
+          transform_rows_or_leaves(one, {parameters},
+                                   [=](const auto& work) { clip_slices(work, summed, only, max_norm); });
+        });
+      });
+}
+
+}  // namespace optx

@@ -1,0 +1,71 @@
+#include "optx/wrappers/inject.hpp"
+
+#include "engine/definition.hpp"
+#include "support/fail.hpp"
+
+namespace optx {
+
+using namespace detail;
+
+namespace {
+
+Hyperparams first_values(const std::vector<Hyperparam>& hyperparams) {
+  const Arguments arguments("inject_hyperparams");
+  Hyperparams values;
+  for (const auto& [name, value] : hyperparams) {
+    arguments.schedule(name, value).finite(name, value(0));
+    if (!values.emplace(name, value(0)).second)
+      arguments.refuse("hyperparams", "differently named", fmt::format("'{}' twice", name));
+  }
+  return values;
+}
+
+Hyperparams next_values(const Updates& updates, const std::vector<Hyperparam>& hyperparams,
+                        const InjectHyperparamsState& state) {
+  Hyperparams values;
+  for (const auto& [name, value] : hyperparams) {
+    values.emplace(
+        name, value_at(updates, name, value.constant() ? ScalarOrSchedule(state.hyperparams[name]) : value,
+                       state.count));
+  }
+  return values;
+}
+
+}  // namespace
+
+double& Hyperparams::at(std::string_view name) { return const_cast<double&>(std::as_const(*this).at(name)); }
+
+const double& Hyperparams::at(std::string_view name) const {
+  if (const auto found = find(name); found != end()) return found->second;
+  std::string names;
+  for (const auto& each : *this) names += fmt::format("{}'{}'", names.empty() ? "" : ", ", each.first);
+  fail("inject_hyperparams", "expected one of the names [{}], got '{}'", names, name);
+}
+
+Transformation<InjectHyperparamsState> inject_hyperparams(
+    const std::function<GradientTransformation(const Hyperparams&)>& factory,
+    const std::vector<Hyperparam>& hyperparams) {
+  using S = InjectHyperparamsState;
+  if (!factory) Arguments("inject_hyperparams").refuse("factory", "a function", "an empty one");
+  const Hyperparams values = first_values(hyperparams);
+  const GradientTransformation first = factory(values);
+  return Stage<S>("inject_hyperparams")
+      .contains(first, "factory")
+      .init([=](const TreeView& params) {
+        return S{0, values, first.definition()->init(params)};
+      })
+      .links([=](Updates& updates, S& state, LinkVisitor visit) {
+        const GradientTransformation inner = factory(next_values(updates, hyperparams, state));
+        require_defined(inner.definition(), "inject_hyperparams", "factory");
+        visit({}, inner.definition(), updates, erase(state.inner_state));
+      })
+      .update([=](Updates& updates, S& state) {
+        for (const auto& [name, value] : next_values(updates, hyperparams, state))
+          state.hyperparams[name] = value;
+        ++state.count;
+        // Pending stages may refer to it. It is checked again, since a factory need not repeat itself.
+        keep_for_update(updates.scope(), factory(state.hyperparams)).apply(updates, state.inner_state);
+      });
+}
+
+}  // namespace optx
