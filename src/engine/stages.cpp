@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/columns.hpp"
 #include "engine/sweep.hpp"
 #include "support/fail.hpp"
 
@@ -25,6 +26,13 @@ class Table {
       const TensorView* param = input.kind == Input::Kind::params ? scope_.leaves[i]->param : nullptr;
       row(i)[filled_] = column.empty() ? param : column[i];
     }
+    ++filled_;
+  }
+
+  /// An empty column stands for the update.
+  void add(Column column) {
+    for (std::size_t i = 0; i < scope_.leaves.size(); ++i)
+      row(i)[filled_] = column.empty() ? nullptr : column[i];
     ++filled_;
   }
 
@@ -62,9 +70,11 @@ Table prepare_sums(Scope& scope, std::initializer_list<Sum> sums) {
 }
 
 /// Returns the first of the new operations.
-const Op* append_sums(Plan& plan, Leaf& leaf, std::initializer_list<Sum> sums, const TensorView** operands) {
+template <class AnySum>
+const Op* append_sums(Plan& plan, Leaf& leaf, std::initializer_list<AnySum> sums,
+                      const TensorView** operands) {
   const Op* first = nullptr;
-  for (const Sum& sum : sums) {
+  for (const AnySum& sum : sums) {
     void* blocks = plan.arena.array<long double>((leaf.domain().count() + kBlock - 1) / kBlock).data();
     leaf.append(plan.arena.make(Op{.kind = Op::Kind::sum,
                                    .sum = sum.kind,
@@ -82,6 +92,36 @@ void append_barrier(Plan& plan, Leaf& leaf, const Barrier& barrier, const Tensor
       Op{.kind = Op::Kind::barrier, .operands = operands, .payload = plan.arena.make(barrier)}));
   leaf.has_barrier = true;
   leaf.replayable = false;
+}
+
+void append_to_leaves(Scope& scope, const RuleKernels& kernels, const void* rule, const Table& table) {
+  if (!kernels.keeps_zero && !scope.lazy_rows) densify(scope);
+  for (std::size_t i = 0; i < scope.leaves.size(); ++i) {
+    Leaf& leaf = *scope.leaves[i];
+    if (leaf.absent || (leaf.zero && kernels.keeps_zero)) continue;
+    append_to_leaf(scope, leaf, kernels, rule, table.row(i));
+    leaf.zero = false;
+  }
+}
+
+template <class AnySum>
+Sums run_sums(Updates& updates, std::initializer_list<AnySum> sums, const Table& table, bool skips_zero) {
+  Scope& scope = updates.scope();
+  const std::span<const Op*> firsts = scope.plan.arena.array<const Op*>(scope.leaves.size());
+  for (std::size_t i = 0; i < firsts.size(); ++i) {
+    Leaf& leaf = *scope.leaves[i];
+    const bool skipped = leaf.shape == nullptr || (skips_zero && (leaf.absent || leaf.zero));
+    firsts[i] = skipped ? nullptr : append_sums(scope.plan, leaf, sums, table.row(i));
+  }
+  Sums totals{};
+  settle(scope.plan, scope.leaves, false, [&] {
+    for (std::size_t i = 0; i < firsts.size(); ++i) {
+      std::size_t index = 0;
+      for (const Op* sum = firsts[i]; sum != nullptr; sum = sum->next)
+        totals.at(index++) += total_of(*sum, *scope.leaves[i]);
+    }
+  });
+  return combine_across_processes(updates, totals);
 }
 
 }  // namespace
@@ -112,13 +152,18 @@ void append_rule(Scope& scope, const RuleKernels& kernels, const void* rule,
   Table table(scope, operands.size());
   for (const Operand& operand : operands)
     table.add(operand.tree != nullptr ? Input(*operand.tree) : Input(parameters));
-  if (!kernels.keeps_zero && !scope.lazy_rows) densify(scope);
-  for (std::size_t i = 0; i < scope.leaves.size(); ++i) {
-    Leaf& leaf = *scope.leaves[i];
-    if (leaf.absent || (leaf.zero && kernels.keeps_zero)) continue;
-    append_to_leaf(scope, leaf, kernels, rule, table.row(i));
-    leaf.zero = false;
-  }
+  append_to_leaves(scope, kernels, rule, table);
+}
+
+void append_rule_on_columns(Scope& scope, const RuleKernels& kernels, const void* rule,
+                            std::initializer_list<Column> operands) {
+  Table table(scope, operands.size());
+  for (const Column column : operands) table.add(column);
+  append_to_leaves(scope, kernels, rule, table);
+}
+
+Column column_of_params(const Scope& scope) {
+  return {table_of(scope, {parameters}).row(0), scope.leaves.size()};
 }
 
 void densify(Scope& scope) {
@@ -152,21 +197,18 @@ Sums tree_sums(Updates& updates, std::initializer_list<Sum> sums) {
   Scope& scope = updates.scope();
   const Table table = prepare_sums(scope, sums);
   const bool skips_zero = std::all_of(sums.begin(), sums.end(), vanishes_with_update);
-  const std::span<const Op*> firsts = scope.plan.arena.array<const Op*>(scope.leaves.size());
-  for (std::size_t i = 0; i < firsts.size(); ++i) {
-    Leaf& leaf = *scope.leaves[i];
-    const bool skipped = leaf.shape == nullptr || (skips_zero && (leaf.absent || leaf.zero));
-    firsts[i] = skipped ? nullptr : append_sums(scope.plan, leaf, sums, table.row(i));
+  return run_sums(updates, sums, table, skips_zero);
+}
+
+Sums tree_sums_of_columns(Updates& updates, std::initializer_list<ColumnSum> sums) {
+  Scope& scope = updates.scope();
+  Table table(scope, 2 * sums.size());
+  for (const ColumnSum& sum : sums) {
+    table.add(sum.a);
+    table.add(sum.b);
   }
-  Sums totals{};
-  settle(scope.plan, scope.leaves, false, [&] {
-    for (std::size_t i = 0; i < firsts.size(); ++i) {
-      std::size_t index = 0;
-      for (const Op* sum = firsts[i]; sum != nullptr; sum = sum->next)
-        totals.at(index++) += total_of(*sum, *scope.leaves[i]);
-    }
-  });
-  return combine_across_processes(updates, totals);
+  densify(scope);
+  return run_sums(updates, sums, table, false);
 }
 
 Sums combine_across_processes(const Updates& updates, Sums sums) {

@@ -2,6 +2,7 @@
 
 #include "optimizers/optimizer.hpp"
 #include "optx/transforms/adam.hpp"
+#include "optx/transforms/optimistic.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/transforms/trust_ratio.hpp"
 #include "optx/transforms/weight_decay.hpp"
@@ -52,6 +53,16 @@ GradientTransformation lamb(const ScalarOrSchedule& learning_rate, const LambOpt
   return optimizer("lamb", [&] {
     return Links{scale_by_adam({options.b1, options.b2, options.eps, options.eps_root}),
                  add_decayed_weights(options.weight_decay, {options.mask}), scale_by_trust_ratio(),
+                 scale_by_learning_rate(learning_rate)};
+  });
+}
+
+GradientTransformation optimistic_adam_v2(const ScalarOrSchedule& learning_rate,
+                                          const OptimisticAdamV2Options& options) {
+  return optimizer("optimistic_adam_v2", [&] {
+    return Links{scale_by_adam({options.b1, options.b2, options.eps, options.eps_root, options.mu_dtype,
+                                options.nesterov}),
+                 scale_by_optimistic_gradient({options.alpha, options.beta}),
                  scale_by_learning_rate(learning_rate)};
   });
 }

@@ -2,8 +2,11 @@
 
 #include "optimizers/optimizer.hpp"
 #include "optx/transforms/momentum.hpp"
+#include "optx/transforms/noise.hpp"
 #include "optx/transforms/scale.hpp"
+#include "optx/transforms/step_size.hpp"
 #include "support/arguments.hpp"
+#include "transforms/common.hpp"
 
 namespace optx {
 
@@ -17,6 +20,27 @@ GradientTransformation sgd(const ScalarOrSchedule& learning_rate, const SgdOptio
                                         *options.momentum, {options.nesterov, options.accumulator_dtype}))
                                   : identity(),
                  scale_by_learning_rate(learning_rate)};
+  });
+}
+
+GradientTransformation noisy_sgd(const ScalarOrSchedule& learning_rate, const NoisySgdOptions& options) {
+  return optimizer("noisy_sgd", [&] {
+    return Links{add_noise(options.eta, options.gamma, {options.key}), scale_by_learning_rate(learning_rate)};
+  });
+}
+
+GradientTransformation polyak_sgd(const PolyakSgdOptions& options) {
+  detail::require_rate(detail::Arguments("polyak_sgd"), "scaling", options.scaling);
+  return optimizer("polyak_sgd", [&] {
+    return Links{sgd(options.scaling),
+                 scale_by_polyak({options.f_min, options.max_learning_rate, options.eps, options.variant})};
+  });
+}
+
+GradientTransformation optimistic_gradient_descent(const ScalarOrSchedule& learning_rate,
+                                                   const OptimisticGradientDescentOptions& options) {
+  return optimizer("optimistic_gradient_descent", [&] {
+    return Links{scale_by_optimistic_gradient(options), scale_by_learning_rate(learning_rate)};
   });
 }
 

@@ -23,14 +23,14 @@ Transformation<ScaleByAdamState> scale_by_adam(const ScaleByAdamOptions& options
       })
       .update([=](Updates& updates, ScaleByAdamState& state) {
         const std::int64_t t = ++state.count;
-        const double b1 = options.b1;
+        const detail::MeanWeights mean = detail::mean_weights(options.b1, t, options.nesterov);
         const detail::AdamRule rule{{},
-                                    b1,
+                                    options.b1,
                                     options.b2,
                                     options.eps,
                                     options.eps_root,
-                                    options.nesterov ? b1 * debias_factor(b1, t + 1) : debias_factor(b1, t),
-                                    options.nesterov ? (1 - b1) * debias_factor(b1, t) : 0,
+                                    mean.mu,
+                                    mean.gradient,
                                     debias_factor(options.b2, t)};
         if (size_of(options.nu_dtype.value_or(DType::f32)) > 2) return updates.map(rule, state.mu, state.nu);
         detail::SeededUpdates rounding(updates, options.key, t, "scale_by_adam");

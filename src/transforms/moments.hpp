@@ -11,4 +11,16 @@ inline double debias_factor(double decay, std::int64_t count) {
   return 1 / (1 - std::pow(decay, static_cast<double>(count)));
 }
 
+/// The bias-corrected mean is `mu` times the moving average plus `gradient` times the latest gradient.
+struct MeanWeights {
+  double mu;
+  double gradient;
+};
+
+inline MeanWeights mean_weights(double decay, std::int64_t count, bool nesterov) {
+  if (!nesterov) return {debias_factor(decay, count), 0};
+  const double ahead = 1 - decay * std::pow(decay, static_cast<double>(count));
+  return {decay / ahead, (1 - decay) * debias_factor(decay, count)};
+}
+
 }  // namespace optx::detail

@@ -15,7 +15,7 @@ struct ScaleByAdemamixOptions {
   ScalarOrSchedule alpha = 6.0;     ///< Weight of the slow mean.
   double eps = 1e-8;                ///< Added outside the root.
   double eps_root = 0.0;            ///< Added inside the root.
-  std::optional<DType> mu_dtype{};  ///< Storage type of the two means.
+  std::optional<DType> mu_dtype{};  ///< Storage type of the two means; a half type is rounded at random.
   OPTX_FIELDS(b1, b2, b3, alpha, eps, eps_root, mu_dtype)
 };
 

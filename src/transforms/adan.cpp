@@ -1,0 +1,40 @@
+#include "optx/transforms/adan.hpp"
+
+#include "engine/definition.hpp"
+#include "transforms/moments.hpp"
+#include "transforms/rules/adam_variants.hpp"
+
+namespace optx {
+
+using namespace detail;
+
+Transformation<ScaleByAdanState> scale_by_adan(const ScaleByAdanOptions& options) {
+  Arguments("scale_by_adan")
+      .decay("b1", options.b1)
+      .decay("b2", options.b2)
+      .decay("b3", options.b3)
+      .non_negative("eps", options.eps)
+      .non_negative("eps_root", options.eps_root);
+  return Stage<ScaleByAdanState>("scale_by_adan")
+      .init([](const TreeView& params) {
+        return ScaleByAdanState{state_like(params), state_like(params), state_like(params),
+                                state_like(params)};
+      })
+      .check([](Updates& updates, ScaleByAdanState& state) { require_count(updates, "t", state.t); })
+      .update([o = options](Updates& updates, ScaleByAdanState& state) {
+        const std::int64_t t = ++state.t;
+        const AdanRule rule{{},
+                            o.b1,
+                            o.b2,
+                            o.b3,
+                            o.eps,
+                            o.eps_root,
+                            debias_factor(o.b1, t),
+                            debias_factor(o.b2, t),
+                            debias_factor(o.b3, t),
+                            t == 1};
+        updates.map(rule, state.m, state.v, state.n, state.g);
+      });
+}
+
+}  // namespace optx

@@ -1,0 +1,82 @@
+#include "transforms/common.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/definition.hpp"
+#include "support/fail.hpp"
+#include "tree/elements.hpp"
+
+namespace optx::detail {
+
+Tree state_copy(const TreeView& params, std::optional<DType> dtype) {
+  return map(params, [&](const std::string&, const TensorView& param) -> Tree {
+    return Tensor(param, dtype.value_or(arithmetic_dtype(param.dtype())));
+  });
+}
+
+Tree state_shaped(const TreeView& params, FunctionRef<Shape(const Shape&)> shape_of,
+                  std::optional<DType> dtype) {
+  return map(params, [&](const std::string&, const TensorView& param) -> Tree {
+    return Tensor::zeros(dtype.value_or(arithmetic_dtype(param.dtype())), shape_of(param.shape()));
+  });
+}
+
+Tree state_scalars(const TreeView& params, DType dtype) {
+  return state_shaped(
+      params, [](const Shape&) { return Shape(); }, dtype);
+}
+
+void expect_scalars(const Updates& updates, const Tree& tree, std::string_view name) {
+  expect_shapes(updates, tree, name, [](const Shape&) { return Shape(); });
+}
+
+void fill_with_zeros(const TensorView& state) {
+  std::fill_n(static_cast<char*>(const_cast<void*>(state.data())), state.bytes(), 0);
+}
+
+std::size_t choice_of(const Arguments& arguments, std::string_view name, std::string_view value,
+                      std::initializer_list<std::string_view> choices) {
+  const auto* found = std::find(choices.begin(), choices.end(), value);
+  if (found != choices.end()) return static_cast<std::size_t>(found - choices.begin());
+  std::string listed;
+  for (const std::string_view choice : choices)
+    listed += fmt::format("{}'{}'", listed.empty() ? "" : ", ", choice);
+  arguments.refuse(name, "one of " + listed, fmt::format("'{}'", value));
+}
+
+void require_rate(const Arguments& arguments, std::string_view name, const ScalarOrSchedule& rate) {
+  arguments.schedule(name, rate).non_negative(name, rate.constant().value_or(0));
+}
+
+double value_within(const Updates& updates, std::string_view argument, const ScalarOrSchedule& schedule,
+                    std::int64_t step, double low, double high) {
+  const double value = value_at(updates, argument, schedule, step);
+  if (value < low || value > high)
+    fail(updates.scope().where(), "expected {} in [{}, {}] at step {}, got {}", argument, low, high, step,
+         value);
+  return value;
+}
+
+std::string describe_decay(const ScalarOrSchedule& weight_decay) {
+  const std::optional<double> constant = weight_decay.constant();
+  if (!constant) return "scheduled";
+  return *constant == 0 ? "" : fmt::format("{}", *constant);
+}
+
+double number_argument(const Updates& updates, std::string_view name) {
+  try {
+    return updates.extra_args().number(name);
+  } catch (const Error& error) {
+    fail(updates.scope().where(), "{}", error.what());
+  }
+}
+
+double finite_argument(const Updates& updates, std::string_view name) {
+  const double value = number_argument(updates, name);
+  if (!std::isfinite(value))
+    fail(updates.scope().where(), "expected the extra argument '{}' to be finite, got {}", name, value);
+  return value;
+}
+
+}  // namespace optx::detail

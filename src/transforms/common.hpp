@@ -1,0 +1,48 @@
+// Small things that several families of stages need.
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "optx/detail/function_ref.hpp"
+#include "optx/updates.hpp"
+#include "support/arguments.hpp"
+
+namespace optx::detail {
+
+/// State of the parameters' arithmetic type, or of `dtype`, that starts as a copy of them.
+Tree state_copy(const TreeView& params, std::optional<DType> dtype = std::nullopt);
+
+/// Zeros of each parameter's arithmetic type, or of `dtype`, in the shape `shape_of(parameter's shape)`.
+Tree state_shaped(const TreeView& params, FunctionRef<Shape(const Shape&)> shape_of,
+                  std::optional<DType> dtype = std::nullopt);
+
+/// One zero a leaf. Sums of squares are kept in f64, where those of f32 values cannot overflow.
+Tree state_scalars(const TreeView& params, DType dtype = DType::f64);
+void expect_scalars(const Updates& updates, const Tree& tree, std::string_view name);
+
+/// For contiguous memory that belongs to a state.
+void fill_with_zeros(const TensorView& state);
+
+/// The position of `value` among `choices`; any other value is refused.
+std::size_t choice_of(const Arguments& arguments, std::string_view name, std::string_view value,
+                      std::initializer_list<std::string_view> choices);
+
+/// Refuses an empty schedule, and a constant that is negative or not finite.
+void require_rate(const Arguments& arguments, std::string_view name, const ScalarOrSchedule& rate);
+
+/// As value_at, for a value that must also lie in [low, high].
+double value_within(const Updates& updates, std::string_view argument, const ScalarOrSchedule& schedule,
+                    std::int64_t step, double low, double high);
+
+/// A weight decay as `describe` shows it; empty for none.
+std::string describe_decay(const ScalarOrSchedule& weight_decay);
+
+/// The extra argument `name`, which must be a number.
+double number_argument(const Updates& updates, std::string_view name);
+/// The same, and finite.
+double finite_argument(const Updates& updates, std::string_view name);
+
+}  // namespace optx::detail

@@ -1,0 +1,193 @@
+#include "optx/transforms/factored.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "engine/columns.hpp"
+#include "engine/definition.hpp"
+#include "support/fail.hpp"
+#include "transforms/common.hpp"
+#include "transforms/rules/rms.hpp"
+
+namespace optx {
+
+using namespace detail;
+
+namespace {
+
+/// The two axes that a leaf's second moment is factored over.
+struct FactoredAxes {
+  std::size_t longest;
+  std::size_t second;
+};
+
+struct Factoring {
+  bool enabled;
+  std::size_t min_extent;
+
+  std::optional<FactoredAxes> axes_of(const Shape& shape) const {
+    if (!enabled || shape.rank() < 2) return std::nullopt;
+    FactoredAxes axes = shape[0] > shape[1] ? FactoredAxes{0, 1} : FactoredAxes{1, 0};
+    for (std::size_t axis = 2; axis < shape.rank(); ++axis) {
+      if (shape[axis] >= shape[axes.longest]) {
+        axes = {axis, axes.longest};
+      } else if (shape[axis] >= shape[axes.second]) {
+        axes.second = axis;
+      }
+    }
+    return shape[axes.second] >= min_extent ? std::optional(axes) : std::nullopt;
+  }
+
+  /// A function from a leaf's shape to that of its mean over one of the two axes.
+  auto shape_without(std::size_t FactoredAxes::*dropped) const {
+    return [this, dropped](const Shape& shape) {
+      const std::optional<FactoredAxes> axes = axes_of(shape);
+      if (!axes) return Shape{1};
+      Shape rest;
+      for (std::size_t axis = 0; axis < shape.rank(); ++axis) {
+        if (axis != (*axes).*dropped) rest.push_back(shape[axis]);
+      }
+      return rest;
+    };
+  }
+
+  auto full_shape() const {
+    return [this](const Shape& shape) { return axes_of(shape) ? Shape{1} : shape; };
+  }
+};
+
+AxisSplit split_at(const Shape& shape, std::size_t axis) {
+  const auto product = [](const std::size_t* first, const std::size_t* last) {
+    return std::accumulate(first, last, std::size_t{1}, std::multiplies());
+  };
+  return {product(shape.begin(), shape.begin() + axis), shape[axis],
+          product(shape.begin() + axis + 1, shape.end())};
+}
+
+/// Advances the mean square over `axis`, which is the given operand, and returns a copy of it.
+template <class T>
+std::span<T> advance_moment(const WholeLeaf<T>& leaf, std::size_t operand, std::size_t axis,
+                            const UnfactoredRule& settings) {
+  const AxisSplit split = split_at(leaf.shape, axis);
+  const std::span<T> copy(leaf.temporary(split.outer * split.inner), split.outer * split.inner);
+  array_kernels<T>().sum_squares_over_axis(leaf.in, split, copy.data());
+  T* const moment = leaf.open(operand);
+  const double decay = settings.decay;
+  const double per_value = 1 / static_cast<double>(split.extent);
+  for (std::size_t i = 0; i < copy.size(); ++i)
+    copy[i] = moment[i] =
+        static_cast<T>(decay * moment[i] + (1 - decay) * (copy[i] * per_value + settings.epsilon));
+  leaf.write_back(operand, moment);
+  return copy;
+}
+
+/// Multiplies the leaf by factors that lack the axis `early` and by factors that lack the later axis `late`,
+/// a few rows at a time, so that the second product finds them in the cache.
+template <class T>
+void scale_by_both(const WholeLeaf<T>& leaf, std::size_t early, const T* early_factors, std::size_t late,
+                   const T* late_factors) {
+  constexpr std::size_t kValuesAtOnce = 4096;
+  const AxisSplit whole = split_at(leaf.shape, early);
+  const AxisSplit within = split_at(leaf.shape, late);
+  const std::size_t rows_at_once = std::max<std::size_t>(kValuesAtOnce / whole.inner, 1);
+  const auto scale_along_axis = array_kernels<T>().scale_along_axis;
+  for (std::size_t outer = 0; outer < whole.outer; ++outer) {
+    for (std::size_t row = 0; row < whole.extent; row += rows_at_once) {
+      const std::size_t rows = std::min(rows_at_once, whole.extent - row);
+      const std::size_t start = (outer * whole.extent + row) * whole.inner;
+      T* const out = leaf.out + start;
+      scale_along_axis(leaf.in + start,
+                       {rows * whole.inner / (within.extent * within.inner), within.extent, within.inner},
+                       late_factors + start / within.extent, out);
+      scale_along_axis(out, {1, rows, whole.inner}, early_factors + outer * whole.inner, out);
+    }
+  }
+}
+
+template <class T>
+void scale_factored(const WholeLeaf<T>& leaf, FactoredAxes axes, const UnfactoredRule& settings) {
+  if (leaf.shape.count() == 0) return;
+  const std::span<T> rows = advance_moment(leaf, 0, axes.longest, settings);
+  const std::span<T> columns = advance_moment(leaf, 1, axes.second, settings);
+
+  const auto inverse_root = [](T moment) { return moment == 0 ? 0 : 1 / std::sqrt(moment); };
+  const AxisSplit split = split_at(leaf.shape.with(axes.longest, 1), axes.second);
+  for (std::size_t outer = 0; outer < split.outer; ++outer) {
+    for (std::size_t inner = 0; inner < split.inner; ++inner) {
+      T* const line = rows.data() + outer * split.extent * split.inner + inner;
+      double total = 0;
+      for (std::size_t i = 0; i < split.extent; ++i) total += line[i * split.inner];
+      const auto root_of_mean = static_cast<T>(std::sqrt(total / static_cast<double>(split.extent)));
+      for (std::size_t i = 0; i < split.extent; ++i)
+        line[i * split.inner] = root_of_mean * inverse_root(line[i * split.inner]);
+    }
+  }
+  std::transform(columns.begin(), columns.end(), columns.begin(), inverse_root);
+
+  if (axes.longest < axes.second) {
+    scale_by_both(leaf, axes.longest, rows.data(), axes.second, columns.data());
+  } else {
+    scale_by_both(leaf, axes.second, columns.data(), axes.longest, rows.data());
+  }
+}
+
+double decay_at(const Updates& updates, const ScaleByFactoredRmsOptions& options, std::int64_t count) {
+  std::int64_t step = 0;
+  if (__builtin_sub_overflow(count, options.step_offset, &step))
+    step = std::numeric_limits<std::int64_t>::max();
+  if (!options.decay_rate_fn)
+    return 1 - std::pow(std::max(static_cast<double>(step), 0.0) + 1, -options.decay_rate);
+  return value_within(updates, "decay_rate_fn", options.decay_rate_fn(step, options.decay_rate), count, 0, 1);
+}
+
+}  // namespace
+
+Transformation<FactoredState> scale_by_factored_rms(const ScaleByFactoredRmsOptions& options) {
+  Arguments("scale_by_factored_rms")
+      .non_negative("decay_rate", options.decay_rate)
+      .at_least("min_dim_size_to_factor", options.min_dim_size_to_factor, 0)
+      .non_negative("epsilon", options.epsilon);
+  const Factoring factoring{options.factored, static_cast<std::size_t>(options.min_dim_size_to_factor)};
+  return Stage<FactoredState>("scale_by_factored_rms")
+      .mixes_rows()
+      .init([=](const TreeView& params) {
+        return FactoredState{.v_row = state_shaped(params, factoring.shape_without(&FactoredAxes::longest)),
+                             .v_col = state_shaped(params, factoring.shape_without(&FactoredAxes::second)),
+                             .v = state_shaped(params, factoring.full_shape())};
+      })
+      .check([=](Updates& updates, FactoredState& state) {
+        expect_shapes(updates, state.v_row, "v_row", factoring.shape_without(&FactoredAxes::longest));
+        expect_shapes(updates, state.v_col, "v_col", factoring.shape_without(&FactoredAxes::second));
+        expect_shapes(updates, state.v, "v", factoring.full_shape());
+        decay_at(updates, options, state.count);
+      })
+      .update([=](Updates& updates, FactoredState& state) {
+        const UnfactoredRule rule{{}, decay_at(updates, options, state.count), options.epsilon};
+        ++state.count;
+        Scope& scope = updates.scope();
+        densify(scope);
+        const Column v_row = bind_any_shape(scope, state.v_row);
+        const Column v_col = bind_any_shape(scope, state.v_col);
+        const Column v = bind_any_shape(scope, state.v);
+        for (std::size_t i = 0; i < scope.leaves.size(); ++i) {
+          if (scope.leaves[i]->absent) continue;
+          OneLeaf leaf(updates, i);
+          if (const std::optional<FactoredAxes> axes = factoring.axes_of(*scope.leaves[i]->shape)) {
+            transform_leaves(leaf, {},
+                             [axes = *axes, rule, rows = v_row[i],
+                              columns = v_col[i]]<class T>(const WholeLeaf<T>& whole) {
+                               const TensorView* const moments[] = {rows, columns};
+                               scale_factored<T>(
+                                   {whole.leaf, whole.shape, whole.in, whole.out, moments, whole.temporaries},
+                                   axes, rule);
+                             });
+          } else {
+            map_columns(leaf, rule, {v.subspan(i, 1)});
+          }
+        }
+      });
+}
+
+}  // namespace optx

@@ -1,0 +1,49 @@
+#include "optx/transforms/novograd.hpp"
+
+#include <cmath>
+
+#include "engine/definition.hpp"
+#include "transforms/common.hpp"
+#include "transforms/rules/momentum.hpp"
+
+namespace optx {
+
+using namespace detail;
+
+Transformation<ScaleByNovogradState> scale_by_novograd(const ScaleByNovogradOptions& options) {
+  const Arguments arguments("scale_by_novograd");
+  arguments.fraction("b1", options.b1)
+      .fraction("b2", options.b2)
+      .non_negative("eps", options.eps)
+      .non_negative("eps_root", options.eps_root)
+      .float_dtype("mu_dtype", options.mu_dtype);
+  require_rate(arguments, "weight_decay", options.weight_decay);
+  using S = ScaleByNovogradState;
+  return Stage<S>("scale_by_novograd")
+      .needs_params()
+      .init([dtype = options.mu_dtype](const TreeView& params) {
+        return S{.mu = state_like(params, 0, dtype), .nu = state_scalars(params)};
+      })
+      .check([=](Updates& updates, S& state) {
+        expect_scalars(updates, state.nu, "nu");
+        value_at(updates, "weight_decay", options.weight_decay, state.count);
+      })
+      .notes([=](Updates& updates, S&, NoteVisitor note) {
+        note(updates, {"scale_by_novograd", describe_decay(options.weight_decay)});
+      })
+      .update([o = options](Updates& updates, S& state) {
+        const double weight_decay = value_at(updates, "weight_decay", o.weight_decay, state.count);
+        const double b2 = state.count++ == 0 ? 0 : o.b2;
+        with_leaf_sums(updates, {squares_of(the_update)}, {any_shape(state.nu)},
+                       [b2, eps = o.eps, eps_root = o.eps_root](const LeafSums& leaf) -> long double {
+                         const long double nu = b2 * leaf.scalar(0) + (1 - b2) * leaf.sums[0];
+                         leaf.set_scalar(0, static_cast<double>(nu));
+                         const long double denominator = std::sqrt(nu + eps_root) + eps;
+                         return denominator == 0 ? 0 : 1 / denominator;
+                       });
+        if (weight_decay != 0) updates.map(AddScaledRule{{}, weight_decay}, parameters);
+        updates.map(TraceRule{{}, o.b1, false}, state.mu);
+      });
+}
+
+}  // namespace optx

@@ -1,0 +1,76 @@
+#include "optx/transforms/rms.hpp"
+
+#include "engine/definition.hpp"
+#include "transforms/moments.hpp"
+#include "transforms/rules/rms.hpp"
+
+namespace optx {
+
+using namespace detail;
+
+namespace {
+
+void check_options(const char* function, const ScaleByRmsOptions& options) {
+  Arguments(function)
+      .fraction("decay", options.decay)
+      .decay("decay", options.bias_correction ? options.decay : 0)
+      .non_negative("eps", options.eps)
+      .non_negative("initial_scale", options.initial_scale);
+}
+
+RmsSettings settings_at(const ScaleByRmsOptions& options, std::int64_t count) {
+  return {.decay = options.decay,
+          .eps_inside = options.eps_in_sqrt ? options.eps : 0,
+          .eps_outside = options.eps_in_sqrt ? 0 : options.eps,
+          .weight = options.bias_correction ? debias_factor(options.decay, count) : 1};
+}
+
+}  // namespace
+
+Transformation<ScaleByRssState> scale_by_rss(const ScaleByRssOptions& options) {
+  Arguments("scale_by_rss")
+      .non_negative("initial_accumulator_value", options.initial_accumulator_value)
+      .non_negative("eps", options.eps);
+  return Stage<ScaleByRssState>("scale_by_rss")
+      .init([=](const TreeView& params) {
+        return ScaleByRssState{state_like(params, options.initial_accumulator_value)};
+      })
+      .update([=](Updates& updates, ScaleByRssState& state) {
+        updates.map(RssRule{{}, options.eps}, state.sum_of_squares);
+      });
+}
+
+Transformation<ScaleByRmsState> scale_by_rms(const ScaleByRmsOptions& options) {
+  check_options("scale_by_rms", options);
+  return Stage<ScaleByRmsState>("scale_by_rms")
+      .init([=](const TreeView& params) {
+        return ScaleByRmsState{.nu = state_like(params, options.initial_scale)};
+      })
+      .update([=](Updates& updates, ScaleByRmsState& state) {
+        updates.map(RmsRule{{}, settings_at(options, ++state.count)}, state.nu);
+      });
+}
+
+Transformation<ScaleByRStdDevState> scale_by_stddev(const ScaleByStddevOptions& options) {
+  check_options("scale_by_stddev", options);
+  return Stage<ScaleByRStdDevState>("scale_by_stddev")
+      .init([=](const TreeView& params) {
+        return ScaleByRStdDevState{.mu = state_like(params), .nu = state_like(params, options.initial_scale)};
+      })
+      .update([=](Updates& updates, ScaleByRStdDevState& state) {
+        updates.map(StddevRule{{}, settings_at(options, ++state.count)}, state.mu, state.nu);
+      });
+}
+
+Transformation<ScaleByAdaDeltaState> scale_by_adadelta(const ScaleByAdadeltaOptions& options) {
+  Arguments("scale_by_adadelta").fraction("rho", options.rho).non_negative("eps", options.eps);
+  return Stage<ScaleByAdaDeltaState>("scale_by_adadelta")
+      .init([](const TreeView& params) {
+        return ScaleByAdaDeltaState{state_like(params), state_like(params)};
+      })
+      .update([=](Updates& updates, ScaleByAdaDeltaState& state) {
+        updates.map(AdadeltaRule{{}, options.rho, options.eps}, state.e_g, state.e_x);
+      });
+}
+
+}  // namespace optx

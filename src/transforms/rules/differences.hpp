@@ -1,0 +1,32 @@
+#pragma once
+
+#include "engine/rule.hpp"
+
+namespace optx::detail {
+
+struct OptimisticRule : BuiltinRule {
+  double current_weight;
+  double previous_weight;
+
+  template <class V>
+  V operator()(V g, V& previous) const {
+    const V update = fma(V(current_weight), g, previous * previous_weight);
+    previous = g;
+    return update;
+  }
+};
+
+/// Writes the pair (s, y) of L-BFGS and passes the gradient on.
+struct SecantPairRule : BuiltinRule {
+  bool first;
+
+  template <class V>
+  V operator()(V g, V param, V& previous_param, V& previous_g, V& s, V& y) const {
+    s = first ? V(0.0) : param - previous_param;
+    y = first ? V(0.0) : g - previous_g;
+    previous_param = param;
+    return previous_g = g;
+  }
+};
+
+}  // namespace optx::detail

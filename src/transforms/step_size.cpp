@@ -1,0 +1,67 @@
+#include "optx/transforms/step_size.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "engine/definition.hpp"
+#include "transforms/common.hpp"
+
+namespace optx {
+
+using namespace detail;
+
+Transformation<EmptyState> scale_by_polyak(const ScaleByPolyakOptions& options) {
+  const Arguments arguments("scale_by_polyak");
+  arguments.finite("f_min", options.f_min)
+      .limit("max_learning_rate", options.max_learning_rate)
+      .non_negative("eps", options.eps);
+  const bool never_negative = choice_of(arguments, "variant", options.variant, {"sps", "sps+"}) == 1;
+  return Stage<EmptyState>("scale_by_polyak")
+      .needs_extra_args({"value"})
+      .check([](Updates& updates, EmptyState&) { finite_argument(updates, "value"); })
+      .update([=](Updates& updates, EmptyState&) {
+        long double gap = static_cast<long double>(finite_argument(updates, "value")) - options.f_min;
+        if (never_negative) gap = std::max(gap, 0.0L);
+        const long double denominator = tree_sums(updates, {squares_of(the_update)})[0] + options.eps;
+        const bool flat = denominator <= std::numeric_limits<double>::epsilon();
+        scale_wide(updates, flat ? 0 : std::min<long double>(gap / denominator, options.max_learning_rate));
+      });
+}
+
+Transformation<ScaleByDistanceOverGradientsState> scale_by_distance_over_gradients(
+    const ScaleByDistanceOverGradientsOptions& options) {
+  Arguments("scale_by_distance_over_gradients")
+      .non_negative("reps_rel", options.reps_rel)
+      .non_negative("eps", options.eps)
+      .float_dtype("param_dtype", options.param_dtype)
+      .finite("global_scale", options.global_scale);
+  using S = ScaleByDistanceOverGradientsState;
+  return Stage<S>("scale_by_distance_over_gradients")
+      .needs_params()
+      .mixes_rows()
+      .init([=](const TreeView& params) {
+        const auto first_distance = [&](const std::string&, const TensorView& param) -> Tree {
+          return options.reps_rel * (1 + norm(param));
+        };
+        return S{map(params, first_distance), state_scalars(params), state_copy(params, options.param_dtype)};
+      })
+      .check([](Updates& updates, S& state) {
+        expect_scalars(updates, state.max_dist, "max_dist");
+        expect_scalars(updates, state.grad_sum_of_squares, "grad_sum_of_squares");
+      })
+      .update([=](Updates& updates, S& state) {
+        with_leaf_sums(
+            updates, {squared_differences_of(parameters, state.init_params), squares_of(the_update)},
+            {any_shape(state.max_dist), any_shape(state.grad_sum_of_squares)},
+            [options](const LeafSums& leaf) -> long double {
+              const long double distance = std::max<long double>(leaf.scalar(0), leaf.norm(0));
+              const long double squares = leaf.scalar(1) + leaf.sums[1];
+              leaf.set_scalar(0, static_cast<double>(distance));
+              leaf.set_scalar(1, static_cast<double>(squares));
+              return squares == 0 ? 0 : options.global_scale * distance / std::sqrt(squares + options.eps);
+            });
+      });
+}
+
+}  // namespace optx
