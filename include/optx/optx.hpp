@@ -25,6 +25,7 @@
 #include "optx/optimizers/sign.hpp"
 #include "optx/partition.hpp"
 #include "optx/per_leaf.hpp"
+#include "optx/projections.hpp"
 #include "optx/runtime.hpp"
 #include "optx/schedule.hpp"
 #include "optx/schedules.hpp"
