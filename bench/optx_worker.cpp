@@ -12,6 +12,12 @@ std::optional<optx::GradientTransformation> transformation(const std::string& na
   if (name == "adamw" || name == "pure-adamw") return optx::adamw(learning_rate);
   if (name == "clip-adamw") return optx::chain(optx::clip_by_global_norm(1.0), optx::adamw(learning_rate));
   if (name == "lamb") return optx::lamb(learning_rate);
+  if (name == "lion") return optx::lion(learning_rate);
+  if (name == "adafactor") return optx::adafactor(learning_rate);
+  if (name == "five-stages") {
+    return optx::chain(optx::clip(1.0), optx::scale_by_belief(), optx::add_decayed_weights(weight_decay),
+                       optx::trace(0.9), optx::scale(-learning_rate));
+  }
   return std::nullopt;
 }
 

@@ -8,6 +8,8 @@ macro(optx_dependency name repository tag)
 endmacro()
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
+# Only Muon uses it. -DCMAKE_DISABLE_FIND_PACKAGE_BLAS=ON leaves it out.
+find_package(BLAS)
 
 optx_dependency(xtl xtensor-stack/xtl 0.7.7)
 optx_dependency(xtensor xtensor-stack/xtensor 0.25.0)

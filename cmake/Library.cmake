@@ -16,6 +16,11 @@ target_include_directories(optx
 target_link_libraries(optx PUBLIC xtensor PRIVATE OpenMP::OpenMP_CXX fmt::fmt)
 target_link_libraries(optx PRIVATE yaml-cpp::yaml-cpp $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 target_include_directories(optx SYSTEM PRIVATE ${OPTX_XXHASH_INCLUDE_DIR})
+if(BLAS_FOUND)
+  target_link_libraries(optx PRIVATE BLAS::BLAS)
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/src/transforms/gemm.cpp
+                              PROPERTIES COMPILE_DEFINITIONS OPTX_HAS_BLAS SKIP_PRECOMPILE_HEADERS ON)
+endif()
 # Parsing these takes most of the time of a typical file.
 target_precompile_headers(optx PRIVATE <algorithm> <filesystem> <sstream> <engine/definition.hpp> <support/fail.hpp>)
 optx_enable_warnings(optx)

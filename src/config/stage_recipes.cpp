@@ -34,17 +34,17 @@ TransformationRecipes stage_recipes() {
       // adam.hpp
       OPTX_TRANSFORMATION(scale_by_adam),
       // adam_variants.hpp
-      // OPTX_TRANSFORMATION(scale_by_amsgrad),
-      // OPTX_TRANSFORMATION(scale_by_adamax),
-      // OPTX_TRANSFORMATION(scale_by_belief),
-      // OPTX_TRANSFORMATION(scale_by_yogi),
-      // OPTX_TRANSFORMATION(scale_by_radam),
+      OPTX_TRANSFORMATION(scale_by_amsgrad),
+      OPTX_TRANSFORMATION(scale_by_adamax),
+      OPTX_TRANSFORMATION(scale_by_belief),
+      OPTX_TRANSFORMATION(scale_by_yogi),
+      OPTX_TRANSFORMATION(scale_by_radam),
       // adan.hpp
-      // OPTX_TRANSFORMATION(scale_by_adan),
+      OPTX_TRANSFORMATION(scale_by_adan),
       // ademamix.hpp
-      // OPTX_TRANSFORMATION(scale_by_ademamix),
+      OPTX_TRANSFORMATION(scale_by_ademamix),
       // adopt.hpp
-      // OPTX_TRANSFORMATION(scale_by_adopt),
+      OPTX_TRANSFORMATION(scale_by_adopt),
       // averaging.hpp
       OPTX_TRANSFORMATION(params_ema, decay),
       // clipping.hpp
@@ -54,41 +54,41 @@ TransformationRecipes stage_recipes() {
       OPTX_TRANSFORMATION(clip_by_block_rms, threshold),
       OPTX_TRANSFORMATION(adaptive_grad_clip, clipping),
       // constraints.hpp
-      // OPTX_TRANSFORMATION(keep_params_nonnegative),
-      // OPTX_TRANSFORMATION(zero_nans),
+      OPTX_TRANSFORMATION(keep_params_nonnegative),
+      OPTX_TRANSFORMATION(zero_nans),
       // factored.hpp
-      // OPTX_TRANSFORMATION(scale_by_factored_rms),
-      // OPTX_TRANSFORMATION(scale_by_sm3),
+      OPTX_TRANSFORMATION(scale_by_factored_rms),
+      OPTX_TRANSFORMATION(scale_by_sm3),
       // lbfgs.hpp
-      // OPTX_TRANSFORMATION(scale_by_lbfgs),
+      OPTX_TRANSFORMATION(scale_by_lbfgs),
       // linesearch.hpp
-      // OPTX_TRANSFORMATION(scale_by_backtracking_linesearch, max_backtracking_steps),
-      // OPTX_TRANSFORMATION(scale_by_zoom_linesearch, max_linesearch_steps),
+      OPTX_TRANSFORMATION(scale_by_backtracking_linesearch, max_backtracking_steps),
+      OPTX_TRANSFORMATION(scale_by_zoom_linesearch, max_linesearch_steps),
       // momentum.hpp
       OPTX_TRANSFORMATION(trace, decay),
       OPTX_TRANSFORMATION(ema, decay),
       // muon.hpp
-      // OPTX_TRANSFORMATION(scale_by_muon),
-      // OPTX_TRANSFORMATION(scale_by_shape),
+      OPTX_TRANSFORMATION(scale_by_muon),
+      OPTX_TRANSFORMATION(scale_by_shape),
       // noise.hpp
-      // OPTX_TRANSFORMATION(add_noise, eta, gamma),
+      OPTX_TRANSFORMATION(add_noise, eta, gamma),
       // normalize.hpp
-      // OPTX_TRANSFORMATION(centralize),
-      // OPTX_TRANSFORMATION(normalize_by_update_norm),
+      OPTX_TRANSFORMATION(centralize),
+      OPTX_TRANSFORMATION(normalize_by_update_norm),
       // novograd.hpp
-      // OPTX_TRANSFORMATION(scale_by_novograd),
+      OPTX_TRANSFORMATION(scale_by_novograd),
       // optimistic.hpp
-      // OPTX_TRANSFORMATION(scale_by_optimistic_gradient),
+      OPTX_TRANSFORMATION(scale_by_optimistic_gradient),
       // per_leaf_scale.hpp
       OPTX_TRANSFORMATION(layerwise_decay, layers, decay),
       OPTX_TRANSFORMATION(scale_per_leaf, factors),
       // plateau.hpp
-      // OPTX_TRANSFORMATION(reduce_on_plateau),
+      OPTX_TRANSFORMATION(reduce_on_plateau),
       // rms.hpp
-      // OPTX_TRANSFORMATION(scale_by_rss),
-      // OPTX_TRANSFORMATION(scale_by_rms),
-      // OPTX_TRANSFORMATION(scale_by_stddev),
-      // OPTX_TRANSFORMATION(scale_by_adadelta),
+      OPTX_TRANSFORMATION(scale_by_rss),
+      OPTX_TRANSFORMATION(scale_by_rms),
+      OPTX_TRANSFORMATION(scale_by_stddev),
+      OPTX_TRANSFORMATION(scale_by_adadelta),
       // scale.hpp
       OPTX_TRANSFORMATION(identity),
       OPTX_TRANSFORMATION(set_to_zero),
@@ -97,14 +97,14 @@ TransformationRecipes stage_recipes() {
       OPTX_TRANSFORMATION(scale_by_schedule, step_size_fn),
       OPTX_TRANSFORMATION(scale_by_learning_rate, learning_rate = null),
       // schedule_free.hpp
-      // OPTX_TRANSFORMATION(schedule_free, inner, learning_rate),
+      OPTX_TRANSFORMATION(schedule_free, inner, learning_rate),
       // sign.hpp
-      // OPTX_TRANSFORMATION(scale_by_sign),
-      // OPTX_TRANSFORMATION(scale_by_lion),
-      // OPTX_TRANSFORMATION(scale_by_rprop, learning_rate),
+      OPTX_TRANSFORMATION(scale_by_sign),
+      OPTX_TRANSFORMATION(scale_by_lion),
+      OPTX_TRANSFORMATION(scale_by_rprop, learning_rate),
       // step_size.hpp
-      // OPTX_TRANSFORMATION(scale_by_polyak),
-      // OPTX_TRANSFORMATION(scale_by_distance_over_gradients),
+      OPTX_TRANSFORMATION(scale_by_polyak),
+      OPTX_TRANSFORMATION(scale_by_distance_over_gradients),
       // trust_ratio.hpp
       OPTX_TRANSFORMATION(scale_by_trust_ratio),
       OPTX_TRANSFORMATION(scale_by_param_block_norm),

@@ -91,7 +91,7 @@ struct ScaleByRadamOptions {
   double b2 = 0.999;       ///< Decay of the second moment.
   double eps = 1e-8;       ///< Added outside the root.
   double eps_root = 0.0;   ///< Added inside the root.
-  double threshold = 5.0;  ///< The rho from which the second moment is trusted.
+  double threshold = 5.0;  ///< The rho from which the second moment is trusted; at least 4.
   bool nesterov = false;   ///< Looks one step ahead with the first moment, as in scale_by_adam.
   OPTX_FIELDS(b1, b2, eps, eps_root, threshold, nesterov)
 };

@@ -24,8 +24,8 @@ struct ScaleByAdoptOptions {
   OPTX_FIELDS(b1, b2, eps, mu_dtype, nesterov, use_clipping, clip_value_fn)
 };
 
-/// ADOPT (Taniguchi et al. 2024) normalizes by the previous second moment, before the momentum. The first
-/// step only sets nu = g^2 and emits zeros. After it:
+/// ADOPT (Taniguchi et al., NeurIPS 2024) normalizes by the previous second moment, before the momentum. The
+/// first step only sets nu = g^2 and emits zeros. After it:
 ///
 ///     z = clip(g / max(sqrt(nu), eps), clip_value_fn(count))
 ///     u = mu = b1 mu + (1 - b1) z

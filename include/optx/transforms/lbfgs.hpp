@@ -7,8 +7,8 @@
 namespace optx {
 
 struct ScaleByLbfgsOptions {
-  std::int64_t memory_size =
-      10;  ///< How many pairs (s, y) are kept; each costs two copies of the parameters.
+  /// How many pairs (s, y) are kept; each costs two copies of the parameters.
+  std::int64_t memory_size = 10;
   /// Starts from (s.y / y.y) I for the newest pair, and from min(1, 1 / |g|) I at the first step. False
   /// starts from I.
   bool scale_init_precond = true;

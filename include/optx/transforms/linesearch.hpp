@@ -1,10 +1,9 @@
 // Line searches scale a descent direction d by a rate r, found by trying f(p + r d). They come last in a
-// chain and need `params` and three extra arguments: `value` and `grad` at p, and the callback `value_fn`,
-// which returns f(x) and writes its gradient. Below, slope(r) is d . grad f(p + r d).
+// chain and need `params` and three extra arguments: a finite `value` and `grad` at p, and the callback
+// `value_fn`, which returns f(x) and writes its gradient. Below, slope(r) is d . grad f(p + r d).
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <limits>
 #include <optional>
 #include <string>
@@ -35,7 +34,7 @@ struct ScaleByBacktrackingLinesearchState {
   double value = std::numeric_limits<double>::infinity();  ///< f at the new point.
   Tree grad{};                                             ///< Its gradient; empty without store_grad.
   BacktrackingLinesearchInfo info{};
-  OPTX_STATE(ScaleByBacktrackingLinesearchState, learning_rate, value, grad, info)
+  OPTX_STATE(ScaleByBacktrackingLinesearchState, learning_rate, value, unmirrored(grad), info)
 };
 
 /// Shrinks the rate, at most `max_backtracking_steps` times, until Armijo's condition holds (Nocedal and
@@ -53,7 +52,7 @@ struct ScaleByZoomLinesearchOptions {
   double slope_rtol = 1e-4;  ///< Share of the decrease promised by the slope that a step must achieve.
   double curv_rtol = 0.9;    ///< Share of the slope that may remain.
   /// Where f rises by at most this share of |f(p)|, slope(r) <= (2 slope_rtol - 1) slope(0) also counts as a
-  /// decrease (Hager and Zhang 2006). None turns that off.
+  /// decrease (Hager and Zhang 2006, "Algorithm 851: CG_DESCENT"). None turns that off.
   std::optional<double> approx_dec_rtol = 1e-6;
   /// An interval this short ends the search, once some rate has decreased f.
   double stepsize_precision = 1e-5;
@@ -91,7 +90,7 @@ Transformation<ScaleByZoomLinesearchState> scale_by_zoom_linesearch(
 
 /// Returns f(params) and writes its gradient to `grad`. Both come from the line search in `state`, which met
 /// them in its last step; `value_fn` is called only if it holds no finite value yet.
-double value_and_grad_from_state(const std::function<double(TreeView x, TreeRef grad)>& value_fn,
-                                 TreeView params, const State& state, TreeRef grad);
+double value_and_grad_from_state(const ValueAndGrad& value_fn, const TreeView& params, const StateView& state,
+                                 const TreeRef& grad);
 
 }  // namespace optx

@@ -5,8 +5,8 @@
 
 namespace optx {
 
-/// Gradient centralization (Yong et al. 2020): u = g - mean(g, all axes but the first). Scalars and vectors
-/// pass unchanged.
+/// Gradient centralization (Yong et al. 2020, arXiv:2004.01461): u = g - mean(g, all axes but the first).
+/// Scalars and vectors pass unchanged.
 Transformation<EmptyState> centralize();
 
 struct NormalizeByUpdateNormOptions {

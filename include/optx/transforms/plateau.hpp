@@ -29,7 +29,7 @@ struct ReduceLROnPlateauState {
 };
 
 /// u = scale g, where the scale shrinks whenever the extra argument `value` stops falling. An average of
-/// values improves if it is below best_value - rtol |best_value| - atol.
+/// values improves if it is finite and below best_value - rtol |best_value| - atol.
 Transformation<ReduceLROnPlateauState> reduce_on_plateau(const ReduceOnPlateauOptions& options = {});
 
 }  // namespace optx

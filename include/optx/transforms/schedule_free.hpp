@@ -11,7 +11,7 @@ namespace optx {
 struct ScheduleFreeOptions {
   double b1 = 0.9;               ///< Where the parameters lie between z (0) and the average x (1); above 0.
   double weight_lr_power = 2.0;  ///< A step's weight in the average is the largest rate so far to this power.
-  std::optional<DType> state_dtype{};  ///< Storage type of z.
+  std::optional<DType> state_dtype{};  ///< Storage type of z; a half type is rounded at random.
   OPTX_FIELDS(b1, weight_lr_power, state_dtype)
 };
 
@@ -36,7 +36,8 @@ Transformation<ScheduleFreeState> schedule_free(const GradientTransformation& ba
                                                 const ScalarOrSchedule& learning_rate,
                                                 const ScheduleFreeOptions& options = {});
 
-/// The average x, which is the model to evaluate. `state` is a ScheduleFreeState or holds exactly one.
-Tree schedule_free_eval_params(const State& state, TreeView params);
+/// The average x, which is the model to evaluate. `state` holds a ScheduleFreeState at any depth, or one for
+/// each of several groups; leaves that none covers keep their values.
+Tree schedule_free_eval_params(const StateView& state, const TreeView& params);
 
 }  // namespace optx

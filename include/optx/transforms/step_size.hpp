@@ -17,7 +17,8 @@ struct ScaleByPolyakOptions {
 };
 
 /// Polyak's step size (Loizou et al. 2020, arXiv:2002.10542). Needs the extra argument `value`, the
-/// objective. The norm covers the whole tree, and u is 0 if the denominator is at most 2^-52.
+/// objective, which must be finite. The norm covers the whole tree, and u is 0 if the denominator is at most
+/// 2^-52.
 ///
 ///     u = g min((value - f_min) / (|g|^2 + eps), max_learning_rate)
 Transformation<EmptyState> scale_by_polyak(const ScaleByPolyakOptions& options = {});
@@ -38,7 +39,7 @@ struct ScaleByDistanceOverGradientsState {
              init_params)
 };
 
-/// Layer-wise DoG (Ivgi et al. 2023, "DoG is SGD's Best Friend"), with norms over each leaf. Needs `params`.
+/// Layer-wise DoG (Ivgi et al. 2023, arXiv:2302.12022), with norms over each leaf. Needs `params`.
 ///
 ///     max_dist = max(max_dist, |p - p0|)
 ///     s = s + |g|^2

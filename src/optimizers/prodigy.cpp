@@ -1,0 +1,79 @@
+#include "optx/optimizers/prodigy.hpp"
+
+#include <cmath>
+
+#include "engine/columns.hpp"
+#include "engine/definition.hpp"
+#include "transforms/common.hpp"
+#include "transforms/moments.hpp"
+#include "transforms/rules/prodigy.hpp"
+
+namespace optx {
+
+using namespace detail;
+
+namespace {
+
+/// The sum of the updates, and that of the magnitudes of `tree`.
+Sums total_and_magnitude(Updates& updates, const Tree& tree) {
+  static constexpr float kOne = 1;
+  const Column ones = make_column(updates.scope(), [](std::size_t, const Leaf& leaf) {
+    return TensorView(&kOne, DType::f32, {leaf.shape->count()}, Strides{});
+  });
+  const Column column = bind_mirror(updates.scope(), tree);
+  return tree_sums_of_columns(updates,
+                              {{SumKind::products, {}, ones}, {SumKind::magnitudes, column, column}});
+}
+
+}  // namespace
+
+Transformation<ProdigyState> prodigy(const ScalarOrSchedule& learning_rate, const ProdigyOptions& options) {
+  const Arguments arguments("prodigy");
+  require_rate(arguments, "learning_rate", learning_rate);
+  require_rate(arguments, "weight_decay", options.weight_decay);
+  arguments.decay("betas", options.betas[0])
+      .decay("betas", options.betas[1])
+      .fraction("beta3", options.beta3.value_or(0))
+      .non_negative("eps", options.eps)
+      .positive("estim_lr0", options.estim_lr0)
+      .non_negative("estim_lr_coef", options.estim_lr_coef);
+  return Stage<ProdigyState>("prodigy")
+      .needs_params()
+      .mixes_rows()
+      .init([first = options.estim_lr0](const TreeView& params) {
+        return ProdigyState{state_like(params), state_like(params), state_like(params), state_copy(params),
+                            first};
+      })
+      .check([=](Updates& updates, ProdigyState& state) {
+        value_at(updates, "learning_rate", learning_rate, state.count);
+        value_at(updates, "weight_decay", options.weight_decay, state.count);
+      })
+      .notes([=](Updates& updates, ProdigyState&, NoteVisitor note) {
+        note(updates, {"prodigy", describe_decay(options.weight_decay)});
+      })
+      .update([=](Updates& updates, ProdigyState& state) {
+        const double factor = value_at(updates, "learning_rate", learning_rate, state.count);
+        const double weight_decay = value_at(updates, "weight_decay", options.weight_decay, state.count);
+        const std::int64_t t = ++state.count;
+        const auto [b1, b2] = options.betas;
+        const double b3 = options.beta3.value_or(std::sqrt(b2));
+        const double estimate = state.estim_lr;
+        const double rate = estimate * factor * debias_factor(b1, t) / std::sqrt(debias_factor(b2, t));
+        const double growth = estimate / options.estim_lr0;
+
+        const ProdigySumsRule rule{{}, b1,       b2,
+                                   b3, estimate, growth * (options.safeguard_warmup ? estimate : rate)};
+        updates.map(rule, parameters, state.params0, state.exp_avg, state.exp_avg_sq, state.grad_sum);
+        const Sums sums = total_and_magnitude(updates, state.grad_sum);
+        state.numerator_weighted =
+            static_cast<double>(b3 * state.numerator_weighted + growth * rate * sums[0]);
+        const auto proposed = static_cast<double>(options.estim_lr_coef * state.numerator_weighted / sums[1]);
+        if (std::isfinite(proposed) && proposed > estimate) state.estim_lr = proposed;
+
+        updates.map(ProdigyDirectionRule{{}, state.estim_lr * options.eps}, state.exp_avg, state.exp_avg_sq);
+        if (weight_decay != 0) updates.map(AddScaledRule{{}, weight_decay}, parameters);
+        updates.scale(-rate);
+      });
+}
+
+}  // namespace optx

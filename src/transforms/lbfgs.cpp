@@ -1,0 +1,131 @@
+#include "optx/transforms/lbfgs.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/columns.hpp"
+#include "engine/definition.hpp"
+#include "support/fail.hpp"
+#include "transforms/common.hpp"
+#include "transforms/rules/differences.hpp"
+
+namespace optx {
+
+using namespace detail;
+
+namespace {
+
+auto stacked(std::size_t slots) {
+  return [slots](const Shape& shape) {
+    Shape ring{slots};
+    for (const std::size_t extent : shape) ring.push_back(extent);
+    return ring;
+  };
+}
+
+/// One of the two memories, lined up with the leaves.
+class Ring {
+ public:
+  Ring(const Scope& scope, const Tree& memory) : scope_(scope), leaves_(bind_any_shape(scope, memory)) {}
+
+  Column operator[](std::size_t slot) const {
+    return make_column(scope_, [&](std::size_t i, const Leaf& leaf) {
+      const DType dtype = leaves_[i]->dtype();
+      return TensorView(
+          static_cast<const char*>(leaves_[i]->data()) + slot * leaf.shape->count() * size_of(dtype), dtype,
+          *leaf.shape);
+    });
+  }
+
+ private:
+  const Scope& scope_;
+  Column leaves_;
+};
+
+/// Stores the newest pair in `s` and `y`. Returns s.y, y.y and g.g.
+Sums remember_pair(Updates& updates, ScaleByLBFGSState& state, Column s, Column y) {
+  const Scope& scope = updates.scope();
+  for (std::size_t i = 0; i < scope.leaves.size(); ++i) {
+    if (!scope.leaves[i]->absent) continue;
+    fill_with_zeros(*s[i]);
+    fill_with_zeros(*y[i]);
+  }
+  map_columns(
+      updates, SecantPairRule{{}, state.count == 0},
+      {column_of_params(scope), bind_mirror(scope, state.params), bind_mirror(scope, state.updates), s, y});
+  return tree_sums_of_columns(
+      updates, {{SumKind::products, s, y}, {SumKind::squares, y, y}, {SumKind::squares, {}, {}}});
+}
+
+void precondition(Updates& updates, ScaleByLBFGSState& state, bool scale_init_precond) {
+  const std::span<double> weights = state.weights_memory.values<double>();
+  const std::size_t slots = weights.size();
+  const auto slot_of = [&](std::size_t age) {
+    return (static_cast<std::size_t>(state.count) + slots - 1 - age) % slots;
+  };
+  const Ring s(updates.scope(), state.diff_params_memory);
+  const Ring y(updates.scope(), state.diff_updates_memory);
+
+  const auto [curvature, y_squares, g_squares, unused] =
+      remember_pair(updates, state, s[slot_of(0)], y[slot_of(0)]);
+  const auto weight = static_cast<double>(1 / curvature);
+  weights[slot_of(0)] = std::isfinite(weight) ? weight : 0;
+
+  // The two-loop recursion. Each product with the update runs in one sweep with the addition before it.
+  const auto weighted_dot = [&](const Ring& ring, std::size_t slot) {
+    return static_cast<double>(weights[slot] *
+                               tree_sums_of_columns(updates, {{SumKind::products, {}, ring[slot]}})[0]);
+  };
+  const std::span<double> alphas = updates.scope().plan.arena.array<double>(slots);
+  for (std::size_t age = 0; age < slots; ++age) {
+    const std::size_t slot = slot_of(age);
+    if (weights[slot] == 0) continue;
+    alphas[slot] = weighted_dot(s, slot);
+    map_columns(updates, AddScaledRule{{}, -alphas[slot]}, {y[slot]});
+  }
+  if (scale_init_precond && state.count == 0 && g_squares > 1) scale_wide(updates, 1 / std::sqrt(g_squares));
+  if (scale_init_precond && y_squares > 0) scale_wide(updates, curvature / y_squares);
+  for (std::size_t age = slots; age-- > 0;) {
+    const std::size_t slot = slot_of(age);
+    if (weights[slot] != 0)
+      map_columns(updates, AddScaledRule{{}, alphas[slot] - weighted_dot(y, slot)}, {s[slot]});
+  }
+}
+
+}  // namespace
+
+Transformation<ScaleByLBFGSState> scale_by_lbfgs(const ScaleByLbfgsOptions& options) {
+  Arguments("scale_by_lbfgs").at_least("memory_size", options.memory_size, 1);
+  const auto slots = static_cast<std::size_t>(options.memory_size);
+  using S = ScaleByLBFGSState;
+  return Stage<S>("scale_by_lbfgs")
+      .needs_params()
+      .mixes_rows()
+      .init([=](const TreeView& params) {
+        for_each_tensor(params, [](const Path& path, const TensorView& param) {
+          if (param.shape().rank() < max_rank) return;
+          fail("scale_by_lbfgs", "expected a rank below {} for {}, got shape {}", max_rank, path.quoted(),
+               to_string(param.shape()));
+        });
+        return S{.params = state_copy(params),
+                 .updates = state_like(params),
+                 .diff_params_memory = state_shaped(params, stacked(slots)),
+                 .diff_updates_memory = state_shaped(params, stacked(slots)),
+                 .weights_memory = Tensor::zeros(DType::f64, {slots})};
+      })
+      .check([=](Updates& updates, S& state) {
+        const Tensor& weights = state.weights_memory;
+        if (weights.dtype() != DType::f64 || weights.shape() != Shape{slots}) {
+          fail(updates.scope().where(), "expected the state's weights_memory to be f64[{}], got {}{}", slots,
+               to_string(weights.dtype()), to_string(weights.shape()));
+        }
+        expect_shapes(updates, state.diff_params_memory, "diff_params_memory", stacked(slots));
+        expect_shapes(updates, state.diff_updates_memory, "diff_updates_memory", stacked(slots));
+      })
+      .update([=](Updates& updates, S& state) {
+        precondition(updates, state, options.scale_init_precond);
+        ++state.count;
+      });
+}
+
+}  // namespace optx

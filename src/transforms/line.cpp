@@ -1,0 +1,61 @@
+#include "transforms/line.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "support/fail.hpp"
+#include "transforms/common.hpp"
+
+namespace optx::detail {
+
+void Line::check(Updates& updates, double last_rate, const Tree& stored_grad) {
+  const Scope& scope = updates.scope();
+  finite_argument(updates, "value");
+  try {
+    if (!updates.extra_args().callback("value_fn"))
+      throw Error("expected a function as value_fn, got an empty one");
+    const OpenPlan fits("the extra argument 'grad'", updates.extra_args().tree("grad"), scope.plan.structure);
+  } catch (const Error& error) {
+    fail(scope.where(), "{}", error.what());
+  }
+  if (!std::isfinite(last_rate) || last_rate < 0)
+    fail(scope.where(), "expected the state's learning_rate to be finite and at least 0, got {}", last_rate);
+  if (!stores_no_grad(stored_grad)) bind_mirror(scope, stored_grad, "grad");
+}
+
+Line::Line(Updates& updates)
+    : updates_(updates),
+      direction_(updates.to_tree()),
+      start_{0, finite_argument(updates, "value"), 0, updates.extra_args().tree("grad")} {
+  start_.slope = dot(direction_, start_.grad);
+}
+
+LinePoint Line::at(double rate) const {
+  if (!std::isfinite(rate)) return {rate, std::nan(""), std::nan(""), start_.grad};
+  // All the parameters, since the objective also depends on those that this search does not move.
+  const TreeView& params = *updates_.scope().plan.structure;
+  Tree grad = zeros_like(params);
+  const double value = updates_.extra_args().callback("value_fn")(add(params, direction_, rate), grad);
+  const double slope = dot(direction_, grad);
+  return {rate, value, slope, std::move(grad)};
+}
+
+void Line::move_to(const LinePoint& point, Tree& grad) && {
+  // The gradients may be the stored `grad` itself, so the updates must stop reading them before it changes.
+  updates_.assign(std::move(direction_));
+  if (point.rate == 0) {
+    updates_.set_to_zero();
+  } else {
+    updates_.scale(point.rate);
+  }
+  if (stores_no_grad(grad)) return;
+  // Adding to zeros gives the state's dtypes, and fills in a gradient that is row-sparse or absent.
+  TreeRef(grad).copy_from(add(zeros_like(grad), point.grad));
+}
+
+double violation(double excess) {
+  return std::isnan(excess) ? std::numeric_limits<double>::infinity() : std::max(excess, 0.0);
+}
+
+}  // namespace optx::detail

@@ -1,0 +1,51 @@
+// The objective along a direction, as both line searches see it.
+#pragma once
+
+#include "engine/definition.hpp"
+
+namespace optx::detail {
+
+struct LinePoint {
+  double rate;
+  double value;
+  double slope;
+  /// Of all the parameters.
+  TreeView grad;
+};
+
+class Line {
+ public:
+  /// Declares what a line search needs, and checks it before each call.
+  template <class S>
+  static Stage<S> stage(const char* name) {
+    Stage<S> stage(name);
+    stage.needs_params().needs_extra_args({"value", "grad", "value_fn"}).mixes_rows().needs_all_leaves();
+    stage.check([](Updates& updates, S& state) { check(updates, state.learning_rate, state.grad); });
+    return stage;
+  }
+
+  /// The direction is the updates so far.
+  explicit Line(Updates& updates);
+
+  const LinePoint& start() const { return start_; }
+  /// Calls value_fn.
+  LinePoint at(double rate) const;
+  /// Ends the search: the updates become the step to `point`. Its gradient goes into `grad`, if that stores
+  /// one.
+  void move_to(const LinePoint& point, Tree& grad) &&;
+
+ private:
+  static void check(Updates& updates, double last_rate, const Tree& stored_grad);
+
+  Updates& updates_;
+  Tree direction_;
+  LinePoint start_;
+};
+
+/// By how much a condition `excess <= 0` fails; infinity for NaN.
+double violation(double excess);
+
+/// True for the `grad` of a state that stores none.
+inline bool stores_no_grad(const Tree& grad) { return grad.kind() == TreeKind::dict && grad.size() == 0; }
+
+}  // namespace optx::detail
