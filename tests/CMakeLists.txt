@@ -13,7 +13,7 @@ set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS 
 optx_enable_warnings(optx_test_support)
 
 # The suites whose results depend on the kernels run once for each instruction set.
-set(kernel_suites engine transforms optimizers)
+set(kernel_suites engine transforms wrappers optimizers)
 
 # Each folder with *_test.cpp files is one suite: the program <folder>_test.
 file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
