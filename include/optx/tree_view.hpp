@@ -40,8 +40,14 @@ inline constexpr bool kIsSpan<std::span<T, N>> = true;
 template <class T>
 concept Handle = std::is_base_of_v<TensorView, T> ||(kIsSpan<T>&& ElementRange<T>);
 
+/// A state lists its fields too, but is not a tree.
 template <class T>
-inline constexpr bool kIsBorrowable = Element<T> || XMemory<T> || ElementRange<T> || HasFields<T> ||
+concept Record = HasFields<T> && !requires {
+  T::optx_state_name();
+};
+
+template <class T>
+inline constexpr bool kIsBorrowable = Element<T> || XMemory<T> || ElementRange<T> || Record<T> ||
                                       std::is_same_v<T, Tree> || std::is_same_v<T, Tensor> || Handle<T>;
 template <class T>
 inline constexpr bool kIsBorrowable<std::vector<T>> = kIsBorrowable<T> && !std::is_same_v<T, bool>;

@@ -16,6 +16,12 @@ class WholeLeafRun {
   WholeLeafRun(Leaf& leaf, WorkerScratch& scratch, std::size_t threads)
       : leaf_(leaf), scratch_(scratch), threads_(threads), count_(leaf.domain().count()) {}
 
+  WholeLeafRun(const WholeLeafRun&) = delete;
+  ~WholeLeafRun() {
+    scratch_.leaf.reset();
+    scratch_.temporaries.reset();
+  }
+
   // Operations are removed from the leaf as they are done with.
   void run() {
     for (Op* op = leaf_.first; op != nullptr; op = op->next) {
@@ -46,7 +52,6 @@ class WholeLeafRun {
 
   void* stored() {
     if (stored_.data() == nullptr) {
-      scratch_.leaf.reset();
       void* data =
           scratch_.leaf.array<char>(std::max<std::size_t>(count_, 1) * size_of(leaf_.arithmetic())).data();
       stored_ = TensorView(data, leaf_.arithmetic(), leaf_.domain());
