@@ -18,5 +18,9 @@ build() {
 # run_ctest NAME [CTEST_FLAG...]
 # The tests run one at a time, because each uses threads of its own.
 run_ctest() {
+  # The Model Garden's experiment files are not ours to ship; their test is skipped without them.
+  local garden=$root/../shared/reference/garden-configs
+  if [[ -d $garden ]]; then export OPTX_GARDEN_CONFIGS=${OPTX_GARDEN_CONFIGS:-$garden}; fi
+  [[ -n ${OPTX_GARDEN_CONFIGS:-} ]] || echo "Skipping the Model Garden's files: OPTX_GARDEN_CONFIGS is not set." >&2
   OPENBLAS_NUM_THREADS=1 ctest --test-dir "$root/build/$1" --output-on-failure --no-tests=error "${@:2}"
 }

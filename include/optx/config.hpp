@@ -4,11 +4,13 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
 
 #include "optx/fields.hpp"
+#include "optx/per_leaf.hpp"
 #include "optx/schedule.hpp"
 #include "optx/transformation.hpp"
 
@@ -56,16 +58,21 @@ Config parse_config(std::string_view text);
 /// Writes `config.resolved()`: JSON to a `.json` file and YAML to any other.
 void save_config(const std::filesystem::path& path, const Config& config);
 
-/// The schedule of a schedule's recipe, the `learning_rate` of a recipe that has just one, or the rate of a
-/// Model Garden config with its warm-up.
+/// The schedule of a schedule's recipe, the `learning_rate` of a recipe (the same, if several), or the rate
+/// of a Model Garden config with its warm-up.
 Schedule build_learning_rate(const Config& config);
 
-/// The transformation of a recipe.
-GradientTransformation build_optimizer(const Config& config);
+/// The transformation of a recipe, or the optimizer of a Model Garden config with its clips and `ema`.
+///
+/// `learning_rate` replaces a Model Garden config's rate and warm-up. In a recipe it serves each function
+/// that is given no `learning_rate`; if all are given one, it must be the same, and is replaced.
+GradientTransformation build_optimizer(const Config& config,
+                                       const std::optional<ScalarOrSchedule>& learning_rate = std::nullopt);
 
 /// What a recipe gives to a registered function. An argument that the function never asks for is an error.
 /// `T` is bool, int, std::int64_t, std::uint64_t, double, std::string, Schedule, ScalarOrSchedule,
-/// std::optional<double>, or a std::vector of double, std::int64_t, std::string or Schedule.
+/// DType, GradientTransformation, Mask, PerLeaf<double>, a std::optional of double, std::int64_t, DType or
+/// ScalarOrSchedule, or a std::vector of double, std::int64_t, std::string or Schedule.
 class RecipeArguments {
  public:
   explicit RecipeArguments(detail::Block& block) : block_(&block) {}
@@ -92,5 +99,9 @@ class RecipeArguments {
 
 /// Makes `name` a schedule in recipes, for the rest of the program. A name in use is refused.
 void register_schedule(std::string_view name, std::function<Schedule(const RecipeArguments&)> factory);
+
+/// The same for a transformation.
+void register_transformation(std::string_view name,
+                             std::function<GradientTransformation(const RecipeArguments&)> factory);
 
 }  // namespace optx

@@ -57,6 +57,7 @@
 #include "optx/transforms/schedule_free.hpp"
 #include "optx/transforms/sign.hpp"
 #include "optx/transforms/step_size.hpp"
+#include "optx/transforms/tensorflow.hpp"
 #include "optx/transforms/trust_ratio.hpp"
 #include "optx/transforms/weight_decay.hpp"
 #include "optx/tree.hpp"

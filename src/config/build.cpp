@@ -1,16 +1,25 @@
 // Decides which format a config has, and builds from it.
 #include "config/garden.hpp"
 #include "config/transformation_recipes.hpp"
+#include "support/arguments.hpp"
 
 namespace optx {
 namespace {
 
 using namespace detail;
 
+/// Whether a whole recipe is a schedule's or a transformation's. Refuses one that is neither.
+bool is_schedule_recipe(const ConfigInput& root) {
+  if (root.node.number()) return true;
+  Names functions = schedule_recipes().names();
+  for (std::string& name : transformation_recipes().names()) functions.push_back(std::move(name));
+  return schedule_recipes().find(function_call(root, "function", functions).key) != nullptr;
+}
+
 /// Adds the arguments named learning_rate in a recipe to `rates`.
 void find_rates(const ConfigInput& recipe, std::vector<ConfigInput>& rates) {
   for (const ConfigNode& child : recipe.node.children()) {
-    if (child.key == "learning_rate") {
+    if (child.key == kRateName) {
       if (!child.is_null()) rates.push_back(recipe.child(child));
     } else if (!child.children().empty()) {
       find_rates(recipe.child(child), rates);
@@ -18,12 +27,33 @@ void find_rates(const ConfigInput& recipe, std::vector<ConfigInput>& rates) {
   }
 }
 
-/// Whether a whole config is a schedule or a transformation. Refuses one that is neither.
-bool is_schedule_recipe(const ConfigInput& root) {
-  if (root.node.number()) return true;
-  Names functions = schedule_recipes().names();
-  for (std::string& name : transformation_recipes().names()) functions.push_back(std::move(name));
-  return schedule_recipes().find(function_call(root, "function", functions).key) != nullptr;
+/// The rate that a transformation's recipe gives, once or the same each time; empty if it gives none.
+Schedule only_rate(const ConfigInput& recipe) {
+  std::vector<ConfigInput> rates;
+  find_rates(recipe, rates);
+  Schedule schedule;
+  std::string first;
+  for (const ConfigInput& rate : rates) {
+    ConfigNode filled;
+    schedule = Reader<Schedule>::read(rate, filled);
+    if (first.empty()) first = write_json(filled);
+    if (write_json(filled) != first)
+      rate.fail("expected one learning rate, but " + rates[0].path + " is another");
+  }
+  return schedule;
+}
+
+GradientTransformation read_transformation(const ConfigNode& recipe, CallersRate* rate) {
+  const ConfigInput root{recipe, "", rate};
+  if (is_schedule_recipe(root)) root.fail("expected the recipe of a transformation, got that of a schedule");
+  ConfigNode filled;
+  return Reader<GradientTransformation>::read(root, filled);
+}
+
+void require_free(std::string_view function, std::string_view name) {
+  if (is_recipe_name(name)) {
+    throw Error(std::string(function) + ": the name '" + std::string(name) + "' is in use");
+  }
 }
 
 }  // namespace
@@ -44,20 +74,53 @@ Config Config::resolved() const {
   return Config({filled});
 }
 
-GradientTransformation build_optimizer(const Config& config) {
-  ConfigNode filled;
-  return Reader<GradientTransformation>::read({config.document().root, ""}, filled);
-}
-
 Schedule build_learning_rate(const Config& config) {
   const Document& document = config.document();
   if (is_garden(document)) return read_garden(document, {.optimizer = false}).rate;
   const ConfigInput root{document.root, ""};
-  std::vector<ConfigInput> rates;
-  if (!is_schedule_recipe(root)) find_rates(root, rates);
-  if (rates.size() > 1) rates[1].fail("expected one learning rate, but " + rates[0].path + " is another");
   ConfigNode filled;
-  return Reader<Schedule>::read(rates.empty() ? root : rates[0], filled);
+  if (is_schedule_recipe(root)) return Reader<Schedule>::read(root, filled);
+  Schedule rate = only_rate(root);
+  // Some optimizers have a rate by default.
+  if (!rate) rate = only_rate({config.resolved().document().root, ""});
+  if (!rate) root.fail("expected a schedule or a recipe with a learning_rate, but this has none");
+  return rate;
+}
+
+GradientTransformation build_optimizer(const Config& config,
+                                       const std::optional<ScalarOrSchedule>& learning_rate) {
+  if (learning_rate) {
+    Arguments("build_optimizer")
+        .schedule(kRateName, *learning_rate)
+        .non_negative(kRateName, learning_rate->constant().value_or(0));
+  }
+  const Document& document = config.document();
+  if (is_garden(document)) {
+    const Garden read = read_garden(document, {.rate = !learning_rate});
+    return garden::build(*read.optimizer, read.ema, learning_rate.value_or(read.rate));
+  }
+  if (!learning_rate) return read_transformation(document.root, nullptr);
+
+  CallersRate rate{*learning_rate};
+  GradientTransformation transformation = read_transformation(document.root, &rate);
+  if (rate.used) return transformation;
+  const ConfigInput root{document.root, ""};
+  only_rate(root);  // Replacing rates that differ would lose their ratio.
+  rate.replaces = true;
+  transformation = read_transformation(document.root, &rate);
+  if (!rate.used) root.fail("a rate was passed, but no function of this recipe takes a learning_rate");
+  return transformation;
+}
+
+void register_schedule(std::string_view name, std::function<Schedule(const RecipeArguments&)> factory) {
+  require_free("register_schedule", name);
+  schedule_recipes().add(name, std::move(factory));
+}
+
+void register_transformation(std::string_view name,
+                             std::function<GradientTransformation(const RecipeArguments&)> factory) {
+  require_free("register_transformation", name);
+  transformation_recipes().add(name, std::move(factory));
 }
 
 }  // namespace optx

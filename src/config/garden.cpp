@@ -149,8 +149,6 @@ Garden read_garden(const Document& document, GardenNeeds needs) {
       result.rate =
           garden::warmups().call(warmup.type, warmup.input(), fields)(result.rate, older_rate.has_value());
       blocks.push_back(warmup.write(fields));
-    } else if (rate.type.empty() || rate.type == "constant") {
-      result.constant_rate = result.rate(0);
     }
   }
   if (root.node.has("ema")) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/garden_optimizers.hpp"
+#include "optx/transformation.hpp"
 
 namespace optx::detail {
 
@@ -14,8 +15,7 @@ struct GardenNeeds {
 };
 
 struct Garden {
-  Schedule rate;                        ///< With its warm-up; empty if it was not needed.
-  std::optional<double> constant_rate;  ///< Set if `rate` never changes.
+  Schedule rate;  ///< With its warm-up; empty if it was not needed.
   std::optional<garden::Optimizer> optimizer;
   std::optional<garden::Ema> ema;
   ConfigNode resolved;
@@ -33,6 +33,9 @@ using Warmup = std::function<Schedule(const Schedule& rate, bool older_form)>;
 
 const Registry<Schedule>& rates();
 const Registry<Warmup>& warmups();
+
+GradientTransformation build(const Optimizer& optimizer, const std::optional<Ema>& ema,
+                             const ScalarOrSchedule& rate);
 
 }  // namespace garden
 }  // namespace optx::detail

@@ -1,16 +1,47 @@
 #include "config/garden_optimizers.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 #include "support/arguments.hpp"
 
 namespace optx::detail {
 
+namespace {
+
+/// Respells what Python's regular expressions write differently: \A, \Z and named groups.
+std::string from_python(std::string_view pattern) {
+  std::string result;
+  while (!pattern.empty()) {
+    std::size_t length = pattern[0] == '\\' ? 2 : 1;
+    if (pattern.starts_with("\\A") || pattern.starts_with("\\Z")) {
+      result += pattern[1] == 'A' ? '^' : '$';
+    } else if (pattern.starts_with("(?P<") && pattern.find('>') != std::string_view::npos) {
+      result += '(';
+      length = pattern.find('>') + 1;
+    } else {
+      result += pattern.substr(0, length);
+    }
+    pattern.remove_prefix(std::min(length, pattern.size()));
+  }
+  return result;
+}
+
+}  // namespace
+
+bool garden::Patterns::match(const std::string& path) const {
+  return std::any_of(compiled.begin(), compiled.end(), [&](const Pattern& pattern) {
+    return pattern.found_in(path) || pattern.found_in(path + ":0");
+  });
+}
+
 garden::Patterns Reader<garden::Patterns>::read(const ConfigInput& input, ConfigNode& resolved) {
-  constexpr std::size_t longest = 1024;
   garden::Patterns patterns;
   for (const ConfigNode& item : input.node.is_scalar() ? std::span(&input.node, 1) : input.items()) {
     const ConfigInput pattern{item, input.path};
     patterns.list.push_back(Reader<std::string>::read(pattern, resolved));
-    if (item.text.size() > longest) pattern.expected("a pattern of at most 1024 bytes");
+    const bool fits = item.text.size() <= Pattern::kMaxBytes;
+    patterns.compiled.push_back(compile_pattern(pattern, fits ? from_python(item.text) : item.text));
   }
   resolved = write(patterns);
   return patterns;
@@ -42,6 +73,8 @@ void settle(const Arguments& arguments, Adam& adam) {
 }
 
 void settle(const Arguments& arguments, AdamW& adamw) {
+  arguments.require(!std::isnan(adamw.gradient_clip_norm), "gradient_clip_norm", "a number",
+                    adamw.gradient_clip_norm);
   settle(arguments.non_negative("weight_decay_rate", adamw.weight_decay_rate), adamw.adam);
 }
 
@@ -152,7 +185,7 @@ const Names& optimizer_types() {
 }
 
 Optimizer read_optimizer(std::string_view type, Block& block) {
-  Optimizer optimizer{read_rule(type, block), read_clips(type, block)};
+  Optimizer optimizer{std::string(type), read_rule(type, block), read_clips(type, block)};
   bool jit_compile = false;
   if (type.ends_with("_experimental")) block.optional("jit_compile", jit_compile);
   std::visit([&](auto& rule) { settle(Arguments(type), rule); }, optimizer.rule);

@@ -4,13 +4,18 @@
 #include <variant>
 
 #include "config/input.hpp"
+#include "tree/pattern.hpp"
 
 namespace optx::detail {
 namespace garden {
 
 /// Regular expressions. A file may give a single one without a list.
 struct Patterns {
-  std::vector<std::string> list;
+  std::vector<std::string> list{};
+  std::vector<Pattern> compiled{};
+
+  /// Whether any is found in the path, with or without the ":0" that ends TensorFlow's names.
+  bool match(const std::string& path) const;
 };
 
 struct Clips {
@@ -40,7 +45,7 @@ struct Adam {
 struct AdamW {
   Adam adam;
   double weight_decay_rate = 0;
-  Patterns include_in_weight_decay, exclude_from_weight_decay;
+  Patterns include_in_weight_decay{}, exclude_from_weight_decay{};
   double gradient_clip_norm = 1;  ///< Off unless positive.
   OPTX_FIELDS(weight_decay_rate, include_in_weight_decay, exclude_from_weight_decay, gradient_clip_norm)
 };
@@ -90,6 +95,7 @@ struct Adafactor {
 /// become TensorFlow's, and `clips` holds only what applies: `clipvalue` first, then at most one norm.
 struct Optimizer {
   using Rule = std::variant<Sgd, Rmsprop, Adam, AdamW, Lamb, Lars, Adagrad, AdafactorKeras, Adafactor>;
+  std::string type;
   Rule rule;
   Clips clips;
 };

@@ -54,13 +54,14 @@ Integer read_whole(const ConfigInput& input, Integer least, Integer most) {
 
 ConfigInput ConfigInput::child(const ConfigNode& child) const {
   return {child,
-          join_path(path, node.is_list() ? std::to_string(&child - node.children().data()) : child.key)};
+          join_path(path, node.is_list() ? std::to_string(&child - node.children().data()) : child.key),
+          rate};
 }
 
 ConfigInput ConfigInput::child(std::string_view key, ConfigNode& absent) const {
   absent = {.place = node.place};
   const ConfigNode* given = node.find(key);
-  return {given ? *given : absent, join_path(path, key)};
+  return {given ? *given : absent, join_path(path, key), rate};
 }
 
 std::span<const ConfigNode> ConfigInput::items() const {
@@ -105,6 +106,14 @@ void ConfigInput::blame(const ArgumentError& error) const {
   (argument ? child(*argument) : *this).fail(error.what());
 }
 
+Pattern compile_pattern(const ConfigInput& input, const std::string& text) {
+  try {
+    return {text, "pattern", "the text"};
+  } catch (const ArgumentError& error) {
+    input.fail(error.what());
+  }
+}
+
 Block::Block(ConfigInput input) : input_(std::move(input)) { input_.entries(); }
 
 ConfigInput Block::require(std::string_view name) const {
@@ -120,6 +129,18 @@ ConfigNode& Block::add(std::string_view name) {
     values_.emplace_back();
   }
   return values_[index];
+}
+
+ScalarOrSchedule Block::callers_rate() {
+  add(kRateName);
+  input_.rate->used = true;
+  return input_.rate->value;
+}
+
+double Block::constant_callers_rate() {
+  const std::optional<double> number = callers_rate().constant();
+  if (!number) input_.fail("expected a number as the learning rate, but a schedule was passed");
+  return *number;
 }
 
 ConfigNode Block::finish() {

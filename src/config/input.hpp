@@ -9,15 +9,32 @@
 #include "optx/error.hpp"
 #include "optx/fields.hpp"
 #include "optx/schedule.hpp"
+#include "tree/pattern.hpp"
 
 namespace optx::detail {
 
 using Names = std::vector<std::string>;
 
+inline constexpr std::string_view kRateName = "learning_rate";
+
+/// A rate that was passed to build_optimizer.
+struct CallersRate {
+  ScalarOrSchedule value;
+  /// Whether it also serves where the recipe gives a rate.
+  bool replaces = false;
+  bool used = false;
+};
+
 /// A node and its key path.
 struct ConfigInput {
   const ConfigNode& node;
   std::string path;
+  CallersRate* rate = nullptr;
+
+  /// Whether the caller's rate stands in for this map's argument `name`.
+  bool takes_callers_rate(std::string_view name) const {
+    return rate && name == kRateName && (rate->replaces || !node.has(name));
+  }
 
   /// For one of `node`'s children.
   ConfigInput child(const ConfigNode& child) const;
@@ -49,6 +66,9 @@ struct ConfigInput {
 template <class T>
 struct Reader;
 
+/// Refuses, at the line of `input`, text that is not a regular expression.
+Pattern compile_pattern(const ConfigInput& input, const std::string& text);
+
 /// What `write` gives for a default that has no spelling and is not null. Its key is left out.
 inline ConfigNode unspelt() { return {ConfigNode::Kind::null, "unspelt"}; }
 
@@ -65,6 +85,11 @@ class Block {
   // Not inlined, since hundreds of options share a few types.
   template <class T>
   [[gnu::noinline]] T required(std::string_view name) {
+    if constexpr (std::is_same_v<T, double>) {
+      if (input_.takes_callers_rate(name)) return constant_callers_rate();
+    } else if constexpr (std::is_convertible_v<ScalarOrSchedule, T>) {
+      if (input_.takes_callers_rate(name)) return callers_rate();
+    }
     return Reader<T>::read(require(name), add(name));
   }
 
@@ -92,6 +117,8 @@ class Block {
  private:
   ConfigInput require(std::string_view name) const;
   ConfigNode& add(std::string_view name);
+  ScalarOrSchedule callers_rate();
+  double constant_callers_rate();
 
   ConfigInput input_;
   Names names_;

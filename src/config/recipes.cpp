@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-namespace optx {
-namespace detail {
+namespace optx::detail {
 
 Signature::Signature(std::string_view positional) {
   while (!positional.empty()) {
@@ -28,7 +27,8 @@ Names Signature::check(const ConfigInput& arguments) const {
   arguments.allow_only(names_);
   Names missing;
   for (const std::string& name : required_) {
-    if (!arguments.node.has(name)) missing.push_back(join_path(arguments.path, name));
+    if (!arguments.node.has(name) && !arguments.takes_callers_rate(name))
+      missing.push_back(join_path(arguments.path, name));
   }
   return missing;
 }
@@ -37,7 +37,8 @@ ConfigNode Signature::complete(const ConfigInput& arguments) const {
   if (const Names missing = check(arguments); !missing.empty()) arguments.missing(missing);
   std::vector<ConfigNode> entries(arguments.entries().begin(), arguments.entries().end());
   for (const ConfigNode& fallback : defaults_) {
-    if (!arguments.node.find(fallback.key)) entries.push_back(fallback);
+    if (!arguments.node.find(fallback.key) && !arguments.takes_callers_rate(fallback.key))
+      entries.push_back(fallback);
   }
   return ConfigNode::map(std::move(entries), arguments.node.place);
 }
@@ -45,7 +46,7 @@ ConfigNode Signature::complete(const ConfigInput& arguments) const {
 Call::Call(const Signature& signature, const ConfigInput& arguments)
     : signature_(signature),
       arguments_(signature.complete(arguments)),
-      block_({arguments_, arguments.path}) {}
+      block_({arguments_, arguments.path, arguments.rate}) {}
 
 ConfigNode function_call(const ConfigInput& recipe, std::string_view what, const Names& functions) {
   const ConfigNode& node = recipe.node;
@@ -68,35 +69,4 @@ ConfigNode function_call(const ConfigInput& recipe, std::string_view what, const
   return entry;
 }
 
-}  // namespace detail
-
-template <class T>
-T RecipeArguments::get(std::string_view name) const {
-  return block_->required<T>(name);
-}
-
-template <class T>
-T RecipeArguments::get(std::string_view name, std::type_identity_t<T> fallback) const {
-  block_->optional(name, fallback);
-  return fallback;
-}
-
-#define OPTX_ARGUMENT_TYPE(...)                                                   \
-  template __VA_ARGS__ RecipeArguments::get<__VA_ARGS__>(std::string_view) const; \
-  template __VA_ARGS__ RecipeArguments::get<__VA_ARGS__>(std::string_view, __VA_ARGS__) const
-
-OPTX_ARGUMENT_TYPE(bool);
-OPTX_ARGUMENT_TYPE(int);
-OPTX_ARGUMENT_TYPE(std::int64_t);
-OPTX_ARGUMENT_TYPE(std::uint64_t);
-OPTX_ARGUMENT_TYPE(double);
-OPTX_ARGUMENT_TYPE(std::string);
-OPTX_ARGUMENT_TYPE(Schedule);
-OPTX_ARGUMENT_TYPE(ScalarOrSchedule);
-OPTX_ARGUMENT_TYPE(std::optional<double>);
-OPTX_ARGUMENT_TYPE(std::vector<double>);
-OPTX_ARGUMENT_TYPE(std::vector<std::int64_t>);
-OPTX_ARGUMENT_TYPE(std::vector<std::string>);
-OPTX_ARGUMENT_TYPE(std::vector<Schedule>);
-
-}  // namespace optx
+}  // namespace optx::detail

@@ -161,8 +161,10 @@ class Registry {
 
   /// Reads {function: arguments}.
   Result read(const ConfigInput& recipe, ConfigNode& resolved) const {
-    const ConfigNode entry = function_call(recipe, what_, names());
-    Result result = call(entry.key, {entry, join_path(recipe.path, entry.key)}, resolved);
+    const std::string& name =
+        recipe.node.children().empty() ? recipe.node.text : recipe.node.children()[0].key;
+    const ConfigNode entry = function_call(recipe, what_, find(name) ? Names{name} : names());
+    Result result = call(entry.key, {entry, join_path(recipe.path, entry.key), recipe.rate}, resolved);
     resolved = ConfigNode::map({resolved.named(entry.key)});
     return result;
   }

@@ -3,8 +3,7 @@
 #include "config/recipes.hpp"
 #include "optx/schedules.hpp"
 
-namespace optx {
-namespace detail {
+namespace optx::detail {
 
 template <>
 struct Reader<CosineCycle> {
@@ -76,10 +75,4 @@ Schedule Reader<Schedule>::read(const ConfigInput& input, ConfigNode& resolved) 
   return Reader<ScalarOrSchedule>::read(input, resolved);
 }
 
-}  // namespace detail
-
-void register_schedule(std::string_view name, std::function<Schedule(const RecipeArguments&)> factory) {
-  detail::schedule_recipes().add(name, std::move(factory));
-}
-
-}  // namespace optx
+}  // namespace optx::detail

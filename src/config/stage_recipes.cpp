@@ -24,6 +24,7 @@
 #include "optx/transforms/schedule_free.hpp"
 #include "optx/transforms/sign.hpp"
 #include "optx/transforms/step_size.hpp"
+#include "optx/transforms/tensorflow.hpp"
 #include "optx/transforms/trust_ratio.hpp"
 #include "optx/transforms/weight_decay.hpp"
 
@@ -105,6 +106,9 @@ TransformationRecipes stage_recipes() {
       // step_size.hpp
       OPTX_TRANSFORMATION(scale_by_polyak),
       OPTX_TRANSFORMATION(scale_by_distance_over_gradients),
+      // tensorflow.hpp
+      OPTX_TRANSFORMATION(scale_by_keras_adam),
+      OPTX_TRANSFORMATION(scale_by_keras_rss),
       // trust_ratio.hpp
       OPTX_TRANSFORMATION(scale_by_trust_ratio),
       OPTX_TRANSFORMATION(scale_by_param_block_norm),

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "optx/transforms/muon.hpp"
-#include "tree/pattern.hpp"
 
 namespace optx::detail {
 
@@ -88,14 +87,6 @@ ConfigNode Reader<NewtonSchulzCoefficients>::write(const NewtonSchulzCoefficient
   return Reader<std::vector<Triple>>::write(coefficients.rows);
 }
 
-void check_pattern(const ConfigInput& input) {
-  try {
-    const Pattern pattern(input.node.text, "pattern", "it");
-  } catch (const ArgumentError& error) {
-    input.fail(error.what());
-  }
-}
-
 Mask Reader<Mask>::read(const ConfigInput& input, ConfigNode& resolved) {
   if (input.node.truth()) return Reader<bool>::read(input, resolved);
   if (!input.node.is_map()) input.expected("a mask as {include: [...], exclude: [...], min_rank: n}");
@@ -105,7 +96,7 @@ Mask Reader<Mask>::read(const ConfigInput& input, ConfigNode& resolved) {
   resolved = block.finish();
   for (const ConfigNode& entry : input.entries()) {
     const ConfigInput patterns = input.child(entry);
-    for (const ConfigNode& pattern : entry.children()) check_pattern(patterns.child(pattern));
+    for (const ConfigNode& pattern : entry.children()) compile_pattern(patterns.child(pattern), pattern.text);
   }
   try {
     return select(options);

@@ -79,9 +79,6 @@ struct Reader<std::array<double, N>> {
   }
 };
 
-/// Refuses, at its own line, text that is not a regular expression.
-void check_pattern(const ConfigInput& input);
-
 /// The key of a per-leaf value that has no fields of its own, beside `match`.
 template <class T>
 constexpr std::string_view case_key() {
@@ -101,7 +98,8 @@ struct Reader<PerLeaf<T>> {
       Block block(input.child(item));
       std::string match;
       block.optional("match", match);
-      if (const ConfigNode* pattern = item.find("match")) check_pattern(block.input().child(*pattern));
+      if (const ConfigNode* pattern = item.find("match"))
+        compile_pattern(block.input().child(*pattern), match);
       cases.push_back({match, value(block)});
       filled.push_back(block.finish());
     }

@@ -26,18 +26,20 @@ struct FactoredAxes {
 struct Factoring {
   bool enabled;
   std::size_t min_extent;
+  bool last_axes;
 
   std::optional<FactoredAxes> axes_of(const Shape& shape) const {
     if (!enabled || shape.rank() < 2) return std::nullopt;
-    FactoredAxes axes = shape[0] > shape[1] ? FactoredAxes{0, 1} : FactoredAxes{1, 0};
+    FactoredAxes axes = !last_axes && shape[0] > shape[1] ? FactoredAxes{0, 1} : FactoredAxes{1, 0};
     for (std::size_t axis = 2; axis < shape.rank(); ++axis) {
-      if (shape[axis] >= shape[axes.longest]) {
+      if (last_axes || shape[axis] >= shape[axes.longest]) {
         axes = {axis, axes.longest};
       } else if (shape[axis] >= shape[axes.second]) {
         axes.second = axis;
       }
     }
-    return shape[axes.second] >= min_extent ? std::optional(axes) : std::nullopt;
+    return std::min(shape[axes.longest], shape[axes.second]) >= min_extent ? std::optional(axes)
+                                                                           : std::nullopt;
   }
 
   /// A function from a leaf's shape to that of its mean over one of the two axes.
@@ -149,7 +151,8 @@ Transformation<FactoredState> scale_by_factored_rms(const ScaleByFactoredRmsOpti
       .non_negative("decay_rate", options.decay_rate)
       .at_least("min_dim_size_to_factor", options.min_dim_size_to_factor, 0)
       .non_negative("epsilon", options.epsilon);
-  const Factoring factoring{options.factored, static_cast<std::size_t>(options.min_dim_size_to_factor)};
+  const Factoring factoring{options.factored, static_cast<std::size_t>(options.min_dim_size_to_factor),
+                            options.factor_last_axes};
   return Stage<FactoredState>("scale_by_factored_rms")
       .mixes_rows()
       .init([=](const TreeView& params) {

@@ -11,6 +11,7 @@
 #include "transforms/rules/rms.hpp"
 #include "transforms/rules/schedule_free.hpp"
 #include "transforms/rules/sign.hpp"
+#include "transforms/rules/tensorflow.hpp"
 #include "transforms/rules/wrappers.hpp"
 
 namespace optx::detail {
@@ -26,6 +27,7 @@ OPTX_KERNELS(BeliefRule);
 OPTX_KERNELS(ClipRule);
 OPTX_KERNELS(CorrectedMeanRule);
 OPTX_KERNELS(EmaRule);
+OPTX_KERNELS(KerasRssRule);
 OPTX_KERNELS(LionRule);
 OPTX_KERNELS(NoiseRule);
 OPTX_KERNELS(NonNegativeRule);

@@ -23,4 +23,9 @@ inline MeanWeights mean_weights(double decay, std::int64_t count, bool nesterov)
   return {decay / ahead, (1 - decay) * debias_factor(decay, count)};
 }
 
+/// Both of Adam's corrections as one factor on the step, which is how TensorFlow applies them.
+inline double adam_step_factor(double b1, double b2, std::int64_t count) {
+  return debias_factor(b1, count) / std::sqrt(debias_factor(b2, count));
+}
+
 }  // namespace optx::detail

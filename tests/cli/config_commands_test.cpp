@@ -24,6 +24,14 @@ TEST_CASE("check prints the resolved config") {
   CHECK(partial.err == "optx: run.yaml:1: missing cosine_decay.init_value\n");
 }
 
+TEST_CASE("check fills in an optimizer's recipe") {
+  const Folder folder;
+  folder.write("a.yaml", "chain:\n- zero_nans\n- adam: {learning_rate: 1e-3}\n");
+  check_mentions(run_optx(folder, "check a.yaml --set chain.1.adam.b1=0.5").out,
+                 {"zero_nans", "b1: 0.5", "b2: 0.999"});
+  check_mentions(run_optx(folder, "check a.yaml --set chain.1.adam.b1=2").err, {"chain.1.adam.b1"});
+}
+
 TEST_CASE("schedule draws and tabulates the rate") {
   const Folder folder;
   folder.write("a.yaml", "linear_schedule: {init_value: 1, end_value: 0, transition_steps: 2}");

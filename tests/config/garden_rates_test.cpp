@@ -5,6 +5,7 @@
 #include "config/garden.hpp"
 #include "config/reference.hpp"
 #include "support/catch.hpp"
+#include "support/transformations.hpp"
 
 using namespace optx;
 namespace garden = detail::garden;
@@ -123,9 +124,12 @@ TEST_CASE("optimizer blocks are checked and settled") {
 }
 
 // The Model Garden's own files are not ours to ship: OPTX_GARDEN_CONFIGS names a folder of them.
-TEST_CASE("real experiment files give their rates or name what they lack") {
+TEST_CASE("real experiment files take a step and give their rates, or name what they lack") {
   const char* variable = std::getenv("OPTX_GARDEN_CONFIGS");
-  if (!variable) return;
+  if (!variable) {
+    WARN("skipped: OPTX_GARDEN_CONFIGS is not set");
+    return;
+  }
   const std::filesystem::path folder = variable;
   const detail::ConfigNode expected = test::read_json(folder / "expected.json");
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
@@ -147,6 +151,14 @@ TEST_CASE("real experiment files give their rates or name what they lack") {
       }
     }
     const Schedule schedule = build_learning_rate(config.resolved());
+    const GradientTransformation tx = build_optimizer(config);
+    const Tree start = test::sample_tree(0);
+    Tree params = cast(start, DType::f64);
+    State state = tx.init(params);
+    // A warm-up may begin at rate 0.
+    for (int step = 1; step <= 2; ++step) tx.step(params, cast(test::sample_tree(step), DType::f64), state);
+    const double moved = norm(add(params, start, -1));
+    CHECK((std::isfinite(moved) && moved > 0));
     if (!facts || !facts->has("steps")) continue;
     const auto steps = test::numbers(facts->find("steps")),
                rates = test::numbers(facts->find("learning_rates"));

@@ -79,7 +79,8 @@ TEST_CASE("saving and loading a recipe changes nothing, for every schedule") {
 TEST_CASE("the rate of an optimizer's recipe is its one learning_rate") {
   const std::string rate = "{learning_rate: {cosine_decay: {init_value: 1, decay_steps: 9}}}";
   CHECK(build_learning_rate(parse_config("chain: [{sgd: " + rate + "}]"))(4) == cosine_decay(1, 9)(4));
-  CHECK_REFUSED(build_learning_rate(parse_config("chain: [{sgd: " + rate + "}, {adam: " + rate + "}]")),
+  CHECK(build_learning_rate(parse_config("chain: [{sgd: " + rate + "}, {adam: " + rate + "}]"))(0) == 1);
+  CHECK_REFUSED(build_learning_rate(parse_config("chain: [{sgd: " + rate + "}, {adam: {learning_rate: 1}}]")),
                 "chain.0.sgd.learning_rate", "chain.1.adam.learning_rate");
 }
 

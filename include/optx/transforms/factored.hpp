@@ -17,7 +17,9 @@ struct ScaleByFactoredRmsOptions {
   double epsilon = 1e-30;  ///< Added to each square.
   /// Replaces the formula for b, given count - step_offset. Recipes cannot set it.
   std::function<double(std::int64_t step, double decay_rate)> decay_rate_fn{};
-  OPTX_FIELDS(factored, decay_rate, step_offset, min_dim_size_to_factor, epsilon)
+  /// Takes the last axis for the longest and the one before it for the second longest, as Keras does.
+  bool factor_last_axes = false;
+  OPTX_FIELDS(factored, decay_rate, step_offset, min_dim_size_to_factor, epsilon, factor_last_axes)
 };
 
 struct FactoredState {
