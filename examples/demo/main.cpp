@@ -11,20 +11,25 @@
 
 namespace demo {
 
+optx::GradientTransformation make_optimizer(const Options& options, std::int64_t steps) {
+  if (options.config) return optx::build_optimizer(optx::load_config(*options.config));
+  optx::Schedule rate = optx::warmup_cosine_decay_schedule(0.0, options.learning_rate, steps / 10, steps);
+  return optx::chain(optx::clip_by_global_norm(1.0),
+                     optx::adamw(rate, {.weight_decay = 0.01, .mask = optx::select({.min_rank = 2})}));
+}
+
 optx::Tree train(const Dataset& data, const Options& options) {
   optx::Tree params = init_network(data.train.features, options.hidden, data.classes());
   Batches batches(data.train, options.batch_size);
   const std::int64_t steps = options.epochs * batches.per_epoch();
 
-  optx::Schedule rate = optx::warmup_cosine_decay_schedule(0.0, options.learning_rate, steps / 10, steps);
-  auto tx = optx::chain(optx::clip_by_global_norm(1.0),
-                        optx::adamw(rate, {.weight_decay = 0.01, .mask = optx::select({.min_rank = 2})}));
+  const optx::GradientTransformation tx = make_optimizer(options, steps);
   auto state = tx.init(params);
 
   Progress progress(options.epochs, batches.per_epoch());
   for (std::int64_t step = 0; step < steps; ++step) {
     auto [loss, grads] = loss_and_gradients(params, batches.at(step));
-    tx.step(params, grads, state);
+    tx.step(params, grads, state, {{"value", loss}});
     progress.report(step, loss);
   }
   return params;

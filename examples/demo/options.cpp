@@ -13,13 +13,16 @@ Options parse_options(int argc, char** argv) {
   CLI::App app("Trains a classifier with optx, by default on 1,797 handwritten digits.", "./run demo");
   app.add_option("--data", options.data, "A folder of gzipped IDX files, named as MNIST's are")
       ->check(CLI::ExistingDirectory);
+  CLI::Option* config =
+      app.add_option("--config", options.config, "The optimizer: a recipe or a Model Garden config");
   const CLI::Option* epochs =
       app.add_option("--epochs", options.epochs, "Passes over the data: 40, or 5 with --data")->check(count);
   app.option_defaults()->always_capture_default();
   app.add_option("--hidden", options.hidden, "Units in the hidden layer")->check(count);
   app.add_option("--batch-size", options.batch_size, "Examples in a step")->check(count);
   app.add_option("--learning-rate", options.learning_rate, "The rate at the end of the warm-up")
-      ->check(CLI::Range(0.0, 10.0));
+      ->check(CLI::Range(0.0, 10.0))
+      ->excludes(config);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
