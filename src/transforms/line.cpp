@@ -8,6 +8,21 @@
 #include "transforms/common.hpp"
 
 namespace optx::detail {
+namespace {
+
+/// The objective also depends on the leaves that a search does not move. Master weights stand in for theirs.
+TreeView all_params(const Plan& plan) {
+  auto leaf = plan.leaves.begin();
+  std::size_t ordinal = 0;
+  return view_leaves(Node(*plan.structure), [&](const Path&, const Node& node) {
+    const bool planned = leaf != plan.leaves.end() && leaf->ordinal == ordinal;
+    ++ordinal;
+    const TensorView* param = planned ? (leaf++)->param : nullptr;
+    return param != nullptr ? TreeView(*param) : node.view_within(*plan.structure);
+  });
+}
+
+}  // namespace
 
 void Line::check(Updates& updates, double last_rate, const Tree& stored_grad) {
   const Scope& scope = updates.scope();
@@ -33,8 +48,7 @@ Line::Line(Updates& updates)
 
 LinePoint Line::at(double rate) const {
   if (!std::isfinite(rate)) return {rate, std::nan(""), std::nan(""), start_.grad};
-  // All the parameters, since the objective also depends on those that this search does not move.
-  const TreeView& params = *updates_.scope().plan.structure;
+  const TreeView params = all_params(updates_.scope().plan);
   Tree grad = zeros_like(params);
   const double value = updates_.extra_args().callback("value_fn")(add(params, direction_, rate), grad);
   const double slope = dot(direction_, grad);
