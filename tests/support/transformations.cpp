@@ -90,7 +90,6 @@ constexpr Row kCalls[] = {
     {"scale_by_lion", ""},
     {"scale_by_novograd", ""},
     {"scale_by_optimistic_gradient", ""},
-    {"scale_by_param_block_norm", ""},
     {"scale_by_param_block_rms", ""},
     {"scale_by_polyak", ""},
     {"scale_by_radam", ""},
@@ -139,6 +138,7 @@ constexpr Row kCompositions[] = {
      "chain: [{sgd: {learning_rate: 1}}, {scale_by_backtracking_linesearch: {max_backtracking_steps: 9}}]"},
     {"scale_by_zoom_linesearch",
      "chain: [{sgd: {learning_rate: 1}}, {scale_by_zoom_linesearch: {max_linesearch_steps: 9}}]"},
+    {"scale_by_param_block_norm", "chain: [scale_by_param_block_norm, {sgd: {learning_rate: 0.05}}]"},
     {"scale_by_muon", "masked: {inner: scale_by_muon, mask: {min_rank: 2, exclude: [conv]}}"},
     {"scale_by_shape", "masked: {inner: scale_by_shape, mask: {min_rank: 2, exclude: [conv]}}"},
 };

@@ -1,0 +1,291 @@
+// What every transformation promises, whatever its formula.
+#include <omp.h>
+
+#include <cmath>
+#include <cstdlib>
+#include <random>
+
+#include "config/transformation_recipes.hpp"
+#include "optx/checkpoint.hpp"
+#include "optx/wrappers/precision.hpp"
+#include "support/catch.hpp"
+#include "support/folder.hpp"
+#include "support/transformations.hpp"
+
+namespace optx::test {
+namespace {
+
+constexpr int kSteps = 5;
+
+/// Runs `check(name, tx)` for each subject, or for those whose name holds OPTX_CASES.
+template <class Check>
+void for_each_subject(Check check) {
+  const char* only = std::getenv("OPTX_CASES");
+  for (const Subject& subject : all_transformations()) {
+    if (only && subject.name.find(only) == std::string::npos) continue;
+    INFO(subject.name);
+    CHECK_NOTHROW(check(subject.name, subject.build()));
+  }
+}
+
+struct Run {
+  Run(const GradientTransformation& transformation, Tree start)
+      : tx(transformation), params(std::move(start)), state(tx.init(params)) {}
+
+  ExtraArgs extra_args(const TreeView& grads) const { return sample_extra_args(params, grads, steps); }
+
+  Run& step(const TreeView& grads) {
+    tx.step(params, grads, state, extra_args(grads));
+    ++steps;
+    return *this;
+  }
+
+  bool operator==(const Run& other) const { return params == other.params && state == other.state; }
+
+  GradientTransformation tx;
+  Tree params;
+  State state;
+  int steps = 0;
+};
+
+/// Leaves of all four types.
+Tree mixed(const Tree& tree) {
+  Tree result = tree;
+  result["conv"] = cast(tree["conv"], DType::f64);
+  result["dense"]["bias"] = cast(tree["dense"]["bias"], DType::f16);
+  result["dense"]["kernel"] = cast(tree["dense"]["kernel"], DType::bf16);
+  return result;
+}
+
+bool is_finite(const TreeView& tree) { return std::isfinite(norm(tree)); }
+
+/// Seeded gradients whose embedding has some rows: unsorted, repeated, and none on step 2.
+Tree sparse_gradients(int step) {
+  Tree grads = sample_tree(step + 1);
+  const Shape shape = grads["embedding"].tensor().shape();
+  std::mt19937 random(step);
+  std::vector<std::int64_t> rows(step == 2 ? 0 : 20);
+  for (std::int64_t& row : rows) row = static_cast<std::int64_t>(random() % shape[0]);
+  const Tree values = sample_tree(step + 100, {rows.size(), shape[1]})["embedding"];
+  grads["embedding"] = RowSparse{rows, values.tensor(), shape[0]};
+  return grads;
+}
+
+/// Column-major views of a copy of `tree`, whose memory `storage` gets.
+TreeRef column_major(const TreeView& tree, std::vector<Tensor>& storage) {
+  if (tree.kind() == TreeKind::dict) {
+    std::vector<TreeRef::Entry> entries;
+    for (const std::string& key : tree.keys()) entries.push_back({key, column_major(tree[key], storage)});
+    return TreeRef::dict(entries);
+  }
+  if (tree.kind() == TreeKind::list) {
+    std::vector<TreeRef> items;
+    for (std::size_t i = 0; i < tree.size(); ++i) items.push_back(column_major(tree[i], storage));
+    return TreeRef::list(items);
+  }
+  const TensorView leaf = tree.tensor();
+  Strides strides{1};
+  for (std::size_t axis = 1; axis < leaf.shape().rank(); ++axis) {
+    strides[axis] = strides[axis - 1] * static_cast<std::ptrdiff_t>(leaf.shape()[axis - 1]);
+  }
+  const TensorRef memory(storage.emplace_back(leaf).data(), leaf.dtype(), leaf.shape(), strides);
+  memory.copy_from(leaf);
+  return memory;
+}
+
+}  // namespace
+
+TEST_CASE("the table holds every transformation that has a recipe", "[contract]") {
+  for (const std::string& name : detail::transformation_recipes().names()) {
+    CAPTURE(name);
+    CHECK(std::ranges::count(all_transformations(), name, &Subject::name) == 1);
+  }
+}
+
+TEST_CASE("update changes no argument, and step gives its bits", "[contract]") {
+  for_each_subject([](const std::string&, const GradientTransformation& tx) {
+    for (const bool mixes : {false, true}) {
+      Run run(tx, mixes ? mixed(sample_tree(0)) : sample_tree(0));
+      for (int step = 0; step < kSteps; ++step) {
+        CAPTURE(mixes, step);
+        const Tree grads = mixes ? mixed(sparse_gradients(step)) : sample_tree(step + 1);
+        const Tree grads_before = grads;
+        const Run before = run;
+        const auto [updates, next] = tx.update(grads, run.state, run.params, run.extra_args(grads));
+        CHECK((run == before));
+        run.step(grads);
+        CHECK((grads == grads_before));
+        CHECK((run.params == apply_updates(before.params, updates)));
+        CHECK((run.state == next));
+      }
+    }
+  });
+}
+
+TEST_CASE("any number of threads gives the same bits", "[contract]") {
+  const Shape large{1201, 47};
+  const Tree params = sample_tree(0, large), first = sample_tree(1, large), second = sample_tree(2, large);
+  const int usual = omp_get_max_threads();
+  for_each_subject([&](const std::string&, const GradientTransformation& tx) {
+    const auto run_on = [&](int threads) {
+      omp_set_num_threads(threads);
+      return Run(tx, params).step(first).step(second);
+    };
+    const Run alone = run_on(1);
+    CHECK((run_on(2) == alone));
+    CHECK((run_on(3) == alone));
+  });
+  omp_set_num_threads(usual);
+}
+
+TEST_CASE("a refused call changes nothing", "[contract]") {
+  // The faults are in the last leaves, so that a check made on the way would come too late.
+  const Tree good = sample_tree(3);
+  std::vector<std::pair<Tree, const char*>> faults{{good, "gain"}, {good, "gain"}, {good, "embedding"}};
+  faults[0].first["gain"] = std::vector<float>{1, 2};
+  faults[1].first.erase("gain");
+  faults[2].first["embedding"] = RowSparse{std::vector{0, 47}, Tensor::zeros(DType::f32, {2, 6}), 47};
+  for_each_subject([&](const std::string&, const GradientTransformation& tx) {
+    const Run before = Run(tx, sample_tree(0)).step(sample_tree(1));
+    const ExtraArgs extra = before.extra_args(good);
+    for (const auto& fault : faults) {
+      Run run = before;
+      CHECK_REFUSED(tx.step(run.params, fault.first, run.state, extra), fault.second);
+      CHECK_REFUSED(tx.update(fault.first, std::move(run.state), run.params, extra), fault.second);
+      CHECK((run == before));
+    }
+    Run run = before;
+    try {
+      tx.update(good, std::move(run.state));
+    } catch (const Error&) {  // It needs parameters or extra arguments.
+      CHECK((run == before));
+    }
+  });
+}
+
+TEST_CASE("empty, size-0, scalar and all-zero trees stay finite", "[contract]") {
+  const Tree random = sample_tree(0), zeros = zeros_like(random);
+  Tree hollow = sample_tree(0, {0, 6});
+  hollow["dense"] = {{"bias", Tensor::zeros(DType::f32, {0})}, {"kernel", Tensor::zeros(DType::f32, {7, 0})}};
+  const std::pair<Tree, Tree> trees[] = {{{}, {}},       {0.5F, 0.25F},   {hollow, hollow},
+                                         {zeros, zeros}, {random, zeros}, {zeros, random}};
+  for_each_subject([&](const std::string& name, const GradientTransformation& tx) {
+    const bool has_patterns = name == "clip_variables" || name == "layerwise_decay" ||
+                              name == "multi_transform" || name == "scale_per_leaf";
+    for (const auto& [params, grads] : trees) {
+      if (has_patterns && params.size() == 0) {
+        CHECK_REFUSED(tx.init(params), "'embedding' matches no leaf");
+        continue;
+      }
+      Run run(tx, params);
+      for (int step = 0; step < kSteps; ++step) run.step(grads);
+      // A NaN in the state shows once there is a gradient.
+      if (grads == zeros) run.step(random);
+      INFO("tree " << &params - &trees[0].first);
+      CHECK(is_finite(run.params));
+    }
+  });
+}
+
+TEST_CASE("row-sparse gradients give the result of the equal dense ones", "[contract]") {
+  for_each_subject([](const std::string& name, const GradientTransformation& tx) {
+    if (name == "lazy_rows" || name == "clip_variables") return;  // These leave the other rows alone.
+    Run sparse(tx, sample_tree(0)), dense = sparse;
+    for (int step = 0; step < kSteps; ++step) {
+      sparse.step(sparse_gradients(step));
+      dense.step(to_dense(sparse_gradients(step)));
+    }
+    CHECK(allclose(sparse.params, dense.params, 1e-5, 1e-6));
+  });
+}
+
+TEST_CASE("a leaf without gradients stays as it is, and the others do not notice it", "[contract]") {
+  const auto without_bias = [](Tree tree) {
+    tree["dense"].erase("bias");
+    return tree;
+  };
+  for_each_subject([&](const std::string&, const GradientTransformation& tx) {
+    const Tree start = sample_tree(0);
+    Run with(tx, start), without(tx, without_bias(start));
+    for (int step = 0; step < kSteps; ++step) {
+      Tree grads = sample_tree(step + 1);
+      grads["dense"]["bias"] = absent;
+      with.step(grads);
+      without.step(without_bias(grads));
+    }
+    CHECK((with.params["dense"]["bias"] == start["dense"]["bias"]));
+    CHECK(allclose(without_bias(with.params), without.params, 1e-5, 1e-6));
+    CHECK(is_finite(with.step(sample_tree(9)).step(sample_tree(10)).params));
+  });
+}
+
+TEST_CASE("half precision stays finite, and master weights follow f32", "[contract]") {
+  for_each_subject([](const std::string&, const GradientTransformation& tx) {
+    for (const DType dtype : {DType::f16, DType::bf16}) {
+      CAPTURE(to_string(dtype));
+      const Tree start = cast(sample_tree(0), dtype);
+      Run half(tx, start), mastered(master_weights(tx), start), full(tx, cast(start, DType::f32));
+      for (int step = 0; step < kSteps; ++step) {
+        const Tree grads = cast(sample_tree(step + 1), dtype), wide = cast(grads, DType::f32);
+        mastered.tx.step(mastered.params, grads, mastered.state, full.extra_args(wide));
+        full.step(wide);
+        half.step(grads);
+      }
+      CHECK(is_finite(half.params));
+      CHECK(allclose(mastered.state.as<MasterWeightsState>().master, full.params, 1e-4, 1e-6));
+    }
+  });
+}
+
+TEST_CASE("column-major memory gives the same result", "[contract]") {
+  for_each_subject([](const std::string&, const GradientTransformation& tx) {
+    Run run(tx, sample_tree(0));
+    std::vector<Tensor> storage;
+    const TreeRef params = column_major(run.params, storage);
+    State state = tx.init(params);
+    for (int step = 0; step < kSteps; ++step) {
+      const Tree grads = sample_tree(step + 1);
+      tx.step(params, column_major(grads, storage), state, run.extra_args(grads));
+      run.step(grads);
+    }
+    CHECK((params == run.params));
+  });
+}
+
+TEST_CASE("a checkpoint after each step gives the bits of an unbroken run", "[contract]") {
+  const Folder folder;
+  for_each_subject([&](const std::string&, const GradientTransformation& tx) {
+    const Tree start = mixed(sample_tree(0));
+    Run unbroken(tx, start), resumed = unbroken;
+    for (int step = 0; step < kSteps; ++step) {
+      const Tree grads = mixed(sparse_gradients(step));
+      unbroken.step(grads);
+      resumed.step(grads);
+      save_checkpoint(folder.path() / "run", resumed.params, resumed.state);
+      resumed.params = zeros_like(start);
+      resumed.state = tx.init(resumed.params);
+      restore_checkpoint(folder.path() / "run", resumed.params, resumed.state);
+    }
+    CHECK((resumed == unbroken));
+  });
+}
+
+TEST_CASE("saving and loading a recipe changes nothing, for every transformation", "[contract]") {
+  const Folder folder;
+  for (const Subject& subject : all_transformations()) {
+    if (subject.recipe.empty()) continue;
+    INFO(subject.name);
+    const auto run = [](const Config& config) {
+      return Run(build_optimizer(config), sample_tree(0)).step(sample_tree(1)).step(sample_tree(2));
+    };
+    const Config config = parse_config(subject.recipe);
+    for (const char* file : {"a.yaml", "a.json"}) {
+      save_config(folder.path() / file, config);
+      const Config loaded = load_config(folder.path() / file);
+      CHECK(loaded.resolved().to_yaml() == config.resolved().to_yaml());
+      CHECK((run(loaded) == run(config)));
+    }
+  }
+}
+
+}  // namespace optx::test
