@@ -3,8 +3,13 @@
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
+#include <map>
+#include <set>
 
 #include "config/reference.hpp"
+#include "optx/optimizers/lbfgs.hpp"
+#include "optx/projections.hpp"
+#include "optx/transforms/schedule_free.hpp"
 #include "support/catch.hpp"
 
 namespace optx::test {
@@ -123,6 +128,10 @@ void follow(const Recording& recording, const ConfigNode& recorded, DType dtype)
   const double f32_tolerance = recorded.has("f32_distance") ? 2 * number(recorded, "f32_distance") : 1e-4;
   const double tolerance = dtype == DType::f64 ? 1e-6 : f32_tolerance;
   check_close(recording, run, recording.at(recorded, "updates"), tolerance);
+  if (recorded.has("eval_params")) {
+    check_close(recording, flatten(schedule_free_eval_params(state, params)),
+                recording.at(recorded, "eval_params"), tolerance);
+  }
 }
 
 }  // namespace
@@ -142,6 +151,70 @@ TEST_CASE("transformations follow optax's recorded updates", "[recorded]") {
     ++followed;
   }
   CHECK(followed > 0);
+}
+
+TEST_CASE("projections give optax's recorded results", "[recorded]") {
+  const Recording recording;
+  const DType dtype = GENERATE(DType::f64, DType::f32);
+  const auto tree_at = [&](const ConfigNode& node, std::string_view key) {
+    return unflatten(cast(recording.layout, dtype), recording.at(node, key));
+  };
+  const Tree x = tree_at(recording.index, "params");
+  std::set<std::string> followed;
+  for (const ConfigNode& recorded : recording.index.find("functions")->children()) {
+    const std::string& name = recorded.find("function")->text;
+    if (!name.starts_with("projection_")) continue;
+    const ConfigNode& arguments = *recorded.find("arguments");
+    const auto tree = [&](std::string_view key) -> Tree {
+      return arguments.find(key)->is_map() ? tree_at(*arguments.find(key), "tree") : number(arguments, key);
+    };
+    const double size = arguments.has("scale") ? number(arguments, "scale") : 1;
+    const std::map<std::string, std::function<Tree()>> calls{
+        {"projection_non_negative", [&] { return projection_non_negative(x); }},
+        {"projection_box", [&] { return projection_box(x, tree("lower"), tree("upper")); }},
+        {"projection_hypercube", [&] { return projection_hypercube(x, size); }},
+        {"projection_simplex", [&] { return projection_simplex(x, size); }},
+        {"projection_l1_sphere", [&] { return projection_l1_sphere(x, size); }},
+        {"projection_l1_ball", [&] { return projection_l1_ball(x, size); }},
+        {"projection_l2_sphere", [&] { return projection_l2_sphere(x, size); }},
+        {"projection_l2_ball", [&] { return projection_l2_ball(x, size); }},
+        {"projection_linf_ball", [&] { return projection_linf_ball(x, size); }},
+
+        {"projection_vector", [&] { return projection_vector(x, tree("a")); }},
+        {"projection_hyperplane",
+         [&] { return projection_hyperplane(x, tree("a"), number(arguments, "b")); }},
+        {"projection_halfspace", [&] { return projection_halfspace(x, tree("a"), number(arguments, "b")); }}};
+    CAPTURE(name, size, to_string(dtype));
+    check_close(recording, flatten(calls.at(name)()), recording.at(recorded, "result"), 1e-6);
+    followed.insert(name);
+  }
+  CHECK(followed.size() == 12);
+}
+
+TEST_CASE("L-BFGS solves Rosenbrock's problem in about as many evaluations as optax", "[recorded]") {
+  const ConfigNode index = read_reference("optax.json");
+  const ConfigNode& recorded = *index.find("lbfgs_rosenbrock");
+  const Values pattern = numbers(recorded.find("start"));
+  Values start(static_cast<std::size_t>(number(recorded, "dimensions")));
+  for (std::size_t i = 0; i < start.size(); ++i) start[i] = pattern[i % pattern.size()];
+  const double budget = 1.2 * number(recorded, "evaluations");
+  int evaluations = 0;
+  const ValueAndGrad objective = [&](const TreeView& x, const TreeRef& grad) {
+    ++evaluations;
+    return rosenbrock(x, grad);
+  };
+
+  const GradientTransformation tx = lbfgs();
+  Tree params = start;
+  Tree grad = zeros_like(params);
+  State state = tx.init(params);
+  while (evaluations <= budget) {
+    const double value = value_and_grad_from_state(objective, params, state, grad);
+    if (norm(grad) < number(recorded, "gradient_norm")) break;
+    tx.step(params, grad, state, {{"value", value}, {"grad", grad}, {"value_fn", objective}});
+  }
+  CHECK(evaluations <= budget);
+  CHECK(allclose(params, Tensor::full(DType::f64, {start.size()}, 1), 1e-5));
 }
 
 }  // namespace optx::test

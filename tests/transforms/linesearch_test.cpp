@@ -1,0 +1,96 @@
+#include <cmath>
+
+#include "optx/chain.hpp"
+#include "optx/optimizers/lbfgs.hpp"
+#include "optx/optimizers/sgd.hpp"
+#include "optx/partition.hpp"
+#include "support/catch.hpp"
+#include "support/values.hpp"
+
+namespace optx::test {
+namespace {
+
+double bowl(const TreeView& x, const TreeRef& grad) {
+  grad.copy_from(x);
+  return dot(x, x) / 2;
+}
+
+double nowhere_defined(const TreeView&, const TreeRef&) { return NAN; }
+
+void search(const GradientTransformation& tx, Tree& params, State& state, const ValueAndGrad& objective) {
+  Tree grad = zeros_like(params);
+  const double value = bowl(params, grad);
+  tx.step(params, grad, state, {{"value", value}, {"grad", grad}, {"value_fn", objective}});
+}
+
+std::vector<GradientTransformation> searches() {
+  return {scale_by_zoom_linesearch(10), scale_by_backtracking_linesearch(10, {.store_grad = true})};
+}
+
+TEST_CASE("a search that finds no finite value stays put, and the next one moves again") {
+  for (const GradientTransformation& linesearch : searches()) {
+    const GradientTransformation tx = chain(sgd(1), linesearch);
+    Tree params = vec({3, 4});
+    State state = tx.init(params);
+    search(tx, params, state, nowhere_defined);
+    CHECK(params == vec({3, 4}));
+    Tree grad = zeros_like(params);
+    CHECK(value_and_grad_from_state(nowhere_defined, params, state, grad) == 12.5);
+    CHECK(grad == params);
+    search(tx, params, state, bowl);
+    check_values(params, {0, 0});
+  }
+}
+
+TEST_CASE("a search over some of the leaves evaluates the objective on all") {
+  for (const GradientTransformation& linesearch : searches()) {
+    const GradientTransformation tx =
+        selective_transform(chain(sgd(1), linesearch), {{"a", false}, {"b", true}});
+    Tree params{{"a", 3.0}, {"b", 4.0}};
+    State state = tx.init(params);
+    search(tx, params, state, [](const TreeView& x, const TreeRef& grad) {
+      CHECK(x["b"].tensor().item() == 4);
+      return bowl(x, grad);
+    });
+    check_values(params, {0, 4});
+    Tree grad = zeros_like(params);
+    CHECK(value_and_grad_from_state(bowl, params, state, grad) == 8);
+    CHECK(grad == params);
+  }
+}
+
+TEST_CASE("the stored gradient may itself be passed as the gradient") {
+  const auto tx = chain(sgd(0.5), scale_by_zoom_linesearch(10));
+  Tree params = vec({8});
+  auto state = tx.init(params);
+  Tree& stored = std::get<1>(state).grad;
+  tx.step(params, stored, state, {{"value", bowl(params, stored)}, {"grad", stored}, {"value_fn", bowl}});
+  check_values(params, {4});
+  check_values(stored, {4});
+}
+
+TEST_CASE("a search refuses extra arguments that do not fit, before L-BFGS has advanced") {
+  const auto tx = lbfgs();
+  Tree params{{"w", vec({3, 4})}};
+  State state = tx.init(params);
+  const State before = state;
+  const auto step = [&](const ExtraArgs::Entry& replaced) {
+    ExtraArgs extra{{"value", 12.5}, {"grad", params}, {"value_fn", bowl}};
+    extra.set(replaced);
+    tx.step(params, Tree(params), state, extra);
+  };
+  CHECK_REFUSED(step({"value", NAN}), "scale_by_zoom_linesearch", "'value'");
+  CHECK_REFUSED(step({"grad", Tree{{"w", vec({1})}}}), "'grad'", "'w'", "[2]");
+  CHECK_REFUSED(step({"value_fn", 1}), "value_fn");
+  CHECK_REFUSED(step({"value_fn", ValueAndGrad()}), "value_fn", "empty");
+  CHECK(state == before);
+
+  Tree grad = zeros_like(params);
+  CHECK_REFUSED(value_and_grad_from_state(bowl, params, sgd(1).init(params), grad), "one line search");
+  CHECK_REFUSED(
+      value_and_grad_from_state(bowl, params, scale_by_backtracking_linesearch(3).init(params), grad),
+      "store_grad");
+}
+
+}  // namespace
+}  // namespace optx::test
