@@ -190,8 +190,13 @@ struct Reader<std::vector<T>> {
   static std::vector<T> read(const ConfigInput& input, ConfigNode& resolved) {
     std::vector<T> values;
     std::vector<ConfigNode> items;
-    for (const ConfigNode& item : input.items())
-      values.push_back(Reader<T>::read(input.child(item), items.emplace_back()));
+    // As in optax, a single axis needs no list.
+    if (input.node.is_scalar() && (input.node.key.ends_with("axis") || input.node.key == "axes")) {
+      values.push_back(Reader<T>::read(input, items.emplace_back()));
+    } else {
+      for (const ConfigNode& item : input.items())
+        values.push_back(Reader<T>::read(input.child(item), items.emplace_back()));
+    }
     resolved = ConfigNode::list(std::move(items));
     return values;
   }

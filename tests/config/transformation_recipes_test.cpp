@@ -82,6 +82,14 @@ TEST_CASE("null turns an optional argument off, and a resolved recipe says so") 
   test::check_mentions(resolved("adafactor: {}"), {"clipping_threshold: 1.0", "dtype_momentum: f32"});
 }
 
+TEST_CASE("a single axis needs no list") {
+  const auto resolved = [](const char* text) { return parse_config(text).resolved().to_yaml(); };
+  test::check_mentions(resolved("adaptive_grad_clip: {clipping: 1, axis: -1}"), {"axis: [-1]"});
+  test::check_mentions(resolved("scale_by_muon: {weight_dimension_numbers: {reduction_axis: 2}}"),
+                       {"reduction_axis: [2]", "output_axis: [1]"});
+  CHECK_REFUSED(resolved("piecewise_constant: {boundaries: 1, values: [1, 2]}"), "expected a list");
+}
+
 TEST_CASE("a caller's rate fills or replaces that of a recipe") {
   const Schedule rate = linear_schedule(0.1, 0, 9);
   CHECK(same(built("adam: {b1: 0.5}", rate), adam(rate, {.b1 = 0.5})));
