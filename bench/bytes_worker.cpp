@@ -2,8 +2,11 @@
 // A step's name lists its passes. "1r0w,1r3w" reads one stream, then reads one and rewrites three.
 
 #include <omp.h>
+#include <sys/mman.h>
 
+#include <cstdlib>
 #include <functional>
+#include <memory>
 #include <numeric>
 #include <sstream>
 
@@ -29,6 +32,17 @@ struct Pass {
   std::size_t streams() const { return read + rewritten; }
 };
 
+/// optx asks for huge pages too.
+std::shared_ptr<Line> zeroed_huge_pages(std::size_t lines) {
+  constexpr std::size_t huge_page = std::size_t{2} << 20;
+  const std::size_t bytes = (lines * sizeof(Line) / huge_page + 1) * huge_page;
+  std::shared_ptr<Line> memory(static_cast<Line*>(std::aligned_alloc(huge_page, bytes)), &std::free);
+  if (!memory) throw std::bad_alloc();
+  madvise(memory.get(), bytes, MADV_HUGEPAGE);
+  std::uninitialized_value_construct_n(memory.get(), lines);
+  return memory;
+}
+
 class Streams {
  public:
   /// Each stream starts at another offset in its page, against 4K aliasing, and has room to prefetch past its
@@ -36,7 +50,7 @@ class Streams {
   Streams(std::size_t count, std::size_t values)
       : length_((values + line_values - 1) / line_values),
         stride_((length_ / page_lines + 2) * page_lines + 9),
-        lines_(count * stride_) {}
+        lines_(zeroed_huge_pages(count * stride_)) {}
 
   void sweep(Pass pass) {
     float total = 0;
@@ -54,7 +68,7 @@ class Streams {
     // One page is in flight, shared among the streams.
     const std::size_t ahead = page_lines / pass.streams();
     const std::size_t stride = stride_;
-    Line* const lines = lines_.data();
+    Line* const lines = lines_.get();
     Vector total = {};
     for (std::size_t i = first; i < last; ++i) {
       Line* line = lines + i;
@@ -74,7 +88,7 @@ class Streams {
 
   std::size_t length_;
   std::size_t stride_;
-  std::vector<Line> lines_;
+  std::shared_ptr<Line> lines_;
   volatile float sink_ = 0;  // Keeps a pass that only reads from being optimised away.
 };
 

@@ -7,21 +7,24 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from trees import GPT2, RESNET50, SMALL_NETWORK, TEN_THOUSAND_LEAVES, THOUSAND_LEAVES, Tree
+from trees import GPT2, MILLION_ROWS, RESNET50, SMALL_NETWORK, TEN_THOUSAND_LEAVES, THOUSAND_LEAVES, Tree
 
 LEARNING_RATE = 1e-3
 WEIGHT_DECAY = 1e-4
 PARAMETER_LIMIT = 1.0
 GRADIENT_LIMIT = 0.01
+# A sparse step takes the next of this many batches of random rows, so that no cache still holds them.
+SPARSE_BATCHES = 2048
+SPARSE_ROWS = 1024
 
 
 @dataclass(frozen=True)
 class Step:
     title: str
     # The passes of the bytes-only loop: "1r3w" reads one stream, and reads and writes three.
-    passes: str
+    passes: str = "none"
     # From the optax module to a transformation.
-    optax: Callable[[Any], Any]
+    optax: Callable[[Any], Any] | None = None
     # From the torch module and the parameters to a function that makes one step.
     pytorch: Callable[[Any, list[Any]], Callable[[], object]] | None = None
 
@@ -69,7 +72,32 @@ STEPS = {
             optax.scale(-LEARNING_RATE),
         ),
     ),
+    "sparse-sgd": Step(
+        "sgd on 1,024 rows", pytorch=lambda torch, params: torch.optim.SGD(params, LEARNING_RATE).step
+    ),
+    "sparse-adam": Step(
+        "lazy_rows(adam) on 1,024 rows",
+        pytorch=lambda torch, params: torch.optim.SparseAdam(params, LEARNING_RATE).step,
+    ),
+    "two-groups": Step("multi_transform of two adamw groups"),
+    "recipe-lars": Step("lars"),
+    "bf16-adamw": Step("adamw in bf16"),
 }
+
+# Each optimizer that needs no reduction, with its defaults, by the number of trees in its state.
+_STATE_TREES = {
+    0: "noisy_sgd sgd sign_sgd",
+    1: "adagrad lion optimistic_gradient_descent rmsprop schedule_free_sgd signum",
+    2: "adabelief adadelta adam adamax adamaxw adamw adopt nadam nadamw radam rprop schedule_free_adamw yogi",
+    3: "ademamix amsgrad optimistic_adam_v2",
+    4: "adan",
+}
+ELEMENT_WISE = {
+    f"recipe-{name}": Step(name, f"1r{1 + trees}w")
+    for trees, names in _STATE_TREES.items()
+    for name in names.split()
+}
+STEPS |= ELEMENT_WISE
 
 
 @dataclass(frozen=True)
@@ -100,6 +128,8 @@ CASES = [
     Case(THOUSAND_LEAVES, "adamw", target=30),
     # Compiling a step of this many leaves would dominate the run.
     Case(TEN_THOUSAND_LEAVES, "adamw", without=("optax",)),
+    Case(MILLION_ROWS, "sparse-sgd", target=2),
+    Case(MILLION_ROWS, "sparse-adam", target=4),
 ]
 
 
@@ -115,4 +145,7 @@ class MemoryCase:
 MEMORY_CASES = [
     MemoryCase(Case(RESNET50, "adamw"), state_trees=2),
     MemoryCase(Case(RESNET50, "lamb"), state_trees=2, scratch_leaves=1),
+    MemoryCase(Case(RESNET50, "five-stages"), state_trees=3),
+    MemoryCase(Case(RESNET50, "recipe-lars"), state_trees=1, scratch_leaves=1),
+    MemoryCase(Case(RESNET50, "adafactor"), state_trees=0, scratch_leaves=1),
 ]

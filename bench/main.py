@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cases import CASES, MEMORY_CASES, Case
 from chart import speed_up_chart
+from comparisons import COMPARISONS, Comparison, compare
 from contestants import OPTX, Worker, installed_contestants
 from measure import measure_memory, measure_time
 from report import memory_table, replace_results, setup_text, standalone_table, time_table
@@ -16,6 +17,7 @@ from trees import SMALL_NETWORK
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 FULL_ROUNDS = (9, 0.25)
+COMPARISON_ROUNDS = (15, 0.05)
 QUICK_ROUNDS = (3, 0.05)
 
 
@@ -35,14 +37,15 @@ def parse_arguments() -> argparse.Namespace:
     if not 1 <= arguments.threads <= cores:
         parser.error(f"--threads: expected 1 to {cores}, got {arguments.threads}")
     programs = standalone_programs(arguments.programs)
+    titled: list[Case | Comparison] = [*CASES, *COMPARISONS]
     for pattern in arguments.only or []:
-        if pattern not in programs and not any(matches(case, [pattern]) for case in CASES):
-            titles = [*(case.title for case in CASES), *programs]
+        if pattern not in programs and not any(matches(case, [pattern]) for case in titled):
+            titles = [*(case.title for case in titled), *programs]
             parser.error(f"--only: no case holds '{pattern}':\n" + "\n".join(titles))
     return arguments
 
 
-def matches(case: Case, patterns: list[str]) -> bool:
+def matches(case: Case | Comparison, patterns: list[str]) -> bool:
     return not patterns or any(pattern.lower() in case.title.lower() for pattern in patterns)
 
 
@@ -74,7 +77,11 @@ def main() -> None:
         if matches(memory_case.case, patterns)
     ]
 
+    rounds = QUICK_ROUNDS if arguments.quick else COMPARISON_ROUNDS
     rows = [
+        row for each in COMPARISONS if matches(each, patterns) for row in compare(each, contestants, *rounds)
+    ]
+    rows += [
         row
         for name, program in standalone_programs(arguments.programs).items()
         if not patterns or name in patterns

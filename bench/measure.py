@@ -41,16 +41,21 @@ class Memory:
 
 
 def measure_time(case: Case, workers: list[Worker], rounds: int, round_seconds: float) -> Timing:
-    """The contestants take turns, so that a drift in the machine's speed reaches them all alike."""
     entered = [worker for worker in workers if worker.name not in case.without and worker.load(case)]
-    counts = {worker: _steps_per_round(worker, round_seconds) for worker in entered}
-    samples: dict[str, list[float]] = {worker.name: [] for worker in entered}
+    seconds = median_seconds(entered, rounds, round_seconds)
+    return Timing(case, {worker.name: each for worker, each in zip(entered, seconds, strict=True)})
+
+
+def median_seconds(workers: list[Worker], rounds: int, round_seconds: float) -> list[float]:
+    """The workers take turns, so that a drift in the machine's speed reaches them all alike."""
+    counts = {worker: _steps_per_round(worker, round_seconds) for worker in workers}
+    samples: dict[Worker, list[float]] = {worker: [] for worker in workers}
     for _ in range(rounds):
         for worker, count in counts.items():
             if count > 1:
                 worker.seconds_per_step(1)  # Wakes the threads and refills the caches.
-            samples[worker.name].append(worker.seconds_per_step(count))
-    return Timing(case, {name: median(times) for name, times in samples.items()})
+            samples[worker].append(worker.seconds_per_step(count))
+    return [median(times) for times in samples.values()]
 
 
 def _steps_per_round(worker: Worker, round_seconds: float) -> int:

@@ -18,29 +18,63 @@ std::optional<optx::GradientTransformation> transformation(const std::string& na
     return optx::chain(optx::clip(1.0), optx::scale_by_belief(), optx::add_decayed_weights(weight_decay),
                        optx::trace(0.9), optx::scale(-learning_rate));
   }
+  if (name == "sparse-sgd") return optx::sgd(learning_rate);
+  if (name == "sparse-adam") return optx::lazy_rows(optx::adam(learning_rate));
+  if (name == "two-groups") {
+    return optx::multi_transform({{0, optx::adamw(learning_rate)}, {1, optx::adamw(2 * learning_rate)}},
+                                 [](const optx::LeafInfo& leaf) { return std::stoi(leaf.path) % 2; });
+  }
+  if (name == "bf16-adamw") {
+    return optx::stochastic_rounding(
+        optx::adamw(learning_rate, {.mu_dtype = optx::DType::bf16, .nu_dtype = optx::DType::bf16}));
+  }
+  if (name.starts_with("recipe-")) {
+    const std::string function = name.substr(name.find('-') + 1);
+    return optx::build_optimizer(
+        optx::parse_config(function + ": {learning_rate: " + std::to_string(learning_rate) + "}"));
+  }
   return std::nullopt;
 }
 
-optx::Tree random_tree(const std::vector<Shape>& shapes, float limit) {
-  static std::minstd_rand random;
-  std::uniform_real_distribution<float> uniform(-limit, limit);
+optx::Tree random_tree(const std::vector<Shape>& shapes, float limit, optx::DType dtype = optx::DType::f32) {
+  // Cheap, since a table has 640M values.
+  static std::linear_congruential_engine<std::uint32_t, 1664525, 1013904223, 0> random;
   optx::Tree tree;
   for (std::size_t i = 0; i < shapes.size(); ++i) {
-    optx::Tree& leaf = tree[std::to_string(i)];
-    leaf = optx::Tensor::zeros(optx::DType::f32, shapes[i]);
-    for (float& value : leaf.tensor().values<float>()) value = uniform(random);
+    optx::Tensor leaf = optx::Tensor::uninitialized(optx::DType::f32, shapes[i]);
+    for (float& value : leaf.values<float>()) value = limit * (static_cast<float>(random()) * 0x1p-31F - 1);
+    tree[std::to_string(i)] = dtype == leaf.dtype() ? std::move(leaf) : optx::Tensor(leaf, dtype);
   }
   return tree;
+}
+
+/// Each step names other random rows of one table.
+Step sparse_step(const optx::GradientTransformation& tx, const Shape& table) {
+  constexpr std::size_t batches = 2048;
+  constexpr std::size_t rows = 1024;
+  std::mt19937_64 random;
+  std::vector<std::int64_t> indices(batches * rows);
+  for (std::int64_t& index : indices) index = static_cast<std::int64_t>(random() % table[0]);
+  optx::Tree initial = random_tree({table}, parameter_limit);
+  optx::State initial_state = tx.init(initial);
+
+  return [=, params = std::move(initial), state = std::move(initial_state),
+          values = random_tree({{rows, table[1]}}, gradient_limit), next = std::size_t{0}]() mutable {
+    const optx::TensorView batch(&indices[next++ % batches * rows], optx::DType::i64, {rows});
+    tx.step(params, {{"0", optx::RowSparseView{batch, values["0"].tensor(), table[0]}}}, state);
+  };
 }
 
 Step make_step(const std::string& name, const std::vector<Shape>& shapes) {
   const std::optional<optx::GradientTransformation> tx = transformation(name);
   if (!tx) return nullptr;
-  optx::Tree initial = random_tree(shapes, parameter_limit);
+  if (name.starts_with("sparse-")) return sparse_step(*tx, shapes.at(0));
+  const optx::DType dtype = name.starts_with("bf16-") ? optx::DType::bf16 : optx::DType::f32;
+  optx::Tree initial = random_tree(shapes, parameter_limit, dtype);
   optx::State initial_state = tx->init(initial);
 
   return [tx = *tx, pure = name.starts_with("pure-"), params = std::move(initial),
-          grads = random_tree(shapes, gradient_limit), state = std::move(initial_state)]() mutable {
+          grads = random_tree(shapes, gradient_limit, dtype), state = std::move(initial_state)]() mutable {
     if (pure) {
       auto [updates, next] = tx.update(grads, std::move(state), params);
       state = std::move(next);

@@ -1,12 +1,13 @@
 """The worker for optax or PyTorch, as its argument says. contestants.py describes the protocol."""
 
 import gc
+import itertools
 import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
-from cases import GRADIENT_LIMIT, PARAMETER_LIMIT, STEPS, Step
+from cases import GRADIENT_LIMIT, PARAMETER_LIMIT, SPARSE_BATCHES, SPARSE_ROWS, STEPS, Step
 from trees import Shape
 
 # Makes that many steps, and returns when they are complete.
@@ -24,6 +25,8 @@ def load_optax(step: Step, shapes: list[Shape]) -> Runner | None:
     import jax
     import optax
 
+    if step.optax is None:
+        return None
     tx = step.optax(optax)
     params = [jax.numpy.array(leaf) for leaf in random_leaves(shapes, PARAMETER_LIMIT, seed=0)]
     grads = [jax.numpy.array(leaf) for leaf in random_leaves(shapes, GRADIENT_LIMIT, seed=1)]
@@ -52,12 +55,30 @@ def load_pytorch(step: Step, shapes: list[Shape]) -> Runner | None:
     params = [
         torch.tensor(leaf, requires_grad=True) for leaf in random_leaves(shapes, PARAMETER_LIMIT, seed=0)
     ]
+    if step in (STEPS["sparse-sgd"], STEPS["sparse-adam"]):
+        return sparse_runner(params[0], step.pytorch(torch, params))
     for param, grad in zip(params, random_leaves(shapes, GRADIENT_LIMIT, seed=1), strict=True):
         param.grad = torch.tensor(grad)
     make_step = step.pytorch(torch, params)
 
     def run(count: int) -> None:
         for _ in range(count):
+            make_step()
+
+    return run
+
+
+def sparse_runner(table: Any, make_step: Callable[[], object]) -> Runner:
+    """Its gradients are uncoalesced, as those of torch.nn.Embedding are."""
+    import torch
+
+    values = torch.tensor(random_leaves([(SPARSE_ROWS, table.shape[1])], GRADIENT_LIMIT, seed=1)[0])
+    batches = torch.randint(len(table), (SPARSE_BATCHES, 1, SPARSE_ROWS))
+    grads = itertools.cycle([torch.sparse_coo_tensor(rows, values, table.shape) for rows in batches])
+
+    def run(count: int) -> None:
+        for _ in range(count):
+            table.grad = next(grads)
             make_step()
 
     return run

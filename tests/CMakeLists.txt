@@ -39,3 +39,10 @@ foreach(folder IN LISTS folders)
     add_test(NAME ${folder} COMMAND ${folder}_test)
   endif()
 endforeach()
+
+foreach(isa IN LISTS optx_isas)
+  if(NOT isa STREQUAL baseline)
+    add_test(NAME symbols.${isa} COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<TARGET_OBJECTS:optx_kernels_${isa}>"
+                                         -P ${CMAKE_CURRENT_SOURCE_DIR}/engine/symbols.cmake)
+  endif()
+endforeach()
