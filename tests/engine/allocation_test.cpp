@@ -1,6 +1,7 @@
 // Counts allocations by replacing operator new, which every allocation of optx's goes through at least once.
 #include <atomic>
 #include <cstdlib>
+#include <set>
 
 #include "optx/optimizers/adam.hpp"
 #include "optx/partition.hpp"
@@ -8,6 +9,7 @@
 #include "optx/transforms/clipping.hpp"
 #include "optx/wrappers/conditional.hpp"
 #include "support/catch.hpp"
+#include "support/transformations.hpp"
 #include "support/values.hpp"
 
 namespace {
@@ -46,6 +48,28 @@ TEST_CASE("after the first, a step on one thread allocates nothing") {
   const std::size_t after_more = allocations;
   CHECK(after_first > before);
   CHECK(after_more == after_first);
+}
+
+TEST_CASE("nor does a step of any transformation that is given no callback") {
+  const ThreadCount one(1);
+  const std::set<std::string> allocating{
+      "inject_hyperparams",       "lbfgs",    "scale_by_backtracking_linesearch",
+      "scale_by_zoom_linesearch", "snapshot", "stateless"};
+  const Tree grads = sample_tree(2);
+  const ExtraArgs extra_args{{"value", 1}};
+  for (const Subject& subject : all_transformations()) {
+    if (allocating.contains(subject.name)) continue;
+    const GradientTransformation tx = subject.build();
+    Tree params = sample_tree(1);
+    State state = tx.init(params);
+    // Some do more on later steps: L-BFGS until its memory is full.
+    for (int i = 0; i < 12; ++i) tx.step(params, grads, state, extra_args);
+    const std::size_t before = allocations;
+    for (int i = 0; i < 4; ++i) tx.step(params, grads, state, extra_args);
+    const std::size_t made = allocations - before;
+    CAPTURE(subject.name);
+    CHECK(made == 0);
+  }
 }
 
 }  // namespace optx::test

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "transforms/rules/adam.hpp"
+#include "transforms/rules/clipping.hpp"
 
 namespace optx::detail {
 
@@ -124,7 +125,7 @@ struct AdoptRule : BuiltinRule {
 
   template <class V>
   V operator()(V g, V& mu, V& nu) const {
-    const V z = min(max(ratio(g, max(sqrt(nu), V(eps))), V(-limit)), V(limit));
+    const V z = limited(ratio(g, max(sqrt(nu), V(eps))), limit);
     mu = moving_average(mu, z, b1);
     nu = moving_average(nu, g * g, b2);
     return nesterov ? moving_average(mu, z, b1) : mu;

@@ -4,13 +4,18 @@
 
 namespace optx::detail {
 
+template <class V>
+V limited(V x, double limit) {
+  return min(max(x, V(-limit)), V(limit));
+}
+
 struct ClipRule : BuiltinRule {
   static constexpr bool keeps_zero = true;
   double limit;
 
   template <class V>
   V operator()(V update) const {
-    return min(max(update, V(-limit)), V(limit));
+    return limited(update, limit);
   }
 };
 

@@ -1,13 +1,8 @@
 #pragma once
 
-#include "engine/rule.hpp"
+#include "transforms/rules/clipping.hpp"
 
 namespace optx::detail {
-
-template <class V>
-V limited(V x, double limit) {
-  return min(max(x, V(-limit)), V(limit));
-}
 
 /// Lambert's continued fraction at x / 32, then five doublings of the angle. Good to about 14 digits.
 template <class V>
