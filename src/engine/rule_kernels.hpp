@@ -9,28 +9,31 @@
 namespace optx::detail {
 namespace OPTX_KERNEL_ISA {
 
-/// Streams of any mix of f32, f16 and bf16. The branches go the same way for a whole leaf.
+/// Streams of any mix of f32, f16 and bf16, told apart by branches that go the same way for a whole leaf.
+/// With kAllBf16 the operands are known to be bf16, which leaves only the branch for the incoming update.
+template <bool kAllBf16>
 class MixedStreams {
  public:
   explicit MixedStreams(const Tile& tile) : seed_(tile.seed), stochastic_(tile.stochastic) {
     __builtin_memcpy(dtypes_, tile.dtypes, sizeof(dtypes_));
   }
 
-  void prefetch(const void* data, std::size_t stream, std::size_t i) const {
-    prefetch_at(data, (i + 2 * kPrefetchDistance) * (dtypes_[stream] == DType::f32 ? 4 : 2));
+  // Always inlined, or g++ finds that it has no effect and drops the call.
+  [[gnu::always_inline]] void prefetch(const void* data, std::size_t stream, std::size_t i) const {
+    prefetch_at(data, i * (dtype(stream) == DType::f32 ? 4 : 2) + kPrefetchDistance * sizeof(float));
   }
   Wide<float> load(const void* data, std::size_t stream, std::size_t i) const {
-    return load_as_float(data, dtypes_[stream], i);
+    return load_as_float(data, dtype(stream), i);
   }
 
   void store(void* data, std::size_t stream, std::size_t i, Wide<float> value) const {
     const Dice<float> dice(seed_, i);
-    if (dtypes_[stream] == DType::bf16) {
+    if (dtype(stream) == DType::bf16) {
       store_halves(
           data, i,
           narrow(round_to_bf16(value, stochastic_ ? dice.chance(stream - 1) : nearest_even_offset(value)) >>
                  16));
-    } else if (dtypes_[stream] == DType::f16) {
+    } else if (dtype(stream) == DType::f16) {
       store_halves(data, i, to_f16(stochastic_ ? stochastic_f16(value, dice.chance(stream - 1)) : value));
     } else {
       value.store(static_cast<float*>(data) + i);
@@ -38,6 +41,8 @@ class MixedStreams {
   }
 
  private:
+  DType dtype(std::size_t stream) const { return kAllBf16 && stream > 0 ? DType::bf16 : dtypes_[stream]; }
+
   std::uint64_t seed_;
   bool stochastic_;
   DType dtypes_[kMaxOperands + 1];
@@ -73,6 +78,16 @@ template <class Rule, class V, class Streams>
                                                   std::make_index_sequence<SignatureOf<Rule>::operands>());
 }
 
+template <class Rule>
+void mixed_kernel(const Tile& tile) {
+  if constexpr (SignatureOf<Rule>::writes != 0 && Isa::OPTX_KERNEL_ISA != Isa::baseline) {
+    bool all_bf16 = true;
+    for (std::size_t i = 1; i <= SignatureOf<Rule>::operands; ++i) all_bf16 &= tile.dtypes[i] == DType::bf16;
+    if (all_bf16) return kernel<Rule, Wide<float>, MixedStreams<true>>(tile);
+  }
+  kernel<Rule, Wide<float>, MixedStreams<false>>(tile);
+}
+
 }  // namespace OPTX_KERNEL_ISA
 
 template <class Rule, Isa kIsa>
@@ -80,7 +95,7 @@ RuleKernels kernels_for() {
   namespace isa = OPTX_KERNEL_ISA;
   return {.f32 = &isa::kernel<Rule, isa::Wide<float>, PlainStreams<isa::Wide<float>>>,
           .f64 = &isa::kernel<Rule, isa::Wide<double>, PlainStreams<isa::Wide<double>>>,
-          .mixed = &isa::kernel<Rule, isa::Wide<float>, isa::MixedStreams>,
+          .mixed = &isa::mixed_kernel<Rule>,
           .operands = isa::SignatureOf<Rule>::operands,
           .writes = isa::SignatureOf<Rule>::writes,
           .pure = isa::SignatureOf<Rule>::writes == 0,

@@ -73,7 +73,18 @@ struct Wide {
   friend Condition operator>(Wide a, Wide b) { return b < a; }
   friend Condition operator>=(Wide a, Wide b) { return b <= a; }
 
-  friend Wide fma(Wide a, Wide b, Wide c) { return Wide(xsimd::fma(a.batch, b.batch, c.batch)); }
+  friend Wide fma(Wide a, Wide b, Wide c) {
+#if defined(__AVX512F__)
+    // xsimd 8 has none for AVX-512, and would multiply and add.
+    if constexpr (sizeof(T) == sizeof(float)) {
+      return Wide(Batch(_mm512_fmadd_ps(a.batch, b.batch, c.batch)));
+    } else {
+      return Wide(Batch(_mm512_fmadd_pd(a.batch, b.batch, c.batch)));
+    }
+#else
+    return Wide(xsimd::fma(a.batch, b.batch, c.batch));
+#endif
+  }
   friend Wide min(Wide a, Wide b) { return where(b < a, b, a); }
   friend Wide max(Wide a, Wide b) { return where(b > a, b, a); }
   friend Wide abs(Wide a) { return Wide(xsimd::abs(a.batch)); }

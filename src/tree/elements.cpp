@@ -12,53 +12,51 @@ namespace {
 
 constexpr std::size_t kChunk = 256;
 
-template <std::size_t kBytes>
-void copy_strided(const char* from, std::ptrdiff_t from_step, char* to, std::ptrdiff_t to_step,
-                  std::ptrdiff_t count) {
-  for (std::ptrdiff_t i = 0; i < count; ++i) std::memcpy(to + i * to_step, from + i * from_step, kBytes);
+template <bool kToBuffer>
+void copy_bytes(char* memory, char* buffer, std::size_t bytes) {
+  std::memcpy(kToBuffer ? buffer : memory, kToBuffer ? memory : buffer, bytes);
 }
 
-void copy_run(const char* from, std::ptrdiff_t from_step, char* to, std::ptrdiff_t to_step, std::size_t count,
-              std::size_t width) {
-  if (from_step == to_step) {
-    std::memcpy(to, from, count * width);
-    return;
+// Counts through the axes like an odometer, since a run along the last may be as short as 3 values.
+template <bool kToBuffer, std::ptrdiff_t kBytes>
+void transfer_strided(const TensorView& tensor, std::size_t first, std::size_t count, char* buffer) {
+  const std::size_t* const extents = tensor.shape().begin();
+  const Strides strides = tensor.strides();
+  const std::size_t last = tensor.shape().rank() - 1;
+  std::array<std::size_t, max_rank> index{};
+  std::ptrdiff_t row = 0;
+  for (std::size_t axis = last + 1; axis-- > 0; first /= extents[axis]) {
+    index[axis] = first % extents[axis];
+    if (axis != last) row += static_cast<std::ptrdiff_t>(index[axis]) * strides[axis];
   }
-  const auto copy = width == 4   ? copy_strided<4>
-                    : width == 8 ? copy_strided<8>
-                    : width == 2 ? copy_strided<2>
-                                 : copy_strided<1>;
-  copy(from, from_step, to, to_step, static_cast<std::ptrdiff_t>(count));
+  char* const memory = static_cast<char*>(const_cast<void*>(tensor.data()));
+  for (std::size_t column = index[last]; count > 0; column = 0) {
+    const std::size_t run = std::min(count, extents[last] - column);
+    std::ptrdiff_t offset = row + static_cast<std::ptrdiff_t>(column) * strides[last];
+    for (std::size_t i = 0; i < run; ++i, offset += strides[last], buffer += kBytes) {
+      copy_bytes<kToBuffer>(memory + offset * kBytes, buffer, kBytes);
+    }
+    count -= run;
+    for (std::size_t axis = last; axis-- > 0; index[axis] = 0) {
+      row += strides[axis];
+      if (++index[axis] < extents[axis]) break;
+      row -= static_cast<std::ptrdiff_t>(extents[axis]) * strides[axis];
+    }
+  }
 }
 
 template <bool kToBuffer>
 void transfer(const TensorView& tensor, std::size_t first, std::size_t count, char* buffer) {
+  if (count == 0) return;
   const std::size_t width = size_of(tensor.dtype());
-  const auto step = static_cast<std::ptrdiff_t>(width);
-  const Shape& shape = tensor.shape();
-  while (count > 0) {
-    auto offset = static_cast<std::ptrdiff_t>(first);
-    std::ptrdiff_t stride = 1;
-    std::size_t run = count;
-    if (!tensor.is_contiguous()) {
-      const std::size_t last = shape.rank() - 1;
-      offset = 0;
-      for (std::size_t axis = shape.rank(), rest = first; axis-- > 0; rest /= shape[axis]) {
-        offset += static_cast<std::ptrdiff_t>(rest % shape[axis]) * tensor.strides()[axis];
-      }
-      stride = tensor.strides()[last];
-      run = std::min(count, shape[last] - first % shape[last]);
-    }
-    char* const memory = static_cast<char*>(const_cast<void*>(tensor.data())) + offset * step;
-    if constexpr (kToBuffer) {
-      copy_run(memory, stride * step, buffer, step, run, width);
-    } else {
-      copy_run(buffer, step, memory, stride * step, run, width);
-    }
-    buffer += run * width;
-    first += run;
-    count -= run;
+  if (tensor.is_contiguous()) {
+    return copy_bytes<kToBuffer>(static_cast<char*>(const_cast<void*>(tensor.data())) + first * width, buffer,
+                                 count * width);
   }
+  if (width == 1) return transfer_strided<kToBuffer, 1>(tensor, first, count, buffer);
+  if (width == 2) return transfer_strided<kToBuffer, 2>(tensor, first, count, buffer);
+  if (width == 4) return transfer_strided<kToBuffer, 4>(tensor, first, count, buffer);
+  transfer_strided<kToBuffer, 8>(tensor, first, count, buffer);
 }
 
 template <class Visit>
