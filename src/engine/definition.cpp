@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <optional>
 
 #include "engine/sweep.hpp"
 #include "support/fail.hpp"
@@ -28,6 +29,41 @@ void check_one(const Definition& definition, Updates& updates, ErasedState state
       require_count(updates, name, *static_cast<const std::int64_t*>(scalar->data));
   });
   if (definition.check) definition.check(updates, state);
+}
+
+// Runs one part of a call. If the transformation spans processes, it fails on all of them or on none.
+void together(const Definition& definition, FunctionRef<void()> part) {
+  if (!definition.agree) return part();
+  try {
+    part();
+  } catch (const std::exception& refusal) {
+    definition.agree(&refusal);
+    throw;
+  } catch (...) {
+    const std::runtime_error refusal("an exception of an unknown type");
+    definition.agree(&refusal);
+    throw;
+  }
+  definition.agree(nullptr);
+}
+
+// `open` returns the updates. Since it checks the gradients, it too may refuse.
+void check_and_update(const Definition& definition, FunctionRef<Updates*()> open, ErasedState state) {
+  Updates* updates = nullptr;
+  together(definition, [&] {
+    updates = open();
+    check(definition, *updates, state);
+  });
+  together(definition, [&] { definition.update(*updates, state); });
+}
+
+TreeView float_leaves(const TreeView& params) {
+  return hide_leaves(params, [](const Path& path, const Node& leaf) {
+    if (leaf.kind() == TreeKind::row_sparse)
+      fail("init", "expected a dense parameter at {}, got a row-sparse one", path.quoted());
+    const std::optional<LeafType> type = type_of(leaf.content());
+    return type && is_float(type->dtype);
+  });
 }
 
 }  // namespace
@@ -77,32 +113,31 @@ DefinitionPtr define(Traits traits, const StateType* state_type, std::function<S
 }
 
 State init(const DefinitionPtr& definition, const TreeView& params) {
-  return require_defined(definition, "init", "this")
-      .init(hide_leaves(params, [](const Path& path, const Node& leaf) {
-        if (leaf.kind() == TreeKind::row_sparse)
-          fail("init", "expected a dense parameter at {}, got a row-sparse one", path.quoted());
-        const std::optional<LeafType> type = type_of(leaf.content());
-        return type && is_float(type->dtype);
-      }));
+  State state;
+  together(require_defined(definition, "init", "this"),
+           [&] { state = definition->init(float_leaves(params)); });
+  return state;
 }
 
 void apply(const DefinitionPtr& definition, Updates& updates, ErasedState state) {
-  check(require_defined(definition, updates.scope().plan.function, "this"), updates, state);
-  definition->update(updates, state);
+  const auto open = [&] { return &updates; };
+  check_and_update(require_defined(definition, updates.scope().plan.function, "this"), open, state);
 }
 
 Tree update(const DefinitionPtr& definition, const TreeView& grads, ErasedState state, const TreeView* params,
             const ExtraArgs& extra_args) {
-  OpenPlan plan("update", grads, params, &extra_args);
-  apply(definition, plan.updates(), state);
-  return finish_into_tree(plan.scope(), true);
+  std::optional<OpenPlan> plan;
+  const auto open = [&] { return &plan.emplace("update", grads, params, &extra_args).updates(); };
+  check_and_update(require_defined(definition, "update", "this"), open, state);
+  return finish_into_tree(plan->scope(), true);
 }
 
 void step(const DefinitionPtr& definition, const TreeRef& params, const TreeView& grads, ErasedState state,
           const ExtraArgs& extra_args) {
-  OpenPlan plan("step", grads, &params, &extra_args);
-  apply(definition, plan.updates(), state);
-  finish_in_place(plan.scope());
+  std::optional<OpenPlan> plan;
+  const auto open = [&] { return &plan.emplace("step", grads, &params, &extra_args).updates(); };
+  check_and_update(require_defined(definition, "step", "this"), open, state);
+  finish_in_place(plan->scope());
 }
 
 }  // namespace optx::detail

@@ -11,7 +11,10 @@ namespace detail {
 
 DefinitionPtr define_chain(std::string name, std::vector<GradientTransformation> links,
                            State (*pack)(std::vector<State>&)) {
-  for (const GradientTransformation& link : links) require_defined(link.definition(), name, "links");
+  decltype(Definition::agree) agree;
+  for (const GradientTransformation& link : links) {
+    if (require_defined(link.definition(), name, "links").agree) agree = link.definition()->agree;
+  }
   // A tuple and a vector of the same links serve alike, so the state is read through its field list.
   const auto visit_links = [links](Updates& updates, ErasedState state, LinkVisitor visit) {
     auto link = links.begin();
@@ -43,7 +46,8 @@ DefinitionPtr define_chain(std::string name, std::vector<GradientTransformation>
                  "expected the state of a chain of {}, got {}; it comes from another transformation", length,
                  is_chain ? fmt::format("that of a chain of {}", count) : std::string(state.type->name));
           },
-      .links = visit_links});
+      .links = visit_links,
+      .agree = agree});
 }
 
 GradientTransformation chain_called(std::string name, std::vector<GradientTransformation> links) {
@@ -83,7 +87,9 @@ GradientTransformation chain(std::vector<GradientTransformation> links) {
 
 Transformation<NamedStates> named_chain(std::vector<NamedTransformation> links) {
   detail::require_distinct("named_chain", "links", links);
-  return detail::Stage<NamedStates>("named_chain")
+  detail::Stage<NamedStates> stage("named_chain");
+  for (const auto& [name, link] : links) stage.contains(link);
+  return stage
       .init([links](const TreeView& params) {
         NamedStates states;
         for (const auto& [name, link] : links) states.emplace(name, link.definition()->init(params));

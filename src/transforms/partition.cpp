@@ -38,7 +38,9 @@ Transformation<PartitionState> grouped(const std::string& function, const std::v
   groups.reserve(transforms.size());
   for (const Group& group : transforms) groups.push_back({group.label.name, group.transformation});
   detail::require_distinct(function, "transforms", groups);
-  return detail::Stage<PartitionState>(function)
+  detail::Stage<PartitionState> stage(function);
+  for (const auto& [name, inner] : groups) stage.contains(inner);
+  return stage
       .init([=](const TreeView& params) {
         PartitionState state{.labels = resolve(params)};
         require_known(function, groups, params, state.labels);
@@ -64,8 +66,8 @@ Transformation<PartitionState> grouped(const std::string& function, const std::v
 
 Transformation<MaskedState> masked_as(const std::string& function, const GradientTransformation& inner,
                                       const Mask& mask) {
-  detail::require_defined(inner.definition(), function);
   return detail::Stage<MaskedState>(function)
+      .contains(inner)
       .init([=](const TreeView& params) {
         const LeafValues<bool> selected = mask.resolve(params, function + ": mask");
         return MaskedState{inner.definition()->init(detail::leaves_where(params, selected, std::identity())),
