@@ -12,6 +12,10 @@
 
 namespace optx {
 
+namespace detail {
+DefinitionPtr needing_all_leaves(const DefinitionPtr& definition);
+}
+
 /// A transformation written as in optax. It costs a copy of the updates and a pass over memory of its own.
 ///
 ///     S init(TreeView params)
@@ -19,6 +23,7 @@ namespace optx {
 ///     Tree update(Tree updates, S& state, std::optional<TreeView> params, const ExtraArgs& extra_args)
 ///
 /// `update` has either form. Its trees are dense, with absent for the leaves that it is not to handle.
+/// It may relate one leaf to another, so MPI's shard_state refuses it.
 template <class Init, class Update, class S = std::invoke_result_t<const Init&, const TreeView&>>
 Transformation<S> from_trees(Init init, Update update, Traits traits = {}) {
   const auto advance = [next = std::move(update)](Updates& updates, S& state) {
@@ -31,7 +36,8 @@ Transformation<S> from_trees(Init init, Update update, Traits traits = {}) {
       updates.assign(next(updates.to_tree(), state, params));
     }
   };
-  return {std::move(init), advance, std::move(traits)};
+  const Transformation<S> whole(std::move(init), advance, std::move(traits));
+  return Transformation<S>(detail::needing_all_leaves(whole.definition()));
 }
 
 /// from_trees without a state.

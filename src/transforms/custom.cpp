@@ -4,6 +4,12 @@
 
 namespace optx {
 
+detail::DefinitionPtr detail::needing_all_leaves(const DefinitionPtr& definition) {
+  auto marked = std::make_shared<Definition>(*definition);
+  marked->needs_all_leaves = true;
+  return marked;
+}
+
 Transformation<EmptyState> stateless(std::function<Tree(Tree, const std::optional<TreeView>&)> f) {
   if (!f) detail::Arguments("stateless").refuse("f", "a function", "an empty one");
   return from_trees([](const TreeView&) { return EmptyState{}; },
