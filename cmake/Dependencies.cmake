@@ -1,11 +1,22 @@
 include(FetchContent)
 
 # Takes the installed package `name`, or else downloads the release `tag` of a GitHub repository.
-macro(optx_dependency name repository tag)
+function(optx_dependency name repository tag)
+  # These settings reach only what is downloaded. optx's exported targets name xtensor, fmt and yaml-cpp, so
+  # those must be installed whenever optx is.
+  set(FMT_INSTALL ${OPTX_INSTALL})
+  set(YAML_CPP_INSTALL ${OPTX_INSTALL})
+  set(XSIMD_SKIP_INSTALL ON)
+  foreach(extra BUILD_TESTS YAML_CPP_BUILD_TESTS YAML_CPP_BUILD_TOOLS YAML_CPP_FORMAT_SOURCE)
+    set(${extra} OFF)
+  endforeach()
+  set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+  set(CMAKE_POLICY_DEFAULT_CMP0077 NEW) # Lets the variables above set their options.
+  set(CMAKE_POLICY_VERSION_MINIMUM 3.5) # CMake 4 refuses the older minimum that some of them state.
   FetchContent_Declare(${name} URL https://github.com/${repository}/archive/refs/tags/${tag}.tar.gz
-                       DOWNLOAD_EXTRACT_TIMESTAMP ON ${ARGN} FIND_PACKAGE_ARGS NAMES ${name})
+                       DOWNLOAD_EXTRACT_TIMESTAMP ON SYSTEM ${ARGN} FIND_PACKAGE_ARGS NAMES ${name})
   FetchContent_MakeAvailable(${name})
-endmacro()
+endfunction()
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 # Only Muon uses it. -DCMAKE_DISABLE_FIND_PACKAGE_BLAS=ON leaves it out.

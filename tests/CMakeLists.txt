@@ -12,6 +12,12 @@ target_precompile_headers(optx_test_support PRIVATE <support/catch.hpp> <optx/pe
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 optx_enable_warnings(optx_test_support)
 
+# A test whose other arguments are a command to run on this many ranks. The time limit ends a deadlock.
+function(optx_add_mpi_test name ranks)
+  add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/scripts/mpirun.sh ${ranks} ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300 ENVIRONMENT OMP_NUM_THREADS=1)
+endfunction()
+
 # The suites whose results depend on the kernels run once for each instruction set.
 set(kernel_suites engine transforms wrappers optimizers)
 

@@ -9,9 +9,3 @@ target_link_libraries(optx_cli PRIVATE optx::optx CLI11::CLI11 fmt::fmt)
 optx_enable_warnings(optx_cli)
 # Optimising CLI11 would only slow the build.
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
-
-if(BUILD_SHARED_LIBS)
-  file(RELATIVE_PATH library_dir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(optx_cli PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/${library_dir}")
-endif()
-install(TARGETS optx_cli)

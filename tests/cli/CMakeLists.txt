@@ -1,3 +1,7 @@
+if(NOT OPTX_BUILD_CLI)
+  return()
+endif()
+
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(cli_test ${sources})
 target_link_libraries(cli_test PRIVATE optx_test_support)

@@ -1,0 +1,205 @@
+#include <algorithm>
+#include <cstring>
+#include <optional>
+#include <set>
+
+#include "io/flatten.hpp"
+#include "io/messages.hpp"
+#include "io/restore.hpp"
+#include "io/writer.hpp"
+#include "mpi/ranks.hpp"
+#include "optx/mpi.hpp"
+
+namespace optx::mpi {
+
+using namespace detail;
+
+namespace {
+
+// Without the wrapper, the file is the one that a single process reads and writes.
+StateRef unwrapped(ErasedState state) {
+  if (state.type->id != typeid(DataParallelState)) return StateRef(state);
+  return static_cast<DataParallelState*>(state.object)->inner_state;
+}
+
+void require_same_run(const Ranks& ranks, const TreeView& params, const StateView& state) {
+  std::vector<std::string> lines;
+  ranks.together([&] {
+    lines = list_leaves(params);
+    for (const auto& [place, name] : struct_names(state))
+      lines.push_back(fmt::format("{} at '{}'", name, place));
+  });
+  ranks.require_same(lines);
+}
+
+/// A tensor of some rank's FileContents.
+struct Origin {
+  int rank = -1;
+  std::size_t leaf = 0;
+};
+
+/// Rank 0 writes, and asks the other ranks for each piece that it lacks.
+class SharedWriter {
+ public:
+  SharedWriter(const Ranks& ranks, const FileContents& own)
+      : ranks_(ranks), own_(own), counts_(static_cast<std::size_t>(ranks.count())), starts_(counts_.size()) {
+    std::vector<std::string> names;
+    std::vector<std::string> details;
+    for (std::size_t i = 0; i < own.leaves.size(); ++i) {
+      const auto& [name, memory] = own.leaves[i];
+      if (!memory || (ranks.own() != 0 && !is_within(name, "state"))) continue;
+      const Listing listing{i, memory->dtype(), memory->shape()};
+      names.push_back(name);
+      details.emplace_back(reinterpret_cast<const char*>(&listing), sizeof(listing));
+    }
+    for (int rank = 0; rank < ranks.count(); ++rank) {
+      const std::vector<std::string> its_names = ranks.lines_of(rank, names);
+      add(rank, its_names, ranks.lines_of(rank, details));
+    }
+  }
+
+  void write(const std::filesystem::path& path) {
+    try {
+      write_safetensors(ranks_.function(), path, entries_, own_.metadata, true,
+                        [&](const FilePiece& piece, void* buffer) {
+                          const Origin origin = origins_[piece.tensor];
+                          if (origin.rank == 0) return own_piece(origin, piece, buffer);
+                          exchange({origin, piece}, buffer);
+                          return static_cast<const void*>(buffer);
+                        });
+    } catch (...) {
+      exchange({}, nullptr);
+      throw;
+    }
+    exchange({}, nullptr);
+  }
+
+  /// For the other ranks: answers until rank 0 is done or has failed.
+  void serve() {
+    std::vector<char> buffer(kBlockBytes);
+    while (exchange({}, buffer.data())) {
+    }
+  }
+
+ private:
+  struct Listing {
+    std::size_t leaf;
+    DType dtype;
+    Shape shape;
+  };
+  struct Request {
+    Origin origin;
+    FilePiece piece;
+  };
+
+  void add(int rank, const std::vector<std::string>& names, const std::vector<std::string>& details) {
+    for (std::size_t i = 0; ranks_.own() == 0 && i < names.size(); ++i) {
+      if (!listed_.insert(names[i]).second) continue;
+      Listing listing{};
+      std::memcpy(&listing, details[i].data(), sizeof(listing));
+      entries_.push_back(TensorEntry::of(names[i], listing.dtype, listing.shape));
+      origins_.push_back({rank, listing.leaf});
+    }
+  }
+
+  const void* own_piece(const Origin& origin, const FilePiece& piece, void* buffer) const {
+    return piece_of(own_.leaves[origin.leaf].memory.value(), piece, buffer);
+  }
+
+  // Only collectives are used, which cannot be mistaken for the user's messages on the same communicator.
+  bool exchange(Request request, void* buffer) {
+    ranks_.require_success(MPI_Bcast(&request, sizeof(request), MPI_BYTE, 0, ranks_.comm()));
+    const auto [origin, piece] = request;
+    if (origin.rank < 0) return false;
+    std::fill(counts_.begin(), counts_.end(), 0);
+    counts_[origin.rank] = static_cast<int>(piece.bytes);
+    const void* data = origin.rank == ranks_.own() ? own_piece(origin, piece, buffer) : nullptr;
+    ranks_.require_success(MPI_Gatherv(data, counts_[ranks_.own()], MPI_BYTE, buffer, counts_.data(),
+                                       starts_.data(), MPI_BYTE, 0, ranks_.comm()));
+    return true;
+  }
+
+  const Ranks& ranks_;
+  const FileContents& own_;
+  std::vector<int> counts_;
+  std::vector<int> starts_;
+  std::set<std::string> listed_;
+  std::vector<TensorEntry> entries_;
+  std::vector<Origin> origins_;
+};
+
+std::string describe_file(const Archive& archive) {
+  std::uint64_t hash = 0;
+  for (const StoredTensor& tensor : archive.tensors) {
+    hash = hash_text(hash, tensor.name);
+    for (const std::uint64_t block : tensor.checksums) hash = mix(hash, block);
+  }
+  return fmt::format("a file with the digest {:016x}", hash);
+}
+
+// The tensors that every rank took for another's.
+std::vector<std::string> held_by_none(const Ranks& ranks, const PendingRestore& pending) {
+  const std::vector<StoredTensor>& tensors = pending.archive().tensors;
+  std::vector<int> passed(tensors.size());
+  for (std::size_t i = 0; i < tensors.size(); ++i)
+    passed[i] =
+        std::binary_search(pending.passed_over().begin(), pending.passed_over().end(), tensors[i].name) ? 1
+                                                                                                        : 0;
+  ranks.require_success(MPI_Allreduce(MPI_IN_PLACE, passed.data(), static_cast<int>(passed.size()), MPI_INT,
+                                      MPI_MIN, ranks.comm()));
+  std::vector<std::string> names;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (passed[i] != 0) names.push_back(tensors[i].name);
+  }
+  return names;
+}
+
+std::vector<std::string> union_of(const Ranks& ranks, const std::vector<std::string>& own) {
+  std::set<std::string> all;
+  for (int rank = 0; rank < ranks.count(); ++rank) {
+    for (std::string& name : ranks.lines_of(rank, own)) all.insert(std::move(name));
+  }
+  return {all.begin(), all.end()};
+}
+
+}  // namespace
+
+void save_checkpoint(const std::filesystem::path& path, const TreeView& params, const StateView& state,
+                     MPI_Comm comm, const SaveCheckpointOptions& options) {
+  const Ranks ranks("mpi::save_checkpoint", comm);
+  const StateView inner = unwrapped(state.erased());
+  require_same_run(ranks, params, inner);
+  FileContents contents;
+  ranks.together([&] {
+    contents =
+        checkpoint_contents(in_file(ranks.function(), path), params, inner, options.extra, options.metadata);
+  });
+  SharedWriter writer(ranks, contents);
+  ranks.together([&] { ranks.own() == 0 ? writer.write(path) : writer.serve(); });
+}
+
+RestoredCheckpoint restore_checkpoint(const std::filesystem::path& path, const TreeRef& params,
+                                      const StateRef& state, MPI_Comm comm,
+                                      const RestoreCheckpointOptions& options) {
+  const Ranks ranks("mpi::restore_checkpoint", comm);
+  const StateRef inner = unwrapped(state.erased());
+  require_same_run(ranks, params, inner);
+  std::optional<PendingRestore> pending;
+  ranks.together(
+      [&] { pending.emplace(ranks.function(), path, params, inner, options, AbsentState::pass_over); });
+  ranks.require_same({describe_file(pending->archive())});
+  const std::vector<std::string> unheld = held_by_none(ranks, *pending);
+  ranks.together([&] {
+    if (!unheld.empty() && !options.allow_unexpected)
+      fail(pending->archive().where, "unexpected in the file: {} (see allow_unexpected)", in_quotes(unheld));
+  });
+
+  RestoredCheckpoint result;
+  ranks.together([&] { result = pending->write(); });
+  result.unexpected.insert(result.unexpected.end(), unheld.begin(), unheld.end());
+  result.missing = union_of(ranks, result.missing);
+  result.unexpected = union_of(ranks, result.unexpected);
+  return result;
+}
+
+}  // namespace optx::mpi

@@ -1,0 +1,138 @@
+#include <optional>
+
+#include "engine/definition.hpp"
+#include "engine/sweep.hpp"
+#include "mpi/exchange.hpp"
+#include "optx/mpi.hpp"
+#include "optx/runtime.hpp"
+#include "support/fail.hpp"
+
+namespace optx::mpi {
+
+using namespace detail;
+
+namespace {
+
+constexpr std::string_view kName = "mpi::data_parallel";
+
+// The extra arguments that depend on a rank's own batch.
+constexpr const char* kValue = "value";
+constexpr const char* kGrad = "grad";
+constexpr const char* kValueFn = "value_fn";
+
+std::pair<double, Tree> mean_of(const Ranks& ranks, Purpose purpose, double value, const TreeView& grad,
+                                const TreeView* params) {
+  OpenPlan plan(kName, grad, params);
+  const double mean = Exchange(ranks, plan.updates()).average(purpose, value);
+  return {mean, finish_into_tree(plan.scope(), false)};
+}
+
+ValueAndGrad averaged(const Ranks& ranks, ValueAndGrad value_fn) {
+  return [ranks, own = std::move(value_fn)](const TreeView& x, const TreeRef& grad) {
+    const auto [value, mean] = mean_of(ranks, Purpose::callback, own(x, grad), grad, nullptr);
+    grad.copy_from(mean);
+    return value;
+  };
+}
+
+// Averages the gradients, and returns the extra arguments for the inner transformation.
+const ExtraArgs& average_inputs(const Ranks& ranks, Exchange& exchange, Scope& scope) {
+  const ExtraArgs& given = *scope.extra_args;
+  std::uint64_t passed = 0;
+  for (const char* name : {kValue, kGrad, kValueFn}) passed = 2 * passed + (given.contains(name) ? 1 : 0);
+  const double value =
+      exchange.average(Purpose::gradients, given.contains(kValue) ? given.number(kValue) : 0, passed);
+  if (passed == 0) return given;
+
+  ExtraArgs& means = keep_for_update(scope, given);
+  if (given.contains(kValue)) means.set({kValue, value});
+  if (given.contains(kGrad)) {
+    const TreeView* params = scope.plan.has_params ? scope.plan.structure : nullptr;
+    means.set({kGrad, mean_of(ranks, Purpose::gradients, 0, given.tree(kGrad), params).second});
+  }
+  if (given.contains(kValueFn)) means.set({kValueFn, averaged(ranks, given.callback(kValueFn))});
+  return means;
+}
+
+void check_extra_args(const Scope& scope) {
+  const ExtraArgs& given = *scope.extra_args;
+  if (given.contains(kValue)) given.number(kValue);
+  if (given.contains(kValueFn)) given.callback(kValueFn);
+  if (given.contains(kGrad))
+    OpenPlan(kName, given.tree(kGrad), scope.plan.has_params ? scope.plan.structure : nullptr);
+}
+
+void require_shardable(const Definition& inner, const TreeView& params, State& state) {
+  OpenPlan plan("init", params, &params);
+  walk(inner, plan.updates(), erase(state), [](const Definition& each, Updates& seen, ErasedState) {
+    if (each.needs_all_leaves)
+      fail(seen.scope().where(), "needs all the leaves on one rank, so it cannot run with shard_state");
+  });
+}
+
+DataParallelState first_state(const Ranks& ranks, const Definition& inner, bool sharded,
+                              const TreeView& params) {
+  std::vector<std::string> lines = list_leaves(params);
+  // Ranks that each compute an update drift apart unless their kernels round alike.
+  lines.insert(lines.begin(),
+               sharded ? "shard_state" : fmt::format("replicated state and OPTX_ISA={}", instruction_set()));
+  ranks.require_same(lines);
+
+  DataParallelState state{.placements = place_leaves(params, sharded ? ranks.count() : 0)};
+  const TreeView held = leaves_where(params, state.placements,
+                                     [&](const Placement& leaf) { return leaf.is_held_by(ranks.own()); });
+  state.inner_state = inner.init(held);
+  if (sharded) require_shardable(inner, held, state.inner_state);
+  return state;
+}
+
+InnerUpdates held_updates(const Ranks& ranks, const Updates& updates, const DataParallelState& state) {
+  return updates_where(updates, state.placements,
+                       [&](const Placement& leaf) { return leaf.is_held_by(ranks.own()); });
+}
+
+void add_across_ranks(const void* ranks, Sums& sums) {
+  sums = static_cast<const Ranks*>(ranks)->meet(Purpose::sums, sums);
+}
+
+}  // namespace
+
+Transformation<DataParallelState> data_parallel(const GradientTransformation& inner, MPI_Comm comm,
+                                                const DataParallelOptions& options) {
+  if (require_defined(inner.definition(), kName).agree)
+    Arguments(kName).refuse("inner", "a transformation for one process", "one that holds a data_parallel");
+  const Ranks ranks(kName, comm);
+  const bool sharded = options.shard_state;
+  const auto stage =
+      Stage<DataParallelState>("data_parallel")
+          .init([=](const TreeView& params) {
+            return first_state(ranks, *inner.definition(), sharded, params);
+          })
+          .check([=](Updates& updates, DataParallelState& state) {
+            fit_leaves(updates, state.placements);
+            for (const auto& entry : state.placements.resolved->entries) {
+              const int owner = static_cast<const Placement*>(entry.value.get())->owner;
+              if ((owner != kEveryRank) != sharded || owner >= ranks.count())
+                fail(updates.scope().where(), "the state was made with another shard_state or communicator");
+            }
+            check_extra_args(updates.scope());
+          })
+          .links([=](Updates& updates, DataParallelState& state, LinkVisitor visit) {
+            InnerUpdates held = held_updates(ranks, updates, state);
+            visit({}, inner.definition(), held, erase(state.inner_state));
+          })
+          .update([=](Updates& updates, DataParallelState& state) {
+            Exchange exchange(ranks, updates, state.placements);
+            InnerUpdates held = held_updates(ranks, updates, state);
+            held.scope().extra_args = &average_inputs(ranks, exchange, updates.scope());
+            const Combiner combiner{add_across_ranks, &ranks};
+            if (sharded) held.scope().combiner = &combiner;
+            run(inner, held, state.inner_state);
+            if (sharded) exchange.share_updates();
+          });
+  auto definition = std::make_shared<Definition>(*stage.definition());
+  definition->agree = [ranks](const std::exception* refusal) { ranks.agree(refusal); };
+  return Transformation<DataParallelState>(std::move(definition));
+}
+
+}  // namespace optx::mpi

@@ -1,0 +1,110 @@
+#include "mpi/dense_buffer.hpp"
+
+#include <algorithm>
+
+#include "engine/sweep.hpp"
+
+namespace optx::detail {
+
+void continue_from(Plan& plan, Leaf& leaf, const void* values) {
+  leaf.clear_ops();
+  leaf.destination = nullptr;
+  leaf.source =
+      values != nullptr ? plan.arena.make(TensorView(values, leaf.arithmetic(), leaf.domain())) : nullptr;
+  leaf.zero = values == nullptr && !leaf.absent;
+  leaf.source_is_scratch = values != nullptr;
+  leaf.source_is_rows = leaf.on_rows;
+}
+
+DenseBuffer::DenseBuffer(Plan& plan, std::span<const Parcel> parcels, DType arithmetic,
+                         const DenseBuffer& earlier)
+    : plan_(&plan), arithmetic_(arithmetic), parcels_(plan.arena.array<Parcel>(parcels.size())) {
+  parcels_ = {parcels_.begin(),
+              std::copy_if(parcels.begin(), parcels.end(), parcels_.begin(),
+                           [&](const Parcel& parcel) { return parcel.leaf->arithmetic() == arithmetic; })};
+  if (parcels_.empty()) return;
+  std::sort(parcels_.begin(), parcels_.end(), [](const Parcel& a, const Parcel& b) {
+    return std::pair(a.owner, a.leaf->ordinal) < std::pair(b.owner, b.leaf->ordinal);
+  });
+  if (std::equal(parcels_.begin(), parcels_.end(), earlier.parcels_.begin(), earlier.parcels_.end())) {
+    starts_ = earlier.starts_;
+    return;
+  }
+  std::size_t bytes = 0;
+  for (const Parcel& parcel : parcels_) bytes += bytes_of(parcel);
+  starts_ = plan.arena.array<char*>(parcels_.size() + 1);
+  starts_[0] = plan.spills.array<char>(std::max<std::size_t>(bytes, 1)).data();
+  for (std::size_t i = 0; i < parcels_.size(); ++i) starts_[i + 1] = starts_[i] + bytes_of(parcels_[i]);
+}
+
+void DenseBuffer::pack(std::size_t first, std::size_t last) const {
+  const std::span<Leaf*> leaves = plan_->arena.array<Leaf*>(last - first);
+  for (std::size_t i = first; i < last; ++i) {
+    leaves[i - first] = parcels_[i].leaf;
+    parcels_[i].leaf->destination = starts_[i];
+  }
+  sweep(*plan_, leaves);
+  for (std::size_t i = first; i < last; ++i) continue_from(*plan_, *parcels_[i].leaf, starts_[i]);
+}
+
+// Each bucket is sent as soon as it is packed, while it is still in the cache.
+void DenseBuffer::sum_everywhere(const Ranks& ranks) const {
+  const auto bytes_between = [](const char* from, const char* to) {
+    return static_cast<std::size_t>(to - from);
+  };
+  for (std::size_t first = 0, last = 0; first < parcels_.size(); first = last) {
+    while (last < parcels_.size() && bytes_between(starts_[first], starts_[last]) < kBucketBytes) ++last;
+    pack(first, last);
+    for (char* next = starts_[first]; next < starts_[last];) {
+      const std::size_t left = bytes_between(next, starts_[last]);
+      const std::size_t bytes = left < 2 * kBucketBytes ? left : kBucketBytes;
+      ranks.require_success(MPI_Allreduce(MPI_IN_PLACE, next, static_cast<int>(bytes / size_of(arithmetic_)),
+                                          mpi_type(arithmetic_), MPI_SUM, ranks.comm()));
+      next += bytes;
+    }
+  }
+}
+
+// One bucket of every owner is under way at a time, so that all ranks are busy.
+void DenseBuffer::transfer(const Ranks& ranks, FunctionRef<int(int, void*, int, MPI_Request*)> start) const {
+  const std::span<MPI_Request> requests =
+      plan_->arena.array<MPI_Request>(static_cast<std::size_t>(ranks.count()));
+  for (std::size_t done = 0;; done += kBucketBytes) {
+    int started = 0;
+    for (auto first = parcels_.begin(), last = first; first != parcels_.end(); first = last) {
+      last = std::partition_point(first, parcels_.end(),
+                                  [&](const Parcel& each) { return each.owner == first->owner; });
+      char* const values = starts_[first - parcels_.begin()];
+      const auto bytes = static_cast<std::size_t>(starts_[last - parcels_.begin()] - values);
+      if (bytes <= done) continue;
+      const auto count = static_cast<int>(std::min(bytes - done, kBucketBytes) / size_of(arithmetic_));
+      ranks.require_success(start(first->owner, values + done, count, &requests[started++]));
+    }
+    if (started == 0) return;
+    ranks.require_success(MPI_Waitall(started, requests.data(), MPI_STATUSES_IGNORE));
+  }
+}
+
+void DenseBuffer::sum_at_owners(const Ranks& ranks) const {
+  pack(0, parcels_.size());
+  transfer(ranks, [&](int owner, void* values, int count, MPI_Request* request) {
+    const bool receives = owner == ranks.own();
+    return MPI_Ireduce(receives ? MPI_IN_PLACE : values, receives ? values : nullptr, count,
+                       mpi_type(arithmetic_), MPI_SUM, owner, ranks.comm(), request);
+  });
+}
+
+void DenseBuffer::await_own(const Ranks& ranks) const {
+  for (std::size_t i = 0; i < parcels_.size(); ++i) {
+    if (parcels_[i].owner == ranks.own()) parcels_[i].leaf->destination = starts_[i];
+  }
+}
+
+void DenseBuffer::copy_from_owners(const Ranks& ranks) const {
+  transfer(ranks, [&](int owner, void* values, int count, MPI_Request* request) {
+    return MPI_Ibcast(values, count, mpi_type(arithmetic_), owner, ranks.comm(), request);
+  });
+  for (std::size_t i = 0; i < parcels_.size(); ++i) continue_from(*plan_, *parcels_[i].leaf, starts_[i]);
+}
+
+}  // namespace optx::detail

@@ -1,0 +1,203 @@
+#include "mpi/exchange.hpp"
+
+#include <algorithm>
+#include <climits>
+#include <numeric>
+
+#include "engine/intake.hpp"
+#include "engine/stages.hpp"
+#include "engine/sweep.hpp"
+#include "support/fail.hpp"
+
+namespace optx::detail {
+namespace {
+
+static_assert(sizeof(std::size_t) == sizeof(std::uint64_t), "row indices travel as MPI_UINT64_T");
+
+constexpr std::array kArithmetics{DType::f32, DType::f64};
+
+/// A sum of gradients has the largest of their forms.
+enum Form : std::int64_t { kAbsent, kRows, kDense };
+
+Form form_of(const Leaf& leaf) { return leaf.absent ? kAbsent : leaf.on_rows ? kRows : kDense; }
+
+void* scratch_for_rows(Plan& plan, const Leaf& leaf, const Shape& shape) {
+  if (shape.count() > INT_MAX || shape[0] > INT_MAX) {
+    fail(plan.function,
+         "expected fewer than 2^31 values in the ranks' rows at {}, got shape {}; pass a dense gradient",
+         plan.path_of(leaf), to_string(shape));
+  }
+  return plan.spills.array<char>(std::max<std::size_t>(shape.count(), 1) * size_of(leaf.arithmetic())).data();
+}
+
+}  // namespace
+
+Exchange::Exchange(const Ranks& ranks, const Updates& updates)
+    : ranks_(ranks), updates_(updates), parcels_(plan().arena.array<Parcel>(updates.scope().leaves.size())) {
+  std::size_t count = 0;
+  for (Leaf* leaf : updates.scope().leaves) {
+    if (leaf->shape != nullptr) parcels_[count++] = {leaf, kEveryRank};
+  }
+  parcels_ = parcels_.first(count);
+}
+
+Exchange::Exchange(const Ranks& ranks, const Updates& updates, const LeafValues<Placement>& placements)
+    : Exchange(ranks, updates) {
+  auto parcel = parcels_.begin();
+  for (const void* placed : bind_values(updates.scope(), placements.resolved.get())) {
+    if (placed != nullptr) (parcel++)->owner = static_cast<const Placement*>(placed)->owner;
+  }
+}
+
+void Exchange::combine(std::span<std::int64_t> numbers) const {
+  ranks_.require_success(MPI_Allreduce(MPI_IN_PLACE, numbers.data(), static_cast<int>(numbers.size()),
+                                       MPI_INT64_T, MPI_MAX, ranks_.comm()));
+}
+
+double Exchange::average(Purpose purpose, double number, std::uint64_t signature) {
+  // Stages before this one may throw, which they must do before the meeting.
+  InnerUpdates all(updates_);
+  all.flush();
+  const std::span<std::int64_t> forms = plan().arena.array<std::int64_t>(parcels_.size());
+  for (std::size_t i = 0; i < forms.size(); ++i) {
+    const auto [leaf, owner] = parcels_[i];
+    forms[i] = form_of(*leaf);
+    signature = mix(mix(mix(mix(signature, leaf->path), leaf->shape->count()), leaf->is_double()),
+                    static_cast<std::uint64_t>(owner));
+  }
+  const long double total = ranks_.meet(purpose, {number}, signature)[0];
+  combine(forms);
+
+  // Dividing first keeps the sum of finite gradients finite.
+  scale_wide(all, 1.0L / ranks_.count());
+  const std::span<Parcel> dense = plan().arena.array<Parcel>(parcels_.size());
+  std::size_t count = 0;
+  for (std::size_t i = 0; i < forms.size(); ++i) {
+    if (forms[i] == kRows) average_rows(parcels_[i]);
+    if (forms[i] != kDense) continue;
+    Leaf& leaf = *(dense[count++] = parcels_[i]).leaf;
+    if (leaf.on_rows) settle(plan(), {&parcels_[i].leaf, 1}, true);
+    leaf.absent = leaf.on_rows = false;
+  }
+  for (std::size_t type = 0; type < buffers_.size(); ++type) {
+    buffers_[type] = DenseBuffer(plan(), dense.first(count), kArithmetics[type], {});
+    if (count > 0 && dense[0].owner != kEveryRank) {
+      buffers_[type].sum_at_owners(ranks_);
+    } else {
+      buffers_[type].sum_everywhere(ranks_);
+    }
+  }
+  for (const Parcel& parcel : dense.first(count)) parcel.leaf->rows = nullptr;
+  return static_cast<double>(total / ranks_.count());
+}
+
+// The ranks' rows are put one after another, and then read as a gradient with repeated rows.
+void Exchange::average_rows(const Parcel& parcel) const {
+  Leaf& leaf = *parcel.leaf;
+  const auto ranks = static_cast<std::size_t>(ranks_.count());
+  const auto own = static_cast<std::size_t>(ranks_.own());
+  const std::span<const std::size_t> named = leaf.absent ? std::span<const std::size_t>() : leaf.rows->index;
+  const std::span<std::size_t> rows = plan().arena.array<std::size_t>(ranks);
+  rows[own] = named.size();
+  ranks_.require_success(
+      MPI_Allgather(MPI_IN_PLACE, 0, MPI_UINT64_T, rows.data(), 1, MPI_UINT64_T, ranks_.comm()));
+  const Shape shape = leaf.shape->with(0, std::accumulate(rows.begin(), rows.end(), std::size_t{0}));
+  void* const values = scratch_for_rows(plan(), leaf, shape);
+  const std::span<std::size_t> index = plan().spills.array<std::size_t>(shape[0]);
+
+  const std::span<int> counts = plan().arena.array<int>(ranks);
+  const std::span<int> starts = plan().arena.array<int>(ranks);
+  // `write` fills this rank's part of `all`, which has `width` items a row.
+  const auto collect = [&](void* all, std::size_t width, DType dtype, MPI_Datatype type, auto write) {
+    std::transform(rows.begin(), rows.end(), counts.begin(),
+                   [&](std::size_t each) { return static_cast<int>(each * width); });
+    std::exclusive_scan(counts.begin(), counts.end(), starts.begin(), 0);
+    void* const part = static_cast<char*>(all) + static_cast<std::size_t>(starts[own]) * size_of(dtype);
+    write(part);
+    ranks_.require_success(
+        parcel.owner == kEveryRank
+            ? MPI_Allgatherv(MPI_IN_PLACE, 0, type, all, counts.data(), starts.data(), type, ranks_.comm())
+            : MPI_Gatherv(parcel.owner == ranks_.own() ? MPI_IN_PLACE : part, counts[own], type, all,
+                          counts.data(), starts.data(), type, parcel.owner, ranks_.comm()));
+  };
+  collect(index.data(), 1, DType::u64, MPI_UINT64_T,
+          [&](void* part) { std::copy(named.begin(), named.end(), static_cast<std::size_t*>(part)); });
+  collect(values, shape.with(0, 1).count(), leaf.arithmetic(), mpi_type(leaf.arithmetic()), [&](void* part) {
+    if (leaf.absent) return;
+    leaf.destination = part;
+    sweep(plan(), {&parcel.leaf, 1});
+  });
+  continue_from(plan(), leaf, nullptr);
+  if (parcel.owner != kEveryRank && parcel.owner != ranks_.own()) return;
+  const RowSparseView gradient{
+      {index.data(), DType::u64, {index.size()}}, {values, leaf.arithmetic(), shape}, (*leaf.shape)[0]};
+  set_source(plan(), leaf, gradient, "gradient");
+}
+
+void Exchange::share_updates() {
+  // For each leaf its owner tells the form, whether there are values, and how many rows were named, if any.
+  constexpr std::size_t kFacts = 3;
+  const std::span<std::int64_t> facts = plan().arena.array<std::int64_t>(kFacts * parcels_.size());
+  std::fill(facts.begin(), facts.end(), -1);
+  const std::span<Leaf*> own = plan().arena.array<Leaf*>(parcels_.size());
+  std::size_t own_count = 0;
+  for (std::size_t i = 0; i < parcels_.size(); ++i) {
+    if (parcels_[i].owner != ranks_.own()) continue;
+    const Leaf& leaf = *(own[own_count++] = parcels_[i].leaf);
+    facts[kFacts * i] = form_of(leaf);
+    facts[kFacts * i + 1] = leaf.absent || leaf.zero ? 0 : 1;
+    if (leaf.rows != nullptr) facts[kFacts * i + 2] = static_cast<std::int64_t>(leaf.rows->index.size());
+  }
+  ranks_.meet(Purpose::updates);
+  combine(facts);
+
+  const std::span<Parcel> dense = plan().arena.array<Parcel>(parcels_.size());
+  std::size_t count = 0;
+  for (std::size_t i = 0; i < parcels_.size(); ++i) {
+    Leaf& leaf = *parcels_[i].leaf;
+    leaf.absent = facts[kFacts * i] == kAbsent;
+    leaf.on_rows = facts[kFacts * i] == kRows;
+    leaf.zero = !leaf.absent && facts[kFacts * i + 1] == 0;
+    if (const std::int64_t rows = facts[kFacts * i + 2]; rows >= 0) {
+      share_rows(parcels_[i], static_cast<std::size_t>(rows));
+    } else {
+      leaf.rows = nullptr;
+    }
+    if (leaf.absent || leaf.zero) continue;
+    if (leaf.on_rows) {
+      leaf.destination = scratch_for_rows(plan(), leaf, leaf.domain());
+    } else {
+      dense[count++] = parcels_[i];
+    }
+  }
+  for (std::size_t type = 0; type < buffers_.size(); ++type) {
+    buffers_[type] = DenseBuffer(plan(), dense.first(count), kArithmetics[type], buffers_[type]);
+    buffers_[type].await_own(ranks_);
+  }
+  sweep(plan(), own.first(own_count));
+
+  // A user's rule may have thrown in that sweep.
+  ranks_.meet(Purpose::updates);
+  for (const DenseBuffer& buffer : buffers_) buffer.copy_from_owners(ranks_);
+  for (const auto [leaf, owner] : parcels_) {
+    if (leaf->absent || leaf->zero) {
+      continue_from(plan(), *leaf, nullptr);
+    } else if (leaf->on_rows) {
+      ranks_.require_success(MPI_Bcast(leaf->destination, static_cast<int>(leaf->domain().count()),
+                                       mpi_type(leaf->arithmetic()), owner, ranks_.comm()));
+      continue_from(plan(), *leaf, leaf->destination);
+    }
+  }
+}
+
+void Exchange::share_rows(const Parcel& parcel, std::size_t count) const {
+  Leaf& leaf = *parcel.leaf;
+  if (parcel.owner != ranks_.own()) {
+    leaf.rows = plan().arena.make(Rows{plan().spills.array<std::size_t>(count),
+                                       leaf.shape->with(0, 1).count(), leaf.shape->with(0, count)});
+  }
+  ranks_.require_success(MPI_Bcast(const_cast<std::size_t*>(leaf.rows->index.data()), static_cast<int>(count),
+                                   MPI_UINT64_T, parcel.owner, ranks_.comm()));
+}
+
+}  // namespace optx::detail

@@ -1,0 +1,67 @@
+// The ranks of a communicator, and how they stay in step when one of them fails.
+#pragma once
+
+#include <mpi.h>
+
+#include <cstdint>
+#include <exception>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/leaf.hpp"
+#include "optx/detail/function_ref.hpp"
+
+namespace optx::detail {
+
+/// What the ranks meet for.
+enum class Purpose : std::uint8_t { verdict, comparison, gradients, callback, sums, updates };
+
+/// Ranks meet before each transfer. All meetings are the same small collective, so a rank that fails attends
+/// whichever the others reach next, and all leave it with the same Error.
+class Ranks {
+ public:
+  /// `function` starts the messages of errors, and must be a literal.
+  Ranks(std::string_view function, MPI_Comm comm);
+
+  MPI_Comm comm() const { return comm_; }
+  int own() const { return own_; }
+  int count() const { return count_; }
+  std::string_view function() const { return function_; }
+
+  /// Returns the totals of the ranks' `sums`, added in the order of the ranks. It is an error if a rank has
+  /// failed, or comes for another purpose or with another `signature`.
+  Sums meet(Purpose purpose, const Sums& sums = {}, std::uint64_t signature = 0) const;
+
+  /// As Definition::agree. It returns if this rank's refusal is to be thrown again as it is: one that the
+  /// others already know of, or a user's own exception.
+  void agree(const std::exception* refusal) const;
+
+  /// Runs `part`, and throws on all ranks if it throws on any.
+  void together(FunctionRef<void()> part) const;
+
+  /// Refuses, on all ranks, lists that differ from rank 0's. A line reads like "'bias' as f32[3]".
+  void require_same(const std::vector<std::string>& lines) const;
+
+  /// The lines that `root` passes.
+  std::vector<std::string> lines_of(int root, const std::vector<std::string>& lines) const;
+
+  /// For the result of an MPI function, under an error handler that returns.
+  void require_success(int code) const;
+
+ private:
+  struct Attendee;
+
+  std::string text_of(int root, std::string text) const;
+  const std::vector<Attendee>& gather(const Attendee& own, const char* refusal) const;
+
+  std::string_view function_;
+  MPI_Comm comm_;
+  int own_ = 0;
+  int count_ = 1;
+};
+
+/// A line for require_same for each leaf that is not absent.
+std::vector<std::string> list_leaves(const TreeView& tree);
+
+}  // namespace optx::detail

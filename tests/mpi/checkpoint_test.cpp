@@ -1,0 +1,138 @@
+#include <filesystem>
+
+#include "mpi/world.hpp"
+#include "support/folder.hpp"
+
+using namespace optx;
+using namespace optx::test;
+
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Rank 0's folder, which lasts until all ranks are done with it.
+struct SharedFolder {
+  SharedFolder() = default;
+  SharedFolder(const SharedFolder&) = delete;
+  ~SharedFolder() { MPI_Barrier(world().comm); }
+
+  Folder own;
+  fs::path path = text_of_rank_0(own.path().string());
+};
+
+const GradientTransformation& optimizer() {
+  static const GradientTransformation kOptimizer =
+      multi_steps(multi_transform({{"rows", sgd(0.1, {.momentum = 0.5})}, {"rest", adamw(0.01)}},
+                                  PerLeaf<Label>::patterns({{"embedding", "rows"}, {"", "rest"}})),
+                  2);
+  return kOptimizer;
+}
+
+struct Run {
+  explicit Run(GradientTransformation transformation) : tx(std::move(transformation)) {}
+
+  // Ranks that pass the same gradients have the same mean, however many they are.
+  void advance(int first, int last) {
+    for (int step = first; step < last; ++step) tx.step(params, mixed_gradient(0, step), state);
+  }
+
+  GradientTransformation tx;
+  Tree params = mixed_params();
+  State state = tx.init(params);
+};
+
+}  // namespace
+
+TEST_CASE("a run resumes on another number of ranks, sharded or not, or without MPI") {
+  const bool saves_sharded = GENERATE(false, true);
+  const bool resumes_sharded = GENERATE(false, true);
+  const SharedFolder folder;
+  Run expected(optimizer());
+  expected.advance(0, 3);
+  Run first(parallel(optimizer(), saves_sharded));
+  first.advance(0, 3);
+  mpi::save_checkpoint(folder.path / "all", first.params, first.state, world().comm,
+                       {.metadata = {{"epoch", "1"}}});
+
+  Run alone(optimizer());
+  restore_checkpoint(folder.path / "all", alone.params, alone.state);
+  CHECK(alone.state == expected.state);
+  CHECK(alone.params == expected.params);
+
+  // The last rank resumes alone, and the others together.
+  MPI_Comm part = MPI_COMM_NULL;
+  MPI_Comm_split(world().comm, world().is_last() ? 1 : 0, 0, &part);
+  const fs::path again = folder.path / (world().is_last() ? "last" : "others");
+  Run second(mpi::data_parallel(optimizer(), part, {.shard_state = resumes_sharded}));
+  CHECK(
+      mpi::restore_checkpoint(folder.path / "all", second.params, second.state, part).metadata.at("epoch") ==
+      "1");
+  second.advance(3, 5);
+  mpi::save_checkpoint(again, second.params, second.state, part);
+  MPI_Comm_free(&part);
+
+  Run third(parallel(optimizer(), resumes_sharded));
+  MPI_Barrier(world().comm);
+  mpi::restore_checkpoint(folder.path / "last", third.params, third.state, world().comm);
+  third.advance(5, 8);
+  expected.advance(3, 5);
+  CHECK(second.params == expected.params);
+  expected.advance(5, 8);
+  CHECK(third.params == expected.params);
+}
+
+TEST_CASE("state of several blocks is fetched from its owner") {
+  const SharedFolder folder;
+  Tree params{{"a", coarse_values(DType::f32, {300'001}, 1)}, {"b", coarse_values(DType::f32, {300'000}, 2)}};
+  const GradientTransformation tx = parallel(trace(0.5), true);
+  const Tree grads = params;
+  State state = tx.init(params);
+  tx.step(params, grads, state);
+  mpi::save_checkpoint(folder.path / "run", params, state, world().comm);
+  CHECK(load_tree(folder.path / "run")["state"]["trace"] == grads);
+}
+
+TEST_CASE("a failed save or restore is raised on all ranks, and changes nothing") {
+  const bool sharded = GENERATE(false, true);
+  const SharedFolder folder;
+  const fs::path file = folder.path / "run";
+  Run saved(parallel(optimizer(), sharded));
+  saved.advance(0, 3);
+  mpi::save_checkpoint(file, saved.params, saved.state, world().comm);
+  const std::string bytes = read_text(file);
+
+  check_all_refuse(
+      [&] { mpi::save_checkpoint(folder.path / "no" / "run", saved.params, saved.state, world().comm); },
+      {"mpi::save_checkpoint", "no/run"});
+  const Metadata reserved{{world().is_last() ? "optx.mine" : "mine", ""}};
+  check_all_refuse([&] { mpi::save_checkpoint(file, mixed_params(), saved.state, world().comm, {reserved}); },
+                   {"optx.mine"});
+  CHECK(read_text(file) == bytes);
+
+  Run run(parallel(optimizer(), sharded));
+  const State fresh = run.state;
+  const auto restore_with_last = [&](const fs::path& other) {
+    mpi::restore_checkpoint(world().is_last() ? other : file, run.params, run.state, world().comm);
+  };
+  check_all_refuse([&] { restore_with_last(folder.path / "missing"); },
+                   {"mpi::restore_checkpoint", "missing"});
+  const fs::path cut = folder.own.write("cut", bytes.substr(0, bytes.size() - 1));
+  CHECK_THROWS_AS(restore_with_last(cut), DamagedFileError);
+  mpi::save_checkpoint(folder.path / "older", run.params, run.state, world().comm);
+  if (world().ranks > 1)
+    check_all_refuse([&] { restore_with_last(folder.path / "older"); }, {"the ranks differ", "file"});
+  CHECK(run.params == mixed_params());
+  CHECK(run.state == fresh);
+}
+
+TEST_CASE("state that no rank holds is unexpected") {
+  const SharedFolder folder;
+  const fs::path file = folder.path / "run";
+  const Run all(parallel(masked(trace(0.5), true), true));
+  Run fewer(parallel(masked(trace(0.5), select({.exclude = {"bias"}})), true));
+  mpi::save_checkpoint(file, all.params, all.state, world().comm);
+  check_all_refuse([&] { mpi::restore_checkpoint(file, fewer.params, fewer.state, world().comm); },
+                   {"unexpected", "trace/bias"});
+  CHECK(mpi::restore_checkpoint(file, fewer.params, fewer.state, world().comm, {.allow_unexpected = true})
+            .unexpected == std::vector<std::string>{"state/inner_state/trace/bias"});
+}
