@@ -3,8 +3,9 @@
 library_packages=(g++ cmake ninja-build libxtensor-dev libxsimd-dev libfmt-dev nlohmann-json3-dev
   libyaml-cpp-dev libxxhash-dev libcli11-dev libopenblas-dev)
 demo_packages=(libxtensor-blas-dev zlib1g-dev)
-test_packages=(catch2 libopenmpi-dev openmpi-bin libeigen3-dev libtorch-dev)
-bench_packages=(python3 libtorch-dev)
+mpi_packages=(libopenmpi-dev openmpi-bin)
+test_packages=(catch2 "${mpi_packages[@]}" libeigen3-dev libtorch-dev)
+bench_packages=(python3 "${mpi_packages[@]}" libtorch-dev)
 lint_packages=(clang-format clang-tidy libomp-dev)
 
 # Names and installs those of its arguments that are missing. Without apt, CMake finds the dependencies.

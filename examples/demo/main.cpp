@@ -6,17 +6,11 @@
 
 #include "dataset.hpp"
 #include "network.hpp"
+#include "optimizer.hpp"
 #include "options.hpp"
 #include "progress.hpp"
 
 namespace demo {
-
-optx::GradientTransformation make_optimizer(const Options& options, std::int64_t steps) {
-  if (options.config) return optx::build_optimizer(optx::load_config(*options.config));
-  optx::Schedule rate = optx::warmup_cosine_decay_schedule(0.0, options.learning_rate, steps / 10, steps);
-  return optx::chain(optx::clip_by_global_norm(1.0),
-                     optx::adamw(rate, {.weight_decay = 0.01, .mask = optx::select({.min_rank = 2})}));
-}
 
 optx::Tree train(const Dataset& data, const Options& options) {
   optx::Tree params = init_network(data.train.features, options.hidden, data.classes());

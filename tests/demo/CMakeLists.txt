@@ -10,3 +10,9 @@ add_test(NAME demo.data COMMAND demo_test)
 
 add_test(NAME demo.digits COMMAND demo)
 set_tests_properties(demo.digits PROPERTIES PASS_REGULAR_EXPRESSION "test accuracy: (9[6-9]|100)\\.[0-9]%\n$")
+
+if(TARGET demo_mpi)
+  optx_add_mpi_test(demo.ranks 3 $<TARGET_FILE:demo_mpi>)
+  get_test_property(demo.digits PASS_REGULAR_EXPRESSION accurate)
+  set_tests_properties(demo.ranks PROPERTIES PASS_REGULAR_EXPRESSION "${accurate}")
+endif()
