@@ -1,6 +1,11 @@
 # The checks that are too slow for CI. The check NAME is the function check_NAME.
 
-checks=(sanitizers)
+checks=(sanitizers conda clang arm nehalem subdirectory fetch archive include-cost)
+
+# Flags for `configure` that keep a second build of the library short. The kernels stay optimised.
+unoptimised=(-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O0)
+# The suites that an emulator runs: those that reach the kernels or depend on how numbers are stored.
+emulated_suites=(tree engine transforms optimizers io)
 
 # The tests under AddressSanitizer and UBSan. -Og compiles quickly and keeps the kernels fast enough.
 check_sanitizers() {
@@ -9,6 +14,140 @@ check_sanitizers() {
     -DCMAKE_CXX_FLAGS="-Og -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
   build sanitizers
   UBSAN_OPTIONS=print_stacktrace=1 run_ctest sanitizers --exclude-regex '^package'
+}
+
+# conda-forge's current compiler and libraries, libtorch among them.
+check_conda() {
+  command -v micromamba >/dev/null || { echo "check-all: conda needs micromamba on PATH" >&2 && exit 1; }
+  local prefix=$environments/current
+  create_environment "$prefix" cxx-compiler xtensor xtensor-blas xsimd catch2 fmt yaml-cpp nlohmann_json \
+    xxhash cli11 eigen pytorch-cpu openblas zlib
+  configure conda "${unoptimised[@]}" -DBUILD_TESTING=ON -DOPTX_BUILD_DEMO=ON -DOPTX_BUILD_MPI=OFF \
+    -DCMAKE_CXX_COMPILER="$prefix/bin/c++" -DCMAKE_PREFIX_PATH="$prefix"
+  build conda
+  run_ctest conda
+}
+
+# Debian's clang. It cannot compile the headers of Debian's libtorch as C++20.
+check_clang() {
+  install_packages "${library_packages[@]}" "${test_packages[@]}" clang libomp-dev
+  configure clang "${unoptimised[@]}" -DBUILD_TESTING=ON -DOPTX_BUILD_MPI=ON -DCMAKE_CXX_COMPILER=clang++ \
+    -DCMAKE_DISABLE_FIND_PACKAGE_Torch=ON
+  build clang
+  run_ctest clang
+}
+
+# unpack_arm_packages FOLDER PACKAGE...
+# They are not installed, since some would replace this machine's own.
+unpack_arm_packages() (
+  [[ ! -d $1/usr ]] || exit 0
+  mkdir -p "$1/lists/partial"
+  cd "$1"
+  local file apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o Dir::Cache="$1"
+    -o Dir::State::Lists="$1/lists" -o Dir::State::Status=/dev/null)
+  "${apt[@]}" update || true
+  "${apt[@]}" download "${@:2}"
+  for file in ./*.deb; do dpkg-deb --extract "$file" .; done
+)
+
+# 64-bit Arm, cross-compiled and emulated. The header-only libraries are this machine's; BLAS is left out.
+check_arm() {
+  install_packages "${library_packages[@]}" catch2 g++-aarch64-linux-gnu qemu-user
+  local libraries=$environments/arm64 headers suite
+  headers=/usr/lib/$(g++ -print-multiarch)/cmake
+  unpack_arm_packages "$libraries" libfmt-dev libfmt9 libyaml-cpp-dev libyaml-cpp0.7
+  configure arm "${unoptimised[@]}" -DBUILD_TESTING=ON -DOPTX_BUILD_MPI=OFF -DCMAKE_SYSTEM_NAME=Linux \
+    -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
+    -DCMAKE_PREFIX_PATH="$libraries/usr" -Dxtensor_DIR="$headers/xtensor" -Dxsimd_DIR="$headers/xsimd" \
+    -DCMAKE_DISABLE_FIND_PACKAGE_BLAS=ON -DCMAKE_DISABLE_FIND_PACKAGE_Torch=ON
+  build arm --target "${emulated_suites[@]/%/_test}"
+  for suite in "${emulated_suites[@]}"; do
+    qemu-aarch64 -L /usr/aarch64-linux-gnu "$root/build/arm/tests/${suite}_test"
+  done
+}
+
+# The programs of `./run test` on an x86 CPU without AVX, where a stray wide instruction is fatal.
+check_nehalem() {
+  install_packages "${library_packages[@]}" "${test_packages[@]}" qemu-user
+  configure release -DBUILD_TESTING=ON
+  build release --target "${emulated_suites[@]/%/_test}"
+  local suite
+  for suite in "${emulated_suites[@]}"; do
+    OPENBLAS_NUM_THREADS=1 qemu-x86_64 -cpu Nehalem "$root/build/release/tests/${suite}_test"
+  done
+}
+
+# try_subproject NAME CMAKE_FLAG...
+# Builds and runs a project that holds optx, whose own file must get no flag but include folders and C++20.
+try_subproject() {
+  install_packages "${library_packages[@]}" git
+  local folder=$root/build/$1 leaked
+  cmake -S "$root/tests/package/subproject" -B "$folder" -G Ninja --log-level=WARNING "${@:2}" >&2
+  build "$1"
+  "$folder/overview"
+  leaked=$(ninja -C "$folder" -t commands -s "$(ninja -C "$folder" -t inputs overview | grep 'overview\.cpp\.o$')" |
+    tr ' ' '\n' | sed -nE '/^-(I|isystem|std=|M|o$|c$)/d; /^-/p')
+  [[ -z $leaked ]] || { echo "check-all: optx leaks the flags" $leaked >&2 && exit 1; }
+}
+
+check_subdirectory() {
+  try_subproject subdirectory -DOPTX_FOLDER="$root" -DBUILD_SHARED_LIBS=ON
+}
+
+# It fetches the last commit, without what is not committed.
+check_fetch() {
+  try_subproject fetch -DOPTX_URL="file://$root" -DOPTX_TAG="$(git -C "$root" rev-parse HEAD)"
+}
+
+# try_archive NAME
+# Packs build/NAME, unpacks it elsewhere, and builds and runs a user's project against it.
+try_archive() {
+  local scratch=$root/build/$1/archive
+  build "$1"
+  rm -rf "$scratch"
+  cpack --config "$root/build/$1/CPackConfig.cmake" -B "$scratch/packed" >&2
+  mkdir "$scratch/moved"
+  tar -xf "$scratch"/packed/*.tar.gz -C "$scratch/moved" --strip-components=1
+  rm -r "$scratch/packed"
+  diff -r "$root/include/optx" "$scratch/moved/include/optx"
+  if grep -rIlF "$root" "$scratch/moved"; then echo "check-all: those files name $root" >&2 && exit 1; fi
+  "$scratch/moved/bin/optx" --version
+  cmake -S "$root/tests/package/project" -B "$scratch/project" -G Ninja --log-level=WARNING \
+    -DCMAKE_PREFIX_PATH="$scratch/moved" >&2
+  build "$1/archive/project"
+  "$scratch/project/overview"
+  "$root/tests/package/replay_mpi.sh" "$scratch/project"
+}
+
+check_archive() {
+  install_packages "${library_packages[@]}" "${mpi_packages[@]}"
+  configure release
+  try_archive release
+  configure shared "${unoptimised[@]}" -DBUILD_SHARED_LIBS=ON
+  try_archive shared
+}
+
+# compile_milliseconds HEADER FLAG...: the best of three.
+compile_milliseconds() {
+  local start times=()
+  for _ in 1 2 3; do
+    start=$(date +%s%3N)
+    g++ -std=c++20 -O2 "${@:2}" -I "$root/include" -x c++ -c -o /dev/null - <<<"#include <$1>" || exit 1
+    times+=($(($(date +%s%3N) - start)))
+  done
+  printf '%s\n' "${times[@]}" | sort -n | sed -n 1p
+}
+
+# optx.hpp costs at most 2.5 times what xarray.hpp does.
+check_include_cost() {
+  install_packages "${library_packages[@]}"
+  local flag ours theirs
+  for flag in "" -march=native; do
+    ours=$(compile_milliseconds optx/optx.hpp $flag)
+    theirs=$(compile_milliseconds xtensor/xarray.hpp $flag)
+    echo "optx.hpp $ours ms, xarray.hpp $theirs ms $flag"
+    ((2 * ours <= 5 * theirs)) || { echo "check-all: expected a ratio of at most 2.5" >&2 && exit 1; }
+  done
 }
 
 # run_check_all [NAME...]
