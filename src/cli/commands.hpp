@@ -1,6 +1,8 @@
 // The subcommands, one a file. Only main.cpp includes CLI11, which is slow to compile.
 #pragma once
 
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,5 +33,26 @@ struct ScheduleArguments {
   std::string steps, svg, csv;
 };
 void schedule(const ScheduleArguments& arguments);
+
+struct InspectArguments {
+  std::string file;
+};
+void inspect(const InspectArguments& arguments);
+
+struct VocabularyArguments {
+  std::optional<std::string> file;
+  std::string format;
+};
+
+struct RemapArguments {
+  std::string old_file, new_file;
+  std::vector<std::string> tensors;
+  VocabularyArguments old_row_vocab, new_row_vocab, old_col_vocab, new_col_vocab;
+  std::string vocab_format;
+  /// The whole numbers as they were typed, by flag.
+  std::map<std::string, std::optional<std::string>> numbers;
+  std::string fill = "0";
+};
+void remap(const RemapArguments& arguments);
 
 }  // namespace optx::cli

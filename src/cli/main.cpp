@@ -37,6 +37,53 @@ void add_schedule(CLI::App& app) {
       ->type_name("FILE");
 }
 
+void add_inspect(CLI::App& app) {
+  auto [command, arguments] =
+      add_command(app, "inspect", "List a file's tensors and metadata, and verify its checksums", inspect);
+  command.add_option("FILE", arguments.file, "A checkpoint, a safetensors file or an index of shards")
+      ->required();
+}
+
+void add_vocabulary(CLI::App& command, const std::string& flag, const std::string& description,
+                    VocabularyArguments& vocabulary, const CLI::Validator& formats) {
+  CLI::Option* file = command.add_option(flag, vocabulary.file, description)->type_name("FILE");
+  command.add_option(flag + "-format", vocabulary.format, "Its format")->check(formats)->needs(file);
+}
+
+void add_remap(CLI::App& app) {
+  auto [command, arguments] =
+      add_command(app, "remap", "Copy a file, moving a tensor's values with their tokens", remap);
+  command.add_option("OLD", arguments.old_file, "A checkpoint, a safetensors file or an index of shards")
+      ->required();
+  command.add_option("NEW", arguments.new_file, "The file to write")->required();
+  command.add_option("--tensor", arguments.tensors, "The tensor to remap; may be repeated")
+      ->type_name("NAME")
+      ->allow_extra_args(false)
+      ->required();
+  const CLI::IsMember formats({"lines", "sentencepiece", "json"});
+  add_vocabulary(command, "--old-row-vocab", "The tokens of the old rows", arguments.old_row_vocab, formats);
+  add_vocabulary(command, "--new-row-vocab", "The tokens of the new rows", arguments.new_row_vocab, formats);
+  add_vocabulary(command, "--old-col-vocab", "The tokens of the old columns", arguments.old_col_vocab,
+                 formats);
+  add_vocabulary(command, "--new-col-vocab", "The tokens of the new columns", arguments.new_col_vocab,
+                 formats);
+  command
+      .add_option("--vocab-format", arguments.vocab_format, "The format of them all; by default by extension")
+      ->check(formats);
+  const std::pair<const char*, const char*> numbers[] = {
+      {"--new-row-vocab-offset", "The first new row id to produce; by default 0"},
+      {"--num-rows-to-load", "How many rows from there; by default the rest"},
+      {"--new-col-vocab-size", "How many new column ids to produce; by default all"},
+      {"--old-row-vocab-size", "How many old row ids count; by default all"},
+      {"--num-row-oov-buckets", "Filled rows to add at the bottom"},
+      {"--num-col-oov-buckets", "Filled columns to add at the right"},
+      {"--max-rows-in-memory", "The most old rows to hold at once"}};
+  for (const auto& [flag, description] : numbers)
+    command.add_option(flag, arguments.numbers[flag], description)->type_name("N");
+  command.add_option("--fill", arguments.fill, "The value of new cells; by default 0")
+      ->type_name("NUMBER|mean");
+}
+
 }  // namespace
 }  // namespace optx::cli
 
@@ -46,6 +93,8 @@ int main(int argc, char** argv) {
   app.require_subcommand(0, 1);
   optx::cli::add_check(app);
   optx::cli::add_schedule(app);
+  optx::cli::add_inspect(app);
+  optx::cli::add_remap(app);
   try {
     app.parse(argc, argv);
     // Checked after parsing, so that a misspelt subcommand is named first.

@@ -28,6 +28,15 @@ void add_file(Archive& archive, std::string_view function, const fs::path& path,
   }
 }
 
+// A safetensors file may have any name. It starts with a small u64, and so with zero bytes, which JSON lacks.
+bool is_index(std::string_view function, const fs::path& path) {
+  if (path.extension() != ".json") return false;
+  const InputFile file(function, path);
+  std::string start(std::min<std::size_t>(file.size(), 8), ' ');
+  file.read(0, start.size(), start.data());
+  return !start.ends_with('\0');
+}
+
 bool stays_in_folder(std::string_view name) {
   const fs::path path(name);
   return !name.empty() && name.find('\0') == std::string_view::npos && path.is_relative() &&
@@ -102,7 +111,7 @@ void StoredTensor::read_block(std::size_t block, void* out) const {
 
 Archive::Archive(std::string_view function, const fs::path& path, const Filter& filter)
     : where(in_file(function, path)) {
-  (path.extension() == ".json" ? add_shards : add_file)(*this, function, path, filter);
+  (is_index(function, path) ? add_shards : add_file)(*this, function, path, filter);
 }
 
 const StoredTensor* Archive::find(std::string_view name) const {
@@ -114,6 +123,10 @@ const StoredTensor* Archive::find(std::string_view name) const {
 
 const StoredTensor& Archive::at(std::string_view name) const {
   if (const StoredTensor* tensor = find(name)) return *tensor;
+  refuse_missing(name);
+}
+
+void Archive::refuse_missing(std::string_view name) const {
   std::vector<std::string> names;
   for (const StoredTensor& tensor : tensors) names.push_back(tensor.name);
   std::stable_partition(names.begin(), names.end(),

@@ -43,6 +43,7 @@ struct Archive {
   const StoredTensor* find(std::string_view name) const;
   /// The error for a missing one names some that there are.
   const StoredTensor& at(std::string_view name) const;
+  [[noreturn]] void refuse_missing(std::string_view name) const;
   std::vector<const StoredTensor*> all() const;
   bool is_checkpoint() const { return metadata.contains(kStateKey); }
 

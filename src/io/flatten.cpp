@@ -67,7 +67,7 @@ FileContents tree_contents(std::string_view where, const TreeView& tree, const M
   require_user_metadata(where, metadata);
   const Node root(tree);
   Flattener flattener(where);
-  std::string layout = flattener.add(root, "value", 0);
+  std::string layout = flattener.add(root, kRootLeafName, 0);
   FileContents contents{std::move(flattener.leaves), metadata};
   if (flattener.needs_layout || root.is_leaf()) {
     contents.metadata[kFormatKey] = kFormatVersion;

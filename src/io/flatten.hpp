@@ -13,6 +13,9 @@
 
 namespace optx::detail {
 
+/// The name in a file of a tree that is one tensor.
+inline constexpr const char* kRootLeafName = "value";
+
 struct FileLeaf {
   std::string name;
   /// None for an absent leaf, which has a name but is not written.

@@ -1,0 +1,84 @@
+// The tokens that name a matrix's rows or columns. See docs/warm-start.md.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace optx {
+namespace detail {
+class TokenList;
+}
+
+/// Tokens and their ids, which are below 2^31 and may leave holes. It is immutable and cheap to copy. Tokens
+/// are compared byte by byte.
+class Vocabulary {
+ public:
+  /// A token's id is its position.
+  explicit Vocabulary(const std::vector<std::string>& tokens);
+  /// Two tokens with one id are an error.
+  static Vocabulary from_ids(const std::vector<std::pair<std::string, std::int64_t>>& tokens);
+  // Without a move, no Vocabulary is ever invalid.
+  Vocabulary(const Vocabulary&) = default;
+  Vocabulary& operator=(const Vocabulary&) = default;
+
+  /// The highest id plus one: the rows that a matrix needs.
+  std::int64_t size() const;
+  /// The size less the holes.
+  std::int64_t num_tokens() const;
+  /// The lowest, if the token is repeated.
+  std::optional<std::int64_t> id(std::string_view token) const;
+  std::optional<std::string_view> token(std::int64_t id) const;
+
+ private:
+  friend class detail::TokenList;
+  Vocabulary() = default;
+
+  std::shared_ptr<const detail::TokenList> tokens_;
+};
+
+enum class VocabularyFormat : std::uint8_t {
+  /// `json` for ".json", `sentencepiece` for ".vocab", and otherwise `lines`. The last then refuses a file
+  /// that
+  /// looks like something else: JSON, a tab on every line, UTF-16, or lines that end in CR alone.
+  automatic,
+  /// One token a line; its id is the line's number from 0.
+  lines,
+  /// The same, with a tab and a score after each token.
+  sentencepiece,
+  /// Hugging Face's vocab.json, or tokenizer.json with its added tokens.
+  json,
+};
+
+struct LoadVocabularyOptions {
+  VocabularyFormat format = VocabularyFormat::automatic;
+  /// Only ids below this count, and later lines are not checked; -1 means all.
+  std::int64_t size = -1;
+};
+
+/// Reads a file of less than 4 GiB. A byte-order mark, a CR at the end of a line and empty lines at the end
+/// of the file are dropped; any other empty line is an error.
+Vocabulary load_vocabulary(const std::filesystem::path& path, const LoadVocabularyOptions& options = {});
+
+struct MatchOptions {
+  /// The first id of the new vocabulary to match.
+  std::int64_t new_vocab_offset = 0;
+  /// How many ids from there; by default the rest.
+  std::optional<std::int64_t> num_new_ids{};
+  /// Only old ids below this count; -1 means all.
+  std::int64_t old_vocab_size = -1;
+  /// Further positions at the end, all new.
+  std::int64_t num_oov_buckets = 0;
+};
+
+/// For each id of the new vocabulary, the old id of its token, or -1: the indices that `remap` takes. A token
+/// that the old vocabulary repeats is an error, as is an old token that the matched new ids repeat.
+std::vector<std::int64_t> match_vocabularies(const Vocabulary& old_vocab, const Vocabulary& new_vocab,
+                                             const MatchOptions& options = {});
+
+}  // namespace optx

@@ -1,0 +1,71 @@
+// Starting a changed model from an old file. See docs/warm-start.md.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "optx/remap.hpp"
+#include "optx/state.hpp"
+#include "optx/tree_view.hpp"
+
+namespace optx {
+
+/// The leaves whose path starts with `to` come from those that started with `from`. A prefix ends at a "/", a
+/// "." or the end of the path, and either may be empty.
+struct Rename {
+  std::string from;
+  std::string to;
+};
+
+/// Changes one axis of the leaves whose path matches `pattern`. A leaf may have one for each of its axes.
+struct LeafRemap {
+  std::string pattern;
+  /// As `remap` takes and `match_vocabularies` gives. Without them the axis only grows, to the leaf's extent.
+  std::optional<std::vector<std::int64_t>> indices{};
+  std::int64_t axis = 0;
+  /// Without one, new cells keep the value that the leaf has. A leaf takes the first fill that it is given.
+  std::optional<Fill> fill{};
+};
+
+/// Patterns are those of `select`, over the new paths. An `include`, rename or remap that applies to no leaf
+/// is an error.
+struct WarmStartOptions {
+  /// If there are any, a leaf must match one.
+  std::vector<std::string> include{};
+  /// A leaf must match none.
+  std::vector<std::string> exclude{};
+  /// The first that applies is used.
+  std::vector<Rename> renames{};
+  /// Gives the old path of a leaf to which no rename applies.
+  std::function<std::string(const std::string& path)> old_path{};
+  std::vector<LeafRemap> remaps{};
+  std::int64_t max_rows_in_memory = -1;
+};
+
+/// The paths of the leaves, by what became of them.
+struct WarmStartReport {
+  std::vector<std::string> loaded{};
+  std::vector<std::string> remapped{};
+  /// Not chosen, or not in the file.
+  std::vector<std::string> fresh{};
+  /// What only the file has, by its old path.
+  std::vector<std::string> unused{};
+};
+
+/// Loads the chosen leaves of `params` from a checkpoint or any file that `load_tree` reads, converting
+/// between float dtypes. It is an error if a shape differs and no remap explains it, if a remapped leaf is
+/// not in the file, or if nothing is loaded. A refusal changes nothing.
+WarmStartReport warm_start(const std::filesystem::path& path, const TreeRef& params,
+                           const WarmStartOptions& options = {});
+
+/// Carries a checkpoint's optimizer state over in the same way: moments follow their leaves and rows, counts
+/// are copied, and the rest keeps what `init` gave it. Call `warm_start`, then `init`, then this with the
+/// same options, so that the copies of the parameters that some states hold start from the filled rows.
+WarmStartReport warm_start_state(const std::filesystem::path& path, const TreeView& params,
+                                 const StateRef& state, const WarmStartOptions& options = {});
+
+}  // namespace optx

@@ -1,0 +1,42 @@
+// The indices of one axis, from a pair of vocabularies and their arguments.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "optx/vocabulary.hpp"
+
+namespace optx::detail {
+
+/// What the caller calls the fields of MatchOptions.
+struct MatchNames {
+  std::string_view offset = "new_vocab_offset";
+  std::string_view count = "num_new_ids";
+  std::string_view old_size = "old_vocab_size";
+  std::string_view buckets = "num_oov_buckets";
+};
+
+/// The checks that need no vocabulary.
+void require_valid(std::string_view function, const MatchOptions& options, const MatchNames& names);
+
+/// How many ids `options` asks for, of the `available` that `owner` has. Refuses more.
+std::int64_t count_to_match(std::string_view function, const MatchOptions& options, const MatchNames& names,
+                            std::int64_t available, std::string_view owner);
+
+struct TokenCounts {
+  std::size_t kept = 0;
+  std::size_t added = 0;
+  std::size_t dropped = 0;
+};
+
+struct Match {
+  std::vector<std::int64_t> indices;
+  TokenCounts counts;
+};
+
+Match match(std::string_view function, const Vocabulary& old_vocab, const Vocabulary& new_vocab,
+            const MatchOptions& options, const MatchNames& names);
+
+}  // namespace optx::detail

@@ -1,0 +1,155 @@
+#include "io/token_list.hpp"
+
+#include <algorithm>
+#include <random>
+
+#include "io/messages.hpp"
+#include "support/hash.hpp"
+#include "tree/memory.hpp"
+
+namespace optx::detail {
+
+Vocabulary TokenList::wrap(std::shared_ptr<const TokenList> tokens) {
+  Vocabulary vocabulary;
+  vocabulary.tokens_ = std::move(tokens);
+  return vocabulary;
+}
+
+std::span<const Token> TokenList::between(std::int64_t first, std::int64_t end) const {
+  const auto from = [&](std::int64_t id) {
+    return std::partition_point(tokens_.begin(), tokens_.end(),
+                                [&](const Token& each) { return each.id < id; });
+  };
+  return {from(first), from(end)};
+}
+
+std::uint64_t* TokenList::Table::candidate(std::uint64_t* slot, std::uint64_t hash) const {
+  while (*slot != 0 && *slot >> 32 != hash >> 32) slot = after(slot);
+  return slot;
+}
+
+std::uint64_t* TokenList::slot_of(std::string_view text, std::uint64_t hash) const {
+  std::uint64_t* slot = table_.candidate(table_.home(hash), hash);
+  while (*slot != 0 && this->text(*token_in(*slot)) != text)
+    slot = table_.candidate(table_.after(slot), hash);
+  return slot;
+}
+
+void TokenList::build_table() const {
+  table_.count = std::min<std::size_t>(2 * tokens_.size() + 1, UINT32_MAX);
+  table_.memory = allocate(table_.count * sizeof(std::uint64_t));
+  table_.slots = static_cast<std::uint64_t*>(table_.memory.get());
+  std::fill_n(table_.slots, table_.count, 0);
+  table_.seed = std::random_device()();  // No file can then be made of tokens that collide.
+
+  std::uint64_t hashes[kBatch];
+  for (std::size_t first = 0; first < tokens_.size(); first += kBatch) {
+    const std::size_t count = std::min(kBatch, tokens_.size() - first);
+    for (std::size_t i = 0; i < count; ++i) {
+      hashes[i] = hash_text(table_.seed, text(tokens_[first + i]));
+      __builtin_prefetch(table_.home(hashes[i]));
+    }
+    for (std::size_t i = 0; i < count; ++i) {
+      std::uint64_t* slot = slot_of(text(tokens_[first + i]), hashes[i]);
+      if (*slot == 0) {
+        *slot = hashes[i] >> 32 << 32 | (first + i + 1);
+      } else if (table_.first_repeat == nullptr) {
+        table_.first_repeat = &tokens_[first + i];
+      }
+    }
+  }
+}
+
+const TokenList::Table& TokenList::table() const {
+  std::call_once(built_, [this] { build_table(); });
+  return table_;
+}
+
+void TokenList::find(std::span<const std::string_view> texts, const Token** found) const {
+  const Table& built = table();
+  std::uint64_t hashes[kBatch];
+  // A lookup reads a slot, a token and its text, each found through the last.
+  for (std::size_t i = 0; i < texts.size(); ++i) {
+    hashes[i] = hash_text(built.seed, texts[i]);
+    __builtin_prefetch(built.home(hashes[i]));
+  }
+  for (std::size_t i = 0; i < texts.size(); ++i) {
+    found[i] = token_in(*built.candidate(built.home(hashes[i]), hashes[i]));
+    __builtin_prefetch(found[i]);
+  }
+  for (std::size_t i = 0; i < texts.size(); ++i) {
+    if (found[i] != nullptr) __builtin_prefetch(text(*found[i]).data());
+  }
+  for (std::size_t i = 0; i < texts.size(); ++i) found[i] = token_in(*slot_of(texts[i], hashes[i]));
+}
+
+std::string TokenList::describe(std::string_view role) const {
+  return fmt::format("the {} vocabulary{}{}", role, origin_.file.empty() ? "" : " ", origin_.file);
+}
+
+std::string TokenList::places(std::int64_t id, std::int64_t other) const {
+  return origin_.has_lines ? fmt::format("lines {} and {}", id + 1, other + 1)
+                           : fmt::format("ids {} and {}", id, other);
+}
+
+void TokenCollector::add(std::string_view text, std::int64_t id) {
+  if (id < 0 || id > kMaxTokenId)
+    fail(where_, "token {}: expected an id from 0 to {}, got {}", in_quotes(text), kMaxTokenId, id);
+  if (text.size() > kMaxVocabularyBytes - text_.size())
+    fail(where_, "expected at most {} bytes of tokens, got more", kMaxVocabularyBytes);
+  tokens_.push_back({static_cast<std::uint32_t>(text_.size()), static_cast<std::uint32_t>(text.size()),
+                     static_cast<std::uint32_t>(id)});
+  text_ += text;
+}
+
+Vocabulary TokenCollector::finish(std::int64_t size, TokenList::Origin origin) {
+  std::stable_sort(tokens_.begin(), tokens_.end(),
+                   [](const Token& a, const Token& b) { return a.id < b.id; });
+  const std::int64_t full_size = tokens_.empty() ? 0 : std::int64_t{tokens_.back().id} + 1;
+  if (size == -1 || size > full_size) size = full_size;
+  std::erase_if(tokens_, [&](const Token& token) { return token.id >= size; });
+  const auto shared = std::adjacent_find(tokens_.begin(), tokens_.end(),
+                                         [](const Token& a, const Token& b) { return a.id == b.id; });
+  if (shared != tokens_.end()) {
+    fail(where_, "the tokens {} and {} both have id {}",
+         in_quotes(text_.substr(shared[0].begin, shared[0].length)),
+         in_quotes(text_.substr(shared[1].begin, shared[1].length)), shared->id);
+  }
+  return TokenList::wrap(
+      std::make_shared<const TokenList>(std::move(text_), std::move(tokens_), size, std::move(origin)));
+}
+
+std::vector<std::int64_t> match_tokens(std::string_view where, const TokenList& old_tokens,
+                                       std::int64_t old_size, const TokenList& new_tokens,
+                                       std::int64_t offset, std::int64_t count) {
+  std::string_view texts[TokenList::kBatch];
+  const Token* found[TokenList::kBatch];
+  if (const Token* repeat = old_tokens.first_repeat(); repeat != nullptr && repeat->id < old_size) {
+    texts[0] = old_tokens.text(*repeat);
+    old_tokens.find({texts, 1}, found);
+    fail(where, "{} repeats the token {}, at {}", old_tokens.describe("old"), in_quotes(texts[0]),
+         old_tokens.places(found[0]->id, repeat->id));
+  }
+
+  std::vector<std::int64_t> indices(static_cast<std::size_t>(count), -1);
+  std::vector<bool> taken(static_cast<std::size_t>(old_size));
+  for (std::span<const Token> rest = new_tokens.between(offset, offset + count); !rest.empty();) {
+    const std::size_t batch = std::min(TokenList::kBatch, rest.size());
+    for (std::size_t i = 0; i < batch; ++i) texts[i] = new_tokens.text(rest[i]);
+    old_tokens.find({texts, batch}, found);
+    for (std::size_t i = 0; i < batch; ++i) {
+      if (found[i] == nullptr || found[i]->id >= old_size) continue;
+      if (taken[found[i]->id]) {
+        const std::int64_t first = std::find(indices.begin(), indices.end(), found[i]->id) - indices.begin();
+        fail(where, "{} repeats the old token {}, at {}", new_tokens.describe("new"), in_quotes(texts[i]),
+             new_tokens.places(offset + first, rest[i].id));
+      }
+      taken[found[i]->id] = true;
+      indices[static_cast<std::size_t>(rest[i].id - offset)] = found[i]->id;
+    }
+    rest = rest.subspan(batch);
+  }
+  return indices;
+}
+
+}  // namespace optx::detail

@@ -1,0 +1,165 @@
+#include "io/warm_plan.hpp"
+
+#include <algorithm>
+
+#include "io/messages.hpp"
+#include "support/arguments.hpp"
+#include "tree/pattern.hpp"
+
+namespace optx::detail {
+namespace {
+
+bool starts_with_parts(std::string_view path, std::string_view prefix) {
+  const auto separates = [](char c) { return c == '/' || c == '.'; };
+  return path.starts_with(prefix) && (prefix.empty() || path.size() == prefix.size() ||
+                                      separates(prefix.back()) || separates(path[prefix.size()]));
+}
+
+std::string before_rename(std::string_view path, const Rename& rename) {
+  const std::string_view rest = path.substr(rename.to.size());
+  const auto separates = [](std::string_view text) { return text == "/" || text == "."; };
+  // An empty prefix has no separator of its own, so the other's is added or dropped.
+  if (rename.from.empty() && separates(rest.substr(0, 1))) return std::string(rest.substr(1));
+  if (rename.to.empty() && !rename.from.empty() && !separates(rename.from.substr(rename.from.size() - 1)))
+    return joined_path(rename.from, rest);
+  return rename.from + std::string(rest);
+}
+
+/// Patterns, and whether each has matched yet.
+class Patterns {
+ public:
+  Patterns(std::string_view function, std::string_view argument) : function_(function), argument_(argument) {}
+
+  void add(const std::string& text) {
+    patterns_.emplace_back(text, function_, argument_);
+    used_.push_back(false);
+  }
+
+  std::vector<std::size_t> matching(const std::string& path) {
+    std::vector<std::size_t> found;
+    for (std::size_t i = 0; i < patterns_.size(); ++i) {
+      if (!patterns_[i].found_in(path)) continue;
+      used_[i] = true;
+      found.push_back(i);
+    }
+    return found;
+  }
+
+  void require_all_used() const {
+    for (std::size_t i = 0; i < patterns_.size(); ++i) {
+      if (!used_[i])
+        fail(function_, "the pattern {} of {} matches no chosen leaf", in_quotes(patterns_[i].text()),
+             argument_);
+    }
+  }
+
+ private:
+  std::string_view function_;
+  std::string_view argument_;
+  std::vector<Pattern> patterns_;
+  std::vector<bool> used_;
+};
+
+Remapping remapping_of(std::string where, const WarmLeaf& leaf, const std::vector<std::size_t>& rules,
+                       const WarmStartOptions& options) {
+  const Shape old = leaf.stored->type().shape;
+  const Shape& shape = leaf.memory.shape();
+  if (old.rank() != shape.rank())
+    fail(where, "expected rank {}, but the file has {}", shape.rank(), to_string(old));
+  Remapping remapping{std::move(where), std::vector<std::optional<AxisIndices>>(old.rank()), std::nullopt,
+                      options.max_rows_in_memory};
+  for (const std::size_t i : rules) {
+    const LeafRemap& rule = options.remaps[i];
+    const std::size_t axis = checked_axis(remapping.where, rule.axis, shape);
+    if (remapping.axes[axis]) fail(remapping.where, "expected one remap of axis {}, got two", axis);
+    if (!rule.indices && shape[axis] < old[axis])
+      fail(remapping.where, "cannot grow {} to {}; give indices", to_string(old), to_string(shape));
+    remapping.axes[axis] = rule.indices ? *rule.indices : leading_indices(old[axis], shape[axis]);
+    if (!remapping.fill) remapping.fill = rule.fill;
+  }
+  return remapping;
+}
+
+void plan_shape(const Archive& archive, WarmLeaf& leaf, const std::vector<std::size_t>& rules,
+                const WarmStartOptions& options) {
+  const std::string where = fmt::format("{}: {}", archive.where, quoted_path(leaf.path));
+  require_convertible(archive.where, leaf);
+  Shape shape = leaf.stored->type().shape;
+  if (!rules.empty())
+    shape = leaf.remapping.emplace(remapping_of(where, leaf, rules, options)).new_shape(shape);
+  if (shape == leaf.memory.shape()) return;
+  fail(where, "expected shape {}, but {}", to_string(leaf.memory.shape()),
+       rules.empty() ? fmt::format("the file has {}; remap or exclude it", to_string(shape))
+                     : fmt::format("its remaps give {}", to_string(shape)));
+}
+
+}  // namespace
+
+std::vector<WarmLeaf> warm_leaves(std::string_view where, const TreeView& tree) {
+  std::vector<WarmLeaf> found;
+  for (const auto& [name, memory] : tree_contents(where, tree, {}).leaves) {
+    if (memory) found.push_back({tree.kind() == TreeKind::tensor ? "" : name, *memory});
+  }
+  return found;
+}
+
+std::string joined_path(std::string_view parent, std::string_view path) {
+  return fmt::format("{}{}{}", parent, parent.empty() || path.empty() ? "" : "/", path);
+}
+
+void require_convertible(std::string_view where, const WarmLeaf& leaf) {
+  const DType old = leaf.stored->type().dtype;
+  if (old == leaf.memory.dtype() || (is_float(old) && is_float(leaf.memory.dtype()))) return;
+  fail(where, "{}: expected dtype {}, but the file has {}", quoted_path(leaf.path),
+       to_string(leaf.memory.dtype()), to_string(old));
+}
+
+std::vector<WarmLeaf> plan_parameters(std::string_view function, const Archive& archive,
+                                      const TreeView& params, const WarmStartOptions& options) {
+  require_max_rows(function, options.max_rows_in_memory);
+  Patterns include(function, "include");
+  Patterns exclude(function, "exclude");
+  Patterns remaps(function, "remaps");
+  for (const std::string& text : options.include) include.add(text);
+  for (const std::string& text : options.exclude) exclude.add(text);
+  for (const LeafRemap& remap : options.remaps) remaps.add(remap.pattern);
+  std::vector<bool> renamed(options.renames.size());
+
+  std::vector<WarmLeaf> plan = warm_leaves(archive.where, params);
+  std::vector<std::string> sought;
+  for (WarmLeaf& leaf : plan) {
+    if (include.matching(leaf.path).empty() != options.include.empty() ||
+        !exclude.matching(leaf.path).empty())
+      continue;
+    const auto rename = std::find_if(options.renames.begin(), options.renames.end(), [&](const Rename& each) {
+      return starts_with_parts(leaf.path, each.to);
+    });
+    const bool is_renamed = rename != options.renames.end();
+    leaf.old_path = is_renamed         ? before_rename(leaf.path, *rename)
+                    : options.old_path ? options.old_path(leaf.path)
+                                       : leaf.path;
+    std::string name = joined_path(archive.is_checkpoint() ? "params" : "", leaf.old_path);
+    if (name.empty()) name = kRootLeafName;
+    const std::vector<std::size_t> rules = remaps.matching(leaf.path);
+    leaf.stored = rules.empty() ? archive.find(name) : &archive.at(name);
+    sought.push_back(std::move(name));
+    if (leaf.stored == nullptr) continue;
+    if (is_renamed) renamed[static_cast<std::size_t>(rename - options.renames.begin())] = true;
+    plan_shape(archive, leaf, rules, options);
+  }
+
+  include.require_all_used();
+  remaps.require_all_used();
+  for (std::size_t i = 0; i < renamed.size(); ++i) {
+    if (renamed[i]) continue;
+    fail(archive.where, "the rename of {} to {} loads no leaf", in_quotes(options.renames[i].from),
+         in_quotes(options.renames[i].to));
+  }
+  if (std::none_of(plan.begin(), plan.end(), [](const WarmLeaf& leaf) { return leaf.stored != nullptr; })) {
+    if (sought.empty()) fail(archive.where, "expected a leaf to load, but none is chosen");
+    archive.refuse_missing(sought.front());
+  }
+  return plan;
+}
+
+}  // namespace optx::detail
