@@ -3,6 +3,54 @@
 #include <algorithm>
 
 namespace optx::detail {
+namespace {
+
+/// An argument of optax's that optx calls `ours`, or lacks if that is empty.
+struct Synonym {
+  std::string_view function, theirs, ours;
+};
+
+constexpr Synonym kSynonyms[] = {
+    {"add_noise", "key", "key"},
+    {"add_noise", "seed", "key"},
+    {"lookahead", "fast_optimizer", "inner"},
+    {"masked", "mask_compatible_extra_args", ""},
+    {"multi_steps", "opt", "inner"},
+    {"multi_steps", "should_skip_update_fn", ""},
+    {"multi_transform", "mask_compatible_extra_args", ""},
+    {"noisy_sgd", "key", "key"},
+    {"noisy_sgd", "seed", "key"},
+    {"partition", "mask_compatible_extra_args", ""},
+    {"scale_by_backtracking_linesearch", "verbose", ""},
+    {"scale_by_zoom_linesearch", "verbose", ""},
+    {"schedule_free", "base_optimizer", "inner"},
+    {"selective_transform", "optimizer", "inner"},
+};
+
+/// `arguments` under optx's names. Null leaves a synonym out, and what optx lacks may only be switched off.
+ConfigNode respell(const ConfigInput& arguments) {
+  const std::string function = arguments.path.substr(arguments.path.rfind('.') + 1);
+  std::vector<ConfigNode> entries;
+  for (const ConfigNode& entry : arguments.entries()) {
+    const auto* synonym = std::ranges::find_if(
+        kSynonyms, [&](const Synonym& s) { return s.function == function && s.theirs == entry.key; });
+    if (synonym == std::end(kSynonyms)) {
+      entries.push_back(entry);
+    } else if (entry.is_null()) {
+      continue;
+    } else if (synonym->ours.empty()) {
+      if (entry.truth() != false)
+        arguments.child(entry).expected("false or null, since recipes lack this option");
+    } else if (synonym->ours != entry.key && arguments.node.has(synonym->ours)) {
+      arguments.child(entry).fail("repeats '" + std::string(synonym->ours) + "' under another name");
+    } else {
+      entries.push_back(entry.named(synonym->ours));
+    }
+  }
+  return ConfigNode::map(std::move(entries), arguments.node.place);
+}
+
+}  // namespace
 
 Signature::Signature(std::string_view positional) {
   while (!positional.empty()) {
@@ -45,7 +93,7 @@ ConfigNode Signature::complete(const ConfigInput& arguments) const {
 
 Call::Call(const Signature& signature, const ConfigInput& arguments)
     : signature_(signature),
-      arguments_(signature.complete(arguments)),
+      arguments_(signature.complete({respell(arguments), arguments.path, arguments.rate})),
       block_({arguments_, arguments.path, arguments.rate}) {}
 
 ConfigNode function_call(const ConfigInput& recipe, std::string_view what, const Names& functions) {

@@ -95,7 +95,11 @@ void precondition(Updates& updates, ScaleByLBFGSState& state, bool scale_init_pr
 }  // namespace
 
 Transformation<ScaleByLBFGSState> scale_by_lbfgs(const ScaleByLbfgsOptions& options) {
-  Arguments("scale_by_lbfgs").at_least("memory_size", options.memory_size, 1);
+  // Each slot holds the parameters twice, so a larger number is a slip that would exhaust memory.
+  Arguments("scale_by_lbfgs")
+      .at_least("memory_size", options.memory_size, 1)
+      .require(options.memory_size <= 100'000, "memory_size", "at most 100000",
+               static_cast<double>(options.memory_size));
   const auto slots = static_cast<std::size_t>(options.memory_size);
   using S = ScaleByLBFGSState;
   return Stage<S>("scale_by_lbfgs")

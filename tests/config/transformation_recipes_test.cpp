@@ -82,6 +82,33 @@ TEST_CASE("null turns an optional argument off, and a resolved recipe says so") 
   test::check_mentions(resolved("adafactor: {}"), {"clipping_threshold: 1.0", "dtype_momentum: f32"});
 }
 
+TEST_CASE("a recipe may use optax's own name for an argument") {
+  const auto resolved = [](const std::string& text) { return parse_config(text).resolved().to_yaml(); };
+  const std::string groups = "{transforms: {a: identity}, param_labels: a";
+  const std::string cases[][3] = {
+      {"multi_steps: {every_k_schedule: 2", "opt: identity, should_skip_update_fn: null", "inner: identity"},
+      {"lookahead: {sync_period: 2, slow_step_size: 0.5", "fast_optimizer: identity", "inner: identity"},
+      {"schedule_free: {learning_rate: 1", "base_optimizer: identity", "inner: identity"},
+      {"selective_transform: {freeze_mask: {}", "optimizer: identity", "inner: identity"},
+      {"masked: {inner: identity, mask: {}", "mask_compatible_extra_args: false", ""},
+      {"partition: " + groups, "mask_compatible_extra_args: false", ""},
+      {"multi_transform: " + groups, "mask_compatible_extra_args: false", ""},
+      {"scale_by_zoom_linesearch: {max_linesearch_steps: 2", "verbose: false", ""},
+      {"scale_by_backtracking_linesearch: {max_backtracking_steps: 2", "verbose: false", ""},
+      {"noisy_sgd: {learning_rate: 1", "key: null, seed: 7", "key: 7"},
+      {"add_noise: {eta: 1, gamma: 1", "seed: 7", "key: 7"},
+      {"add_noise: {eta: 1, gamma: 1", "key: null, seed: null", ""}};
+  for (const auto& [start, theirs, ours] : cases) {
+    CAPTURE(start);
+    CHECK(resolved(start + ", " + theirs + "}") == resolved(start + ", " + ours + "}"));
+  }
+  CHECK(
+      same(built("chain: [{multi_steps: {opt: sgd, every_k_schedule: 2}}]", 0.5), multi_steps(sgd(0.5), 2)));
+  CHECK_REFUSED(built("noisy_sgd:\n  key: 1\n  seed: 2"), ":3: noisy_sgd.seed", "repeats 'key'");
+  CHECK_REFUSED(built("scale_by_zoom_linesearch: {verbose: true}"), "verbose", "false or null");
+  CHECK_REFUSED(built("masked: {opt: identity, mask: {}}"), "unknown key 'opt'");
+}
+
 TEST_CASE("a single axis needs no list") {
   const auto resolved = [](const char* text) { return parse_config(text).resolved().to_yaml(); };
   test::check_mentions(resolved("adaptive_grad_clip: {clipping: 1, axis: -1}"), {"axis: [-1]"});
@@ -119,6 +146,7 @@ TEST_CASE("mistakes in a recipe are named with their line") {
   CHECK_REFUSED(built("partition: {transforms: {a: identity}, param_labels: [{lable: a}]}"), "'label'");
   CHECK_REFUSED(built("partition: {transforms: {a: identity}, param_labels: [{match: '[', label: a}]}"),
                 "param_labels.0.match", "regular expression");
+  CHECK_REFUSED(built("lbfgs: {memory_size: 1e12}"), "lbfgs.memory_size", "at most");
   CHECK_REFUSED(built("prodigy: {betas: [0.9]}"), "prodigy.betas", "2 numbers");
   CHECK_REFUSED(built("constant_schedule: {value: 1}"), "got that of a schedule");
   CHECK_REFUSED(build_learning_rate(parse_config("identity")), "has none");
