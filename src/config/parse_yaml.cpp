@@ -75,13 +75,18 @@ void refuse_deep_start(const std::string& text, const Place& origin) {
   }
 }
 
-/// Names an invisible character on a line that failed to parse.
-std::string invisible_cause(const std::string& text, std::size_t number) {
+/// Names what pasting or an editor may have left on a line that failed to parse, or before it.
+std::string likely_cause(const std::string& text, std::size_t number) {
   std::istringstream stream(text);
-  std::string line;
-  while (number > 0 && std::getline(stream, line)) --number;
+  std::string line, cause;
+  for (std::size_t i = 1; i <= number && std::getline(stream, line); ++i) {
+    // A no-break space after a key is noticed only at a later key.
+    if (line.find("\xC2\xA0") < line.find('#'))
+      cause = " (line " + std::to_string(i) + " has a no-break space)";
+  }
+  if (line.starts_with("```")) return " (remove the Markdown fence)";
   if (line.find('\t') < line.find_first_not_of(" \t")) return " (indent with spaces, not tabs)";
-  return line.find("\xC2\xA0") == std::string::npos ? "" : " (the line has a no-break space)";
+  return cause;
 }
 
 }  // namespace
@@ -98,7 +103,7 @@ ConfigNode parse_yaml(std::string_view text, const Place& origin) {
     return only_document(yaml, origin);
   } catch (const YAML::Exception& error) {
     const std::size_t line = line_of(error.mark);
-    NodeBuilder(origin).fail(line, "not valid YAML: " + error.msg + invisible_cause(yaml, line));
+    NodeBuilder(origin).fail(line, "not valid YAML: " + error.msg + likely_cause(yaml, line));
   }
 }
 

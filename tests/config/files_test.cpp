@@ -35,12 +35,20 @@ TEST_CASE("the way a file is typed or saved changes nothing") {
   CHECK(build_learning_rate(aliased)(6) == Approx(2));
 }
 
+TEST_CASE("no spelling of a number is taken for text") {
+  const std::pair<std::string, double> cases[] = {
+      {"1e-3", 0.001}, {"1.0e3", 1000}, {"1E+3", 1000}, {"10_000", 10000}};
+  for (const auto& [text, value] : cases)
+    CHECK(build_learning_rate(parse_config("sgd: {learning_rate: " + text + "}"))(0) == value);
+}
+
 TEST_CASE("bad input is named with its file, line and key path") {
   const test::Folder folder;
   const std::string start = "cosine_decay:\n  init_value: 1\n";
   CHECK_REFUSED(resolve(start + "  decay_step: 5"), "<string>:3: cosine_decay.decay_step",
                 "mean 'decay_steps'");
   CHECK_REFUSED(resolve(start + "  init_value: 2"), ":3: cosine_decay.init_value", "repeated", "line 2");
+  CHECK_REFUSED(resolve("sgd: {learning_rate: 1, learning_rate: 2}"), ":1: sgd.learning_rate", "repeated");
   CHECK_REFUSED(resolve(start + "  decay_steps: 2.5"), ":3: cosine_decay.decay_steps", "whole", "2.5");
   CHECK_REFUSED(resolve(start + "  decay_steps: 1e19"), "whole number from");
   CHECK_REFUSED(resolve(start + "  decay_steps: -9223372036854775809"), "whole number from");
@@ -55,6 +63,8 @@ TEST_CASE("bad input is named with its file, line and key path") {
   CHECK_REFUSED(resolve("optimizer:\n\ttype: sgd\n"), ":2:", "tabs");
   CHECK_REFUSED(resolve("optimizer:\n  sgd:\n    name: 'a\n    momentum: 0.9\n"), "not valid YAML");
   CHECK_REFUSED(resolve("optimizer: {type: sgd}\nlearning_rate:\n  cosine:"), ":3: missing");
+  CHECK_REFUSED(resolve("sgd:\n  momentum:\xC2\xA0 0.9\n  nesterov: true"), "line 2 has a no-break space");
+  CHECK_REFUSED(resolve("```yaml\n" + clean + "```"), ":1:", "Markdown");
   CHECK_REFUSED(resolve("a: 1\nb: [1"), "not valid YAML");
   CHECK_REFUSED(resolve(clean + "---\n" + clean), "one YAML document");
   CHECK_REFUSED(load_config(folder.write("a.json", "{\"a\": 1,\n\"a\": 2\n}")), "a.json:2: a: repeated");
@@ -111,6 +121,9 @@ TEST_CASE("the locale changes no number") {
   };
   const std::locale before = std::locale::global(std::locale(std::locale::classic(), new Comma));
   const std::string written = resolve(clean);
+  const std::string json =
+      parse_config("cosine_decay: {init_value: 0.5, decay_steps: 2112}").resolved().to_json();
   std::locale::global(before);
   CHECK(written == clean);
+  test::check_mentions(json, {"2112", "0.5"});
 }
