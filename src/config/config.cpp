@@ -11,6 +11,7 @@
 
 #include "config/input.hpp"
 #include "config/recipes.hpp"
+#include "config/text.hpp"
 
 namespace optx {
 namespace {
@@ -23,11 +24,7 @@ Place origin(std::string source, std::size_t line) {
   return {std::make_shared<const std::string>(std::move(source)), line};
 }
 
-bool is_json(const std::filesystem::path& path) {
-  std::string extension = path.extension().string();
-  for (char& c : extension) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return extension == ".json";
-}
+bool is_json(const std::filesystem::path& path) { return lower_case(path.extension().string()) == ".json"; }
 
 void refuse_repeated_keys(const ConfigInput& input) {
   std::unordered_map<std::string_view, std::size_t> lines;

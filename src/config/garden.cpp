@@ -132,7 +132,7 @@ Garden read_garden(const Document& document, GardenNeeds needs) {
     blocks.push_back(optimizer.write(read_block(optimizer.input(), [&](Block& block) {
       if (older_rate) {
         block.optional("learning_rate", *older_rate);
-        Arguments(optimizer.type).finite("learning_rate", *older_rate);
+        Arguments(optimizer.type).non_negative("learning_rate", *older_rate);
       }
       result.optimizer = garden::read_optimizer(optimizer.type, block);
     })));

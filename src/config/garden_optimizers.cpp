@@ -3,22 +3,34 @@
 #include <algorithm>
 #include <cmath>
 
+#include "config/text.hpp"
 #include "support/arguments.hpp"
 
 namespace optx::detail {
 
 namespace {
 
-/// Respells what Python's regular expressions write differently: \A, \Z and named groups.
+constexpr std::string_view kIgnoreCase = "(?i)";
+
+/// Respells what Python's regular expressions write differently: \A, \Z, {,n} and named groups. After (?i)
+/// the result is for paths in lower case.
 std::string from_python(std::string_view pattern) {
+  const bool ignore_case = pattern.starts_with(kIgnoreCase);
+  if (ignore_case) pattern.remove_prefix(kIgnoreCase.size());
   std::string result;
+  bool in_class = false;
   while (!pattern.empty()) {
+    if (pattern[0] == '[' || pattern[0] == ']') in_class = pattern[0] == '[';
     std::size_t length = pattern[0] == '\\' ? 2 : 1;
     if (pattern.starts_with("\\A") || pattern.starts_with("\\Z")) {
       result += pattern[1] == 'A' ? '^' : '$';
     } else if (pattern.starts_with("(?P<") && pattern.find('>') != std::string_view::npos) {
       result += '(';
       length = pattern.find('>') + 1;
+    } else if (pattern.starts_with("{,") && !in_class) {
+      result += "{0";
+    } else if (ignore_case && length == 1) {
+      result += lower_case(std::string(1, pattern[0]));
     } else {
       result += pattern.substr(0, length);
     }
@@ -30,9 +42,11 @@ std::string from_python(std::string_view pattern) {
 }  // namespace
 
 bool garden::Patterns::match(const std::string& path) const {
-  return std::any_of(compiled.begin(), compiled.end(), [&](const Pattern& pattern) {
-    return pattern.found_in(path) || pattern.found_in(path + ":0");
-  });
+  for (std::size_t i = 0; i < list.size(); ++i) {
+    const std::string name = list[i].starts_with(kIgnoreCase) ? lower_case(path) : path;
+    if (compiled[i].found_in(name) || compiled[i].found_in(name + ":0")) return true;
+  }
+  return false;
 }
 
 garden::Patterns Reader<garden::Patterns>::read(const ConfigInput& input, ConfigNode& resolved) {

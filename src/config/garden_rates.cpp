@@ -25,7 +25,7 @@ Schedule shifted(Schedule schedule, Offset by) {
 }
 
 Arguments check_start(std::string_view type, double start) {
-  return Arguments(type).finite("initial_learning_rate", start);
+  return Arguments(type).non_negative("initial_learning_rate", start);
 }
 
 struct Constant {
@@ -34,11 +34,12 @@ struct Constant {
 };
 
 Schedule constant(Constant options) {
-  Arguments("constant").finite("learning_rate", options.learning_rate);
+  Arguments("constant").non_negative("learning_rate", options.learning_rate);
   return constant_schedule(options.learning_rate);
 }
 
 Schedule stepwise(const Steps& boundaries, const Values& values, Offset offset) {
+  for (double value : values) Arguments("stepwise").non_negative("values", value);
   return shifted(piecewise_constant(boundaries, values), offset);
 }
 
@@ -61,7 +62,7 @@ struct Polynomial {
 };
 
 Schedule polynomial(double start, std::int64_t steps, Polynomial options, Offset offset) {
-  check_start("polynomial", start).finite("end_learning_rate", options.end_learning_rate);
+  check_start("polynomial", start).non_negative("end_learning_rate", options.end_learning_rate);
   return shifted(polynomial_decay(start, steps, {options.end_learning_rate, options.power, options.cycle}),
                  offset);
 }
@@ -108,7 +109,7 @@ struct Ceiling {
 
 Schedule power_with_offset(double start, Power exponent, Ceiling ceiling, Offset offset) {
   const double most = ceiling.pre_offset_learning_rate;
-  Arguments("power_with_offset").finite("pre_offset_learning_rate", most);
+  Arguments("power_with_offset").non_negative("pre_offset_learning_rate", most);
   const Schedule curve = power(start, exponent);
   return shifted([=](std::int64_t step) { return step <= 0 ? most : std::min(most, curve(step)); }, offset);
 }
@@ -122,7 +123,7 @@ Schedule step_cosine_with_offset(const Steps& boundaries, const Values& values, 
   if (std::adjacent_find(boundaries.begin(), boundaries.end(), std::greater_equal<>()) != boundaries.end()) {
     arguments.refuse("boundaries", "in rising order", "a step that does not rise");
   }
-  for (double value : values) arguments.finite("values", value);
+  for (double value : values) arguments.non_negative("values", value);
   const auto rate = [=](std::int64_t step) {
     const std::size_t next =
         std::upper_bound(boundaries.begin() + 1, boundaries.end(), step) - boundaries.begin();
@@ -142,7 +143,7 @@ struct LinearStart {
 Warmup linear_ramp(std::int64_t steps, LinearStart start) {
   Arguments("linear")
       .at_least("warmup_steps", steps, 0)
-      .finite("warmup_learning_rate", start.warmup_learning_rate);
+      .non_negative("warmup_learning_rate", start.warmup_learning_rate);
   return [=](const Schedule& rate, bool) { return linear_warmup(rate, steps, {start.warmup_learning_rate}); };
 }
 

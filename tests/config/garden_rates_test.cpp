@@ -123,6 +123,18 @@ TEST_CASE("optimizer blocks are checked and settled") {
   CHECK_REFUSED(optimizer("lamb: {exclude_from_weight_decay: " + std::string(5000, 'a') + "}"), "at most");
 }
 
+TEST_CASE("a negative rate in a Model Garden config is refused at its key") {
+  const std::pair<const char*, const char*> cases[] = {
+      {"optimizer: {sgd: {learning_rate: -1}}", "sgd.learning_rate"},
+      {"learning_rate: {constant: {learning_rate: -1}}", "constant.learning_rate"},
+      {"learning_rate: {stepwise: {boundaries: [1], values: [1, -1]}}", "stepwise.values"},
+      {"learning_rate: {power: {initial_learning_rate: -1}}", "power.initial_learning_rate"},
+      {"learning_rate: {constant: {}}\nwarmup: {linear: {warmup_steps: 1, warmup_learning_rate: -1}}",
+       "linear.warmup_learning_rate"}};
+  for (const auto& bad : cases)
+    CHECK_REFUSED(build_learning_rate(parse_config(bad.first)), bad.second, "at least 0");
+}
+
 // The Model Garden's own files are not ours to ship: OPTX_GARDEN_CONFIGS names a folder of them.
 TEST_CASE("real experiment files take a step and give their rates, or name what they lack") {
   const char* variable = std::getenv("OPTX_GARDEN_CONFIGS");

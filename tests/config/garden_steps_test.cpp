@@ -96,12 +96,16 @@ TEST_CASE("Model Garden patterns") {
     CHECK(moved["dense"]["kernel"].tensor().item() == Approx(0.81));
     return moved["dense"]["bias"].tensor().item() != 1;
   };
-  for (const std::string pattern : {"bias$", "bias:0", "\\Adense/b", "(?P<x>bias)\\Z", "^(?!.*kernel)"}) {
+  for (const std::string pattern : {"bias$", "bias:0", "\\Adense/b", "(?P<x>bias)\\Z", "^(?!.*kernel)",
+                                    "(?i)\\SE/[A-B]IAS", "^dense/.{,4}$"}) {
     CAPTURE(pattern);
     CHECK_FALSE(decays_bias("exclude_from_weight_decay: ['" + pattern + "']"));
   }
   CHECK(decays_bias("exclude_from_weight_decay: [Bias, nothing]"));
   CHECK(decays_bias("exclude_from_weight_decay: [dense], include_in_weight_decay: '(bias|kernel):0$'"));
+  const Tree upper{{"BIAS", 1.0}};
+  CHECK(after_two_steps(garden("adamw: {weight_decay_rate: 1, exclude_from_weight_decay: '(?i)bias'}"), upper,
+                        zeros_like(upper)) == upper);
   CHECK_REFUSED(garden("lars: {exclude_from_weight_decay: [a,\n '(']}"), "<string>:2",
                 "exclude_from_weight_decay", "regular expression");
 
