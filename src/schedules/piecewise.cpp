@@ -92,9 +92,12 @@ Schedule linear_onecycle_schedule(std::int64_t transition_steps, double peak_val
   arguments.fraction("pct_final", options.pct_final)
       .require(options.pct_final >= options.pct_start, "pct_final", "at least pct_start", options.pct_final);
   const double low = peak_value / options.div_factor;
-  return interpolate({{part_of(transition_steps, options.pct_start),
-                       part_of(transition_steps, options.pct_final), transition_steps},
-                      {low, peak_value, low, low / options.final_div_factor}},
+  const std::int64_t fallen = part_of(transition_steps, options.pct_final);
+  // As in optax, a cycle without a last phase falls straight from the peak by final_div_factor.
+  const bool has_tail = fallen < transition_steps;
+  const double end = (has_tail ? low : peak_value) / options.final_div_factor;
+  return interpolate({{part_of(transition_steps, options.pct_start), fallen, transition_steps},
+                      {low, peak_value, has_tail ? low : end, end}},
                      false);
 }
 

@@ -108,7 +108,7 @@ TEST_CASE("phases meet at the right steps and may be empty") {
   expect(linear_schedule(1, 0, 4), {4, 6, 8}, {0, 0, 0});
   expect(cosine_decay_schedule(1, 4), {4, 6, 8}, {0, 0, 0});
   expect(cosine_onecycle_schedule(2, 1), {0, 2}, {1, 4e-6});
-  expect(linear_onecycle_schedule(10, 1, {.pct_final = 1}), {3, 10}, {1, 4e-6});
+  expect(linear_onecycle_schedule(10, 1, {.pct_final = 1}), {3, 9, 10}, {1, 1 - 0.9999 * 6 / 7, 1e-4});
   expect(linear_warmup(linear_schedule(1, 0, 8), 4, {0.1}), {0, 2, 4, 6}, {0.1, 0.3, 0.5, 0.25});
   expect(polynomial_warmup(2.0, 4, {2}), {0, 2, 4, 5}, {0, 0.5, 2, 2});
   expect(linear_warmup(2.0, 0), {0}, {2});
