@@ -35,7 +35,9 @@ lint_cpp() {
   configure lint -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
     -DBUILD_TESTING=ON -DOPTX_BUILD_DEMO=ON -DOPTX_BUILD_BENCHMARKS=ON
   clang-format --dry-run --Werror "$@" || failed=1
-  printf '%s\n' "$@" | sed -n '/\.cpp$/p' |
+  # clang 14 cannot parse libtorch 1.13 as C++20, where std::vector needs c10::IValue before it is complete.
+  # So the files that include optx/torch.hpp are checked by g++'s warnings alone.
+  { grep -LF '#include <optx/torch.hpp>' "$@" || true; } | sed -n '/\.cpp$/p' |
     xargs -r -d '\n' -n 1 -P "$jobs" clang-tidy -p build/lint --quiet --extra-arg=-fno-caret-diagnostics ||
     failed=1
 }

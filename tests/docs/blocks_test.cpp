@@ -59,7 +59,7 @@ TEST_CASE("a block is quoted only if its lines are whole and adjacent") {
 TEST_CASE("every C++ block of the manual is quoted from an example or the demo") {
   const fs::path root = OPTX_SOURCE_DIR;
   std::vector<Lines> programs;
-  for (const char* folder : {"docs/examples", "examples/demo"}) {
+  for (const char* folder : {"docs/examples", "examples/adaptors", "examples/demo"}) {
     for (const fs::path& file : files_in(root / folder, ".cpp")) {
       programs.push_back(trimmed_lines(std::ifstream(file)));
     }

@@ -1,0 +1,330 @@
+// Borrowing libtorch's tensors as trees, and any transformation as a torch::optim::Optimizer. optx.hpp does
+// not include this header; link libtorch yourself.
+#pragma once
+
+#include <torch/nn/module.h>
+#include <torch/optim/optimizer.h>
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "optx/transformation.hpp"
+
+namespace optx {
+namespace detail {
+
+[[noreturn]] inline void refuse_torch(const std::string& name, const std::string& expected,
+                                      const std::string& got) {
+  throw Error("libtorch: expected " + expected + " at '" + name + "', got " + got);
+}
+
+inline DType torch_dtype(const std::string& name, c10::ScalarType type) {
+  constexpr std::pair<c10::ScalarType, DType> kTypes[] = {
+      {c10::kFloat, DType::f32},     {c10::kDouble, DType::f64},   {c10::kHalf, DType::f16},
+      {c10::kBFloat16, DType::bf16}, {c10::kBool, DType::boolean}, {c10::kChar, DType::i8},
+      {c10::kShort, DType::i16},     {c10::kInt, DType::i32},      {c10::kLong, DType::i64},
+      {c10::kByte, DType::u8}};
+  for (const auto& [theirs, ours] : kTypes) {
+    if (type == theirs) return ours;
+  }
+  refuse_torch(name, "a tensor of floats, halves, integers or bools", c10::toString(type));
+}
+
+inline TensorRef torch_memory(const std::string& name, const at::Tensor& tensor) {
+  if (!tensor.is_cpu()) refuse_torch(name, "a tensor on the CPU", "one on " + tensor.device().str());
+  if (tensor.layout() != c10::kStrided) refuse_torch(name, "a strided tensor", c10::str(tensor.layout()));
+  if (tensor.is_neg()) refuse_torch(name, "a plain tensor", "a negated view; call resolve_neg");
+  if (static_cast<std::size_t>(tensor.dim()) > max_rank)
+    refuse_torch(name, "a rank of at most " + std::to_string(max_rank), std::to_string(tensor.dim()));
+  Strides strides{};
+  std::copy(tensor.strides().begin(), tensor.strides().end(), strides.begin());
+  return {tensor.data_ptr(), torch_dtype(name, tensor.scalar_type()), Shape::from(tensor.sizes()), strides};
+}
+
+/// One name, with every tensor that is tied to it.
+struct TorchLeaf {
+  std::string name;
+  std::vector<at::Tensor> tied;
+
+  TensorRef memory() const { return torch_memory(name, tied.front()); }
+
+  TensorRef memory_to_write() const {
+    for (const at::Tensor& tensor : tied) tensor.unsafeGetTensorImpl()->bump_version();
+    return memory();
+  }
+
+  /// `total` holds the sum if several of the tensors have a gradient.
+  std::variant<TensorView, Absent, RowSparseView> gradient(at::Tensor& total) const {
+    const at::Tensor& grad = tied.size() == 1 ? tied.front().grad() : summed_gradient(total);
+    if (!grad.defined()) return absent;
+    if (!grad.is_sparse()) return TensorView(torch_memory(name, grad));
+    if (grad.sparse_dim() != 1)
+      refuse_torch(name, "a gradient with one sparse axis", std::to_string(grad.sparse_dim()));
+    const TensorView indices = torch_memory(name, grad._indices());
+    return RowSparseView{{indices.data(), indices.dtype(), {indices.shape()[1]}, {indices.strides()[1]}},
+                         torch_memory(name, grad._values()),
+                         static_cast<std::size_t>(grad.size(0))};
+  }
+
+ private:
+  const at::Tensor& summed_gradient(at::Tensor& total) const {
+    const at::Tensor* sum = &tied.front().grad();
+    for (auto other = tied.begin() + 1; other != tied.end(); ++other) {
+      const at::Tensor& grad = other->grad();
+      if (sum->defined() && grad.defined()) {
+        if (!total.defined() || total.sizes() != grad.sizes() || total.dtype() != grad.dtype())
+          total = at::empty(grad.sizes(), other->options());
+        if (sum != &total) total.zero_().add_(sum->detach());
+        sum = &total.add_(grad.detach());
+      } else if (grad.defined()) {
+        sum = &grad;
+      }
+    }
+    return *sum;
+  }
+};
+
+/// Calls `visit(label, memory)` for each array of a state. A label tells its path, dtype and shape.
+template <class Visit>
+void for_each_labelled_array(ErasedState state, const std::string& prefix, const Visit& visit) {
+  const auto label = [&](const std::string& path, const TensorRef& memory) {
+    visit("'" + path + "' of " + std::string(state.type->name) + " as " +
+              std::string(to_string(memory.dtype())) + to_string(memory.shape()),
+          memory);
+  };
+  state.type->visit(state.object, [&](std::string_view name, const Field& field) {
+    const std::string path = prefix + std::string(name);
+    if (const auto* inner = std::get_if<ErasedState>(&field))
+      return for_each_labelled_array(*inner, path + "/", visit);
+    if (const auto* scalar = std::get_if<Scalar>(&field))
+      return label(path, {scalar->data, scalar->dtype, {}});
+    if (const auto* tensor = std::get_if<Tensor*>(&field)) return label(path, (*tensor)->ref());
+    const auto* mirrored = std::get_if<Mirrored>(&field);
+    for (const NamedLeaf& each :
+         leaves(mirrored != nullptr ? *mirrored->tree : *std::get<Unmirrored>(field).tree)) {
+      if (each.leaf.kind() != TreeKind::tensor) continue;
+      const TensorView view = each.leaf.tensor();
+      label(path + "/" + each.path, {const_cast<void*>(view.data()), view.dtype(), view.shape()});
+    }
+  });
+}
+
+}  // namespace detail
+
+namespace libtorch {
+
+/// Tensors under PyTorch's names, dots included: a module's parameters, a dict, or a vector, whose names are
+/// "0", "1" and so on. Tensors of the same memory, shape and strides (tied weights) count once, under the
+/// first of their names.
+class Tensors {
+ public:
+  Tensors(const torch::nn::Module& module) : Tensors(module.named_parameters()) {}
+  template <class Module>
+  Tensors(const torch::nn::ModuleHolder<Module>& module) : Tensors(*module) {}
+  Tensors(const torch::OrderedDict<std::string, at::Tensor>& named) {
+    for (const auto& item : named) add(item.key(), item.value());
+  }
+  Tensors(const std::vector<at::Tensor>& list) {
+    for (std::size_t i = 0; i < list.size(); ++i) add(std::to_string(i), list[i]);
+  }
+
+  /// A module's parameters and buffers: what a Hugging Face file of it holds.
+  static Tensors with_buffers(const torch::nn::Module& module) {
+    Tensors all(module);
+    for (const auto& item : module.named_buffers()) all.add(item.key(), item.value());
+    return all;
+  }
+
+  /// For optx's own use: a dict with `make(std::shared_ptr<detail::TorchLeaf>)` for each name.
+  template <class Borrowed, class Make>
+  Borrowed as_dict(Make make) const {
+    std::vector<typename Borrowed::Entry> entries;
+    entries.reserve(leaves_.size());
+    for (const auto& [data, leaf] : leaves_)
+      entries.push_back({leaf->name, Borrowed::from_function(make(leaf))});
+    return Borrowed::dict(std::move(entries));
+  }
+
+ private:
+  friend class Optimizer;
+
+  void add(const std::string& name, const at::Tensor& tensor) {
+    if (!tensor.defined()) return;
+    const void* data = detail::torch_memory(name, tensor).data();
+    for (auto [same, end] = leaves_.equal_range(data); same != end; ++same) {
+      std::vector<at::Tensor>& tied = same->second->tied;
+      if (std::any_of(tied.begin(), tied.end(), [&](const at::Tensor& each) { return each.is_same(tensor); }))
+        return;
+      if (tensor.numel() == 0 || tensor.dtype() != tied[0].dtype() || !tensor.is_set_to(tied[0])) continue;
+      tied.push_back(tensor);
+      return distinct_.push_back(tensor);
+    }
+    leaves_.emplace(data, std::make_shared<detail::TorchLeaf>(detail::TorchLeaf{name, {tensor}}));
+    distinct_.push_back(tensor);
+  }
+
+  std::multimap<const void*, std::shared_ptr<detail::TorchLeaf>> leaves_;
+  std::vector<at::Tensor> distinct_;
+};
+
+// These trees keep the tensors alive and ask them for their memory on each use. A tensor that is not on the
+// CPU is an error.
+
+/// The tensors' own memory, to be written. Each use bumps their version counters, so that autograd refuses a
+/// graph that was built before.
+inline TreeRef parameters(const Tensors& tensors) {
+  // Building the tree looks at the memory too, and that is not a use.
+  const auto built = std::make_shared<bool>(false);
+  const TreeRef tree = tensors.as_dict<TreeRef>(
+      [&](auto leaf) { return [=] { return *built ? leaf->memory_to_write() : leaf->memory(); }; });
+  *built = true;
+  return tree;
+}
+
+/// The same, only to be read, which leaves the version counters alone.
+inline TreeView read_parameters(const Tensors& tensors) {
+  return tensors.as_dict<TreeView>([](auto leaf) { return [leaf] { return TensorView(leaf->memory()); }; });
+}
+
+/// Their gradients: absent if undefined, row-sparse if sparse, and summed over tied tensors.
+inline TreeView gradients(const Tensors& tensors) {
+  return tensors.as_dict<TreeView>(
+      [](auto leaf) { return [leaf, total = at::Tensor()]() mutable { return leaf->gradient(total); }; });
+}
+
+/// Steps tensors in place with any transformation. torch::save and torch::load keep its state.
+///
+///     optx::libtorch::Optimizer optimizer(model, optx::adamw(1e-3));
+class Optimizer : public torch::optim::Optimizer {
+ public:
+  Optimizer(const Tensors& tensors, GradientTransformation transformation)
+      : torch::optim::Optimizer(tensors.distinct_, std::make_unique<NoOptions>()),
+        tensors_(tensors),
+        params_(libtorch::parameters(tensors)),
+        grads_(gradients(tensors)),
+        transformation_(std::move(transformation)),
+        optx_state_(transformation_.init(read_parameters(tensors))) {}
+
+  /// A closure clears the gradients, computes the loss, calls `backward` and returns the loss. With one, the
+  /// transformation gets the extra arguments `value`, `grad` and `value_fn`, so line searches work.
+  at::Tensor step(LossClosure closure = nullptr) override {
+    if (!closure) return step(ExtraArgs()), at::Tensor();
+    at::Tensor loss = evaluate(closure);
+    ExtraArgs extra_args{{"grad", grads_}};
+    if (loss.defined() && loss.numel() == 1) {
+      extra_args.set({"value", loss.item<double>()});
+      extra_args.set({"value_fn",
+                      [&](const TreeView& x, const TreeRef& grad) { return evaluate_at(closure, x, grad); }});
+    }
+    step(extra_args);
+    return loss;
+  }
+
+  void step(const ExtraArgs& extra_args) {
+    if (param_groups_.size() != 1 || param_groups_[0].params().size() != tensors_.distinct_.size())
+      throw Error(
+          "libtorch::Optimizer: parameters cannot be added; make a new optimizer, with multi_transform for "
+          "groups");
+    transformation_.step(params_, grads_, optx_state_, extra_args);
+  }
+
+  /// The transformation's state. The base class's `state()` stays empty.
+  State& optx_state() { return optx_state_; }
+  const State& optx_state() const { return optx_state_; }
+
+  void save(torch::serialize::OutputArchive& archive) const override {
+    c10::Dict<std::string, at::Tensor> arrays;
+    detail::for_each_labelled_array(
+        StateView(optx_state_).erased(), "", [&](const std::string& label, const TensorRef& memory) {
+          const at::Tensor bytes = at::empty({static_cast<std::int64_t>(memory.bytes())}, at::kByte);
+          if (memory.bytes() > 0) std::memcpy(bytes.data_ptr(), memory.data(), memory.bytes());
+          arrays.insert(label, bytes);
+        });
+    archive.write(kArchiveKey, c10::IValue(arrays));
+  }
+
+  /// The archive must be of the same transformation, names, dtypes and shapes. A refusal changes nothing.
+  void load(torch::serialize::InputArchive& archive) override {
+    const auto refuse = [](const std::string& why) {
+      throw Error("libtorch::Optimizer::load: the archive " + why);
+    };
+    c10::IValue saved;
+    if (!archive.try_read(kArchiveKey, saved) || !saved.isGenericDict()) refuse("holds no state of optx");
+    std::map<std::string, at::Tensor> unused;
+    for (const auto& entry : saved.toGenericDict())
+      unused.emplace(entry.key().toStringRef(), entry.value().toTensor());
+
+    std::vector<std::pair<TensorRef, at::Tensor>> copies;
+    detail::for_each_labelled_array(detail::erase(optx_state_), "",
+                                    [&](const std::string& label, const TensorRef& memory) {
+                                      const auto found = unused.extract(label);
+                                      if (!found || found.mapped().nbytes() != memory.bytes())
+                                        refuse("lacks " + label);
+                                      copies.emplace_back(memory, found.mapped().cpu().contiguous());
+                                    });
+    if (!unused.empty()) refuse("has " + unused.begin()->first + ", which the state lacks");
+    for (const auto& [memory, bytes] : copies) {
+      if (memory.bytes() > 0) std::memcpy(memory.data(), bytes.data_ptr(), memory.bytes());
+    }
+  }
+
+ private:
+  static constexpr const char* kArchiveKey = "optx_state";
+
+  struct NoOptions : torch::optim::OptimizerOptions {
+    std::unique_ptr<torch::optim::OptimizerOptions> clone() const override {
+      return std::make_unique<NoOptions>();
+    }
+    double get_lr() const override { throw Error(kAdvice); }
+    void set_lr(double) override { throw Error(kAdvice); }
+
+    static constexpr const char* kAdvice =
+        "libtorch::Optimizer: the rate belongs to the transformation; give it a schedule or use "
+        "inject_hyperparams";
+  };
+
+  static at::Tensor evaluate(const LossClosure& closure) {
+    const at::AutoGradMode with_gradients(true);
+    return closure();
+  }
+
+  // The step under way still needs the parameters and their gradients, so both are put back.
+  double evaluate_at(const LossClosure& closure, const TreeView& x, const TreeRef& grad) {
+    const Tree params = params_.to_tree();
+    std::vector<at::Tensor> grads;
+    grads.reserve(tensors_.distinct_.size());
+    for (const at::Tensor& tensor : tensors_.distinct_)
+      grads.push_back(std::exchange(tensor.mutable_grad(), {}));
+    const auto put_back = [&] {
+      params_.copy_from(params);
+      for (std::size_t i = 0; i < grads.size(); ++i) tensors_.distinct_[i].mutable_grad() = grads[i];
+    };
+    double value = 0;
+    try {
+      params_.copy_from(x);
+      value = evaluate(closure).item<double>();
+      grad.copy_from(zeros_like(grad));
+      grad.copy_from(to_dense(gradients(tensors_)));
+    } catch (...) {
+      put_back();
+      throw;
+    }
+    put_back();
+    return value;
+  }
+
+  Tensors tensors_;
+  TreeRef params_;
+  TreeView grads_;
+  GradientTransformation transformation_;
+  State optx_state_;
+};
+
+}  // namespace libtorch
+}  // namespace optx

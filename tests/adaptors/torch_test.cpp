@@ -1,0 +1,163 @@
+#include <torch/nn/modules/embedding.h>
+#include <torch/nn/modules/linear.h>
+#include <torch/optim/adamw.h>
+
+#include <optx/optx.hpp>
+#include <optx/torch.hpp>
+#include <sstream>
+
+// libtorch has logging macros of this name.
+#undef CHECK
+#include "support/catch.hpp"
+
+using namespace optx;
+
+namespace {
+
+struct Network : torch::nn::Module {
+  Network() {
+    torch::manual_seed(0);
+    hidden = register_module("hidden", torch::nn::Linear(4, 8));
+    output = register_module("output", torch::nn::Linear(8, 1));
+    to(torch::kDouble);
+  }
+
+  at::Tensor backward() {
+    const at::Tensor x = torch::arange(64, torch::kDouble).square().sin().reshape({16, 4});
+    at::Tensor loss = (output(hidden(x).tanh()) - x.sum(1, true)).square().mean();
+    loss.backward();
+    return loss;
+  }
+
+  void train_with(torch::optim::Optimizer& optimizer, int steps) {
+    for (int step = 0; step < steps; ++step) {
+      optimizer.zero_grad();
+      backward();
+      optimizer.step();
+    }
+  }
+
+  torch::nn::Linear hidden = nullptr;
+  torch::nn::Linear output = nullptr;
+};
+
+void reload(const torch::optim::Optimizer& from, torch::optim::Optimizer& into) {
+  std::stringstream bytes;
+  torch::serialize::OutputArchive output;
+  output << from;
+  output.save_to(bytes);
+  torch::serialize::InputArchive input;
+  input.load_from(bytes);
+  input >> into;
+}
+
+}  // namespace
+
+TEST_CASE("adamw trains a module as torch::optim::AdamW does") {
+  Network ours;
+  Network theirs;
+  libtorch::Optimizer optimizer(ours, adamw(0.01, {.b1 = 0.8, .weight_decay = 0.1}));
+  torch::optim::AdamW reference(theirs.parameters(),
+                                torch::optim::AdamWOptions(0.01).betas({0.8, 0.999}).weight_decay(0.1));
+  ours.train_with(optimizer, 100);
+  theirs.train_with(reference, 100);
+  CHECK(paths(libtorch::parameters(ours)) ==
+        std::vector<std::string>{"hidden.bias", "hidden.weight", "output.bias", "output.weight"});
+  CHECK(allclose(libtorch::parameters(ours), libtorch::parameters(theirs), 0, 1e-9));
+  CHECK(!allclose(libtorch::parameters(ours), libtorch::parameters(Network()), 0, 0.1));
+}
+
+TEST_CASE("the optimizer's state is saved and loaded, and another's is refused") {
+  Network first;
+  Network second;
+  libtorch::Optimizer saved(first, adam(0.01));
+  libtorch::Optimizer loaded(second, adam(0.01));
+  first.train_with(saved, 3);
+  libtorch::parameters(second).copy_from(libtorch::read_parameters(first));
+  reload(saved, loaded);
+  CHECK(loaded.optx_state().find<ScaleByAdamState>().count == 3);
+  first.train_with(saved, 2);
+  second.train_with(loaded, 2);
+  CHECK(libtorch::parameters(first) == libtorch::parameters(second));
+
+  libtorch::Optimizer fewer(first.hidden, adam(0.01));
+  CHECK_REFUSED(reload(saved, fewer), "lacks", "mu/bias");
+  CHECK(fewer.optx_state().find<ScaleByAdamState>().count == 0);
+  libtorch::Optimizer stateless(first, identity());
+  CHECK_REFUSED(reload(saved, stateless), "ScaleByAdamState", "which the state lacks");
+  CHECK_REFUSED(reload(torch::optim::AdamW(first.parameters()), loaded), "no state of optx");
+}
+
+TEST_CASE("a closure serves a line search, and its gradients are left in the module") {
+  Network network;
+  Network untouched;
+  const double first = untouched.backward().item<double>();
+  libtorch::Optimizer optimizer(network, lbfgs());
+  const auto closure = [&] { return optimizer.zero_grad(), network.backward(); };
+  CHECK(optimizer.step(closure).item<double>() == first);
+  CHECK(libtorch::gradients(network) == libtorch::gradients(untouched));
+  for (int step = 0; step < 40; ++step) optimizer.step(closure);
+  CHECK(closure().item<double>() < 1e-3 * first);
+}
+
+TEST_CASE("tensors are looked up afresh, in any layout and float type") {
+  const auto type = GENERATE(torch::kFloat, torch::kHalf, torch::kBFloat16);
+  const at::Tensor values = torch::arange(24).reshape({2, 3, 2, 2}).to(type);
+  const at::Tensor kernel = torch::zeros_like(values).requires_grad_();
+  const at::Tensor unused = torch::ones({2}).requires_grad_();
+  libtorch::Optimizer optimizer(std::vector{kernel, unused}, chain(add_decayed_weights(0.5), sgd(1)));
+  kernel.set_data((2 * values).contiguous(torch::MemoryFormat::ChannelsLast));
+  kernel.mutable_grad() = torch::ones_like(values);
+  optimizer.step();
+  CHECK(kernel.equal(values - 1));
+  CHECK(unused.equal(torch::ones({2})));
+  CHECK(libtorch::gradients(std::vector{unused})["0"].kind() == TreeKind::absent);
+}
+
+TEST_CASE("tied weights appear once, with the sum of their gradients") {
+  torch::nn::Module model;
+  const at::Tensor shared = model.register_parameter("embed", torch::ones({2}));
+  model.register_parameter("head", shared);
+  const at::Tensor alias = model.register_parameter("alias", shared.detach());
+  model.register_buffer("seen", torch::zeros({}, torch::kLong));
+  CHECK(paths(libtorch::parameters(model)) == std::vector<std::string>{"embed"});
+  CHECK(paths(libtorch::parameters(libtorch::Tensors::with_buffers(model))) ==
+        std::vector<std::string>{"embed", "seen"});
+  libtorch::Optimizer optimizer(model, sgd(1));
+  (2 * shared + 3 * alias).sum().backward();
+  optimizer.step();
+  CHECK(alias.equal(torch::full({2}, -4.0F)));
+}
+
+TEST_CASE("a sparse embedding gradient is row-sparse") {
+  torch::nn::Embedding table(torch::nn::EmbeddingOptions(4, 2).sparse(true)._weight(torch::zeros({4, 2})));
+  table(torch::tensor({3, 1, 3})).sum().backward();
+  CHECK(libtorch::gradients(table)["weight"].kind() == TreeKind::row_sparse);
+  libtorch::Optimizer(table, sgd(1)).step();
+  CHECK(libtorch::parameters(table)["weight"].tensor().to_vector() ==
+        std::vector<double>{0, 0, -1, -1, 0, 0, -2, -2});
+}
+
+TEST_CASE("autograd notices a step, but not a read") {
+  const at::Tensor weight = torch::ones({2}).requires_grad_();
+  const at::Tensor loss = weight.square().sum();
+  libtorch::Optimizer optimizer(std::vector{weight}, sgd(1));
+  CHECK(norm(libtorch::read_parameters(std::vector{weight})) > 0);
+  loss.backward({}, true);
+  optimizer.step();
+  CHECK_THROWS_AS(loss.backward(), c10::Error);
+}
+
+TEST_CASE("what the adaptor cannot do is refused") {
+  torch::nn::Module model;
+  model.register_parameter("away", torch::empty({2}, torch::kMeta));
+  CHECK_REFUSED(libtorch::parameters(model), "'away'", "CPU", "meta");
+  CHECK_REFUSED(libtorch::parameters(std::vector{torch::zeros({2}, torch::kComplexFloat)}), "'0'",
+                "ComplexFloat");
+
+  Network network;
+  libtorch::Optimizer optimizer(network, sgd(1));
+  CHECK_REFUSED(optimizer.param_groups()[0].options().set_lr(0.5), "schedule");
+  optimizer.add_param_group(std::vector{torch::ones({2})});
+  CHECK_REFUSED(optimizer.step(), "cannot be added");
+}
