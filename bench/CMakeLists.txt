@@ -26,6 +26,15 @@ function(optx_add_benchmark name)
   add_dependencies(benchmarks ${name}_benchmark)
 endfunction()
 
+# mpi_benchmark is a script that starts two ranks.
+if(TARGET optx::mpi)
+  add_executable(mpi_ranks mpi_ranks.cpp)
+  target_link_libraries(mpi_ranks PRIVATE optx::mpi)
+  optx_enable_warnings(mpi_ranks)
+  add_dependencies(benchmarks mpi_ranks)
+  configure_file(mpi_benchmark.in mpi_benchmark @ONLY)
+endif()
+
 find_package(Torch QUIET)
 if(Torch_FOUND)
   optx_add_contestant(libtorch torch)
@@ -33,4 +42,6 @@ if(Torch_FOUND)
   set_target_properties(libtorch_worker PROPERTIES CXX_STANDARD 17)
   # The optimizers are compiled in libtorch itself.
   target_compile_options(libtorch_worker PRIVATE -O0)
+  optx_add_benchmark(torch optx::optx torch)
+  target_compile_options(torch_benchmark PRIVATE -O0)
 endif()
