@@ -1,8 +1,10 @@
 #include "optx/updates.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "engine/intake.hpp"
+#include "engine/rows.hpp"
 #include "engine/stages.hpp"
 #include "engine/sweep.hpp"
 #include "support/fail.hpp"
@@ -31,6 +33,16 @@ class LeafCursor {
   std::size_t ordinal_ = 0;
 };
 
+/// Puts a leaf whose source is dense back on its rows, dropping the values of the others.
+void keep_named_rows(detail::Plan& plan, Leaf& leaf) {
+  const DType dtype = leaf.source->dtype();
+  const std::size_t count = leaf.rows->shape.count();
+  void* const compact = plan.spills.array<char>(std::max<std::size_t>(count, 1) * size_of(dtype)).data();
+  gather_rows(*leaf.source, *leaf.rows, 0, count, compact);
+  leaf.source = plan.arena.make(TensorView(compact, dtype, leaf.rows->shape));
+  leaf.on_rows = leaf.source_is_rows = true;
+}
+
 }  // namespace
 
 void Updates::scale(double factor) { detail::scale_wide(*this, factor); }
@@ -58,7 +70,9 @@ double Updates::norm() {
 void Updates::flush() { settle(scope_.plan, scope_.leaves, false); }
 
 Tree Updates::to_tree() {
-  densify(scope_);
+  // Only the copy becomes dense.
+  const detail::InnerUpdates sparse(*this, [](const Leaf& leaf) { return leaf.on_rows; });
+  settle(scope_.plan, sparse.scope().leaves, true);
   flush();
   // What is still pending can be replayed, so the copy is made by running it and the leaves are put back.
   std::vector<Leaf> saved;
@@ -77,8 +91,10 @@ void Updates::assign(Tree updates) {
       zip_leaves(Node(*scope_.plan.structure), Node(kept), [&](const Path&, const Node&, const Node& update) {
         Leaf* leaf = cursor.next();
         if (leaf == nullptr) return;
+        const bool is_lazy = scope_.lazy_rows && leaf->on_rows;
         leaf->clear_ops();
         set_source(scope_.plan, *leaf, update.content(), "new update");
+        if (is_lazy && update.kind() == TreeKind::tensor) keep_named_rows(scope_.plan, *leaf);
       });
   if (difference) detail::fail(scope_.where(), "the tree of new updates {}", *difference);
 }
