@@ -24,9 +24,8 @@ Hyperparams next_values(const Updates& updates, const std::vector<Hyperparam>& h
                         const InjectHyperparamsState& state) {
   Hyperparams values;
   for (const auto& [name, value] : hyperparams) {
-    values.emplace(
-        name, value_at(updates, name, value.constant() ? ScalarOrSchedule(state.hyperparams[name]) : value,
-                       state.count));
+    const ScalarOrSchedule held = state.hyperparams[name];  // Refuses a state that lacks the name.
+    values.emplace(name, value_at(updates, name, value.constant() ? held : value, state.count));
   }
   return values;
 }
