@@ -120,6 +120,7 @@ State init(const DefinitionPtr& definition, const TreeView& params) {
 }
 
 void apply(const DefinitionPtr& definition, Updates& updates, ErasedState state) {
+  keep_for_update(updates.scope(), definition);  // Pending stages refer to it, and it may be a temporary.
   const auto open = [&] { return &updates; };
   check_and_update(require_defined(definition, updates.scope().plan.function, "this"), open, state);
 }

@@ -62,8 +62,8 @@ Transformation<InjectHyperparamsState> inject_hyperparams(
         for (const auto& [name, value] : next_values(updates, hyperparams, state))
           state.hyperparams[name] = value;
         ++state.count;
-        // Pending stages may refer to it. It is checked again, since a factory need not repeat itself.
-        keep_for_update(updates.scope(), factory(state.hyperparams)).apply(updates, state.inner_state);
+        // It is checked again, since a factory need not repeat itself.
+        factory(state.hyperparams).apply(updates, state.inner_state);
       });
 }
 

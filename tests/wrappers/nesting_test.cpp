@@ -258,6 +258,24 @@ TEST_CASE("a snapshot leaves sparse updates on their rows") {
   check_values(std::get<1>(state).measurement, {6});
 }
 
+TEST_CASE("a transformation that a wrapper makes and applies outlives its pending stages") {
+  const auto held = std::make_shared<int>();
+  const auto holder = [=] {
+    return Transformation<EmptyState>([](const TreeView&) { return EmptyState{}; },
+                                      [held](Updates&, EmptyState&) {});
+  };
+  long extra_owners = 0;
+  const Transformation<EmptyState> wrapper([](const TreeView&) { return EmptyState{}; },
+                                           [&](Updates& updates, EmptyState& state) {
+                                             const long before = held.use_count();
+                                             holder().apply(updates, state);
+                                             extra_owners = held.use_count() - before;
+                                             adaptive_grad_clip(0.5).apply(updates, state);
+                                           });
+  check_values(train(wrapper, vec({3, 4}), {vec({30, 40})}), {4.5, 6});
+  CHECK(extra_owners == 1);
+}
+
 TEST_CASE("a state that lacks a scheduled hyperparameter is refused before anything advances") {
   const auto named = [](const char* name) {
     return chain(adam(1), inject_hyperparams([](const Hyperparams&) { return sgd(1); },
