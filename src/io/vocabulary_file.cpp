@@ -38,6 +38,11 @@ std::string_view body_of(std::string_view text) {
   return text;
 }
 
+bool ends_lines_with_cr(std::string_view body) {
+  const std::string_view first = take_line(body);
+  return body.empty() && first.find('\r') != std::string_view::npos;
+}
+
 // Tokens such as "{" and "[PAD]" may well start a file of lines.
 bool looks_like_json(std::string_view text) {
   const std::size_t start = text.find_first_not_of(" \t\r\n");
@@ -59,17 +64,15 @@ void refuse_other_formats(std::string_view where, std::string_view body) {
   };
   if (body.starts_with("\xff\xfe") || body.starts_with("\xfe\xff")) refuse("UTF-16", "save it as UTF-8");
   if (looks_like_json(body)) refuse("JSON", "name the format 'json'");
-  std::string_view rest = body;
-  const std::string_view first = take_line(rest);
-  if (rest.empty() && first.find('\r') != std::string_view::npos)
-    refuse("lines that end in CR alone", "end them with LF");
-  for (rest = body; !rest.empty();) {
+  if (ends_lines_with_cr(body)) refuse("lines that end in CR alone", "end them with LF");
+  for (std::string_view rest = body; !rest.empty();) {
     if (take_line(rest).find('\t') == std::string_view::npos) return;
   }
   refuse("a tab on every line", "name the format 'sentencepiece' for tokens with scores");
 }
 
 std::string_view without_score(std::string_view where, std::string_view line, std::size_t number) {
+  line = line.substr(0, line.find_last_not_of(' ') + 1);
   const std::size_t tab = line.rfind('\t');
   const char* const end = line.data() + line.size();
   double score = 0;
@@ -87,7 +90,10 @@ Vocabulary read_lines(std::string_view where, std::string text, VocabularyFormat
   std::string_view rest = body_of(text);
   if (rest.empty()) fail(where, "expected tokens, got an empty file");
   if (format == VocabularyFormat::automatic) refuse_other_formats(where, rest);
+  if (format == VocabularyFormat::sentencepiece && ends_lines_with_cr(rest))
+    fail(where, "expected lines that end in LF, got lines that end in CR alone");
   std::vector<Token> tokens;
+  tokens.reserve(std::min<std::size_t>(std::count(rest.begin(), rest.end(), '\n'), rest.size() / 2) + 1);
   while (!rest.empty() && std::ssize(tokens) != size) {
     std::string_view line = take_line(rest);
     if (line.empty()) fail(where, "line {}: expected a token, got an empty line", tokens.size() + 1);
@@ -164,14 +170,19 @@ Vocabulary read_json(std::string_view where, std::string_view text, std::int64_t
   return collector.finish(size, {std::move(file), false});
 }
 
+VocabularyFormat format_by_extension(const std::filesystem::path& path) {
+  std::string extension = path.extension().string();
+  for (char& c : extension) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  if (extension == ".json") return VocabularyFormat::json;
+  return extension == ".vocab" ? VocabularyFormat::sentencepiece : VocabularyFormat::automatic;
+}
+
 }  // namespace
 
 Vocabulary read_vocabulary(std::string_view function, const std::filesystem::path& path,
                            const LoadVocabularyOptions& options) {
-  VocabularyFormat format = options.format;
-  if (format == VocabularyFormat::automatic && path.extension() == ".json") format = VocabularyFormat::json;
-  if (format == VocabularyFormat::automatic && path.extension() == ".vocab")
-    format = VocabularyFormat::sentencepiece;
+  const VocabularyFormat format =
+      options.format == VocabularyFormat::automatic ? format_by_extension(path) : options.format;
   const InputFile file(function, path);
   std::string text = file.read_all(kMaxVocabularyBytes);
   std::string name = fmt::format("'{}'", printable(path.string()));
