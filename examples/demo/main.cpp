@@ -4,6 +4,7 @@
 
 #include <optx/optx.hpp>
 
+#include "checkpoints.hpp"
 #include "dataset.hpp"
 #include "network.hpp"
 #include "optimizer.hpp"
@@ -20,10 +21,12 @@ optx::Tree train(const Dataset& data, const Options& options) {
   const optx::GradientTransformation tx = make_optimizer(options, steps);
   auto state = tx.init(params);
 
+  const Checkpoints checkpoints(options, batches.per_epoch());
   Progress progress(options.epochs, batches.per_epoch());
-  for (std::int64_t step = 0; step < steps; ++step) {
+  for (std::int64_t step = checkpoints.resume(params, state); step < steps; ++step) {
     auto [loss, grads] = loss_and_gradients(params, batches.at(step));
     tx.step(params, grads, state, {{"value", loss}});
+    checkpoints.save_if_epoch_ends(step + 1, params, state);
     progress.report(step, loss);
   }
   return params;

@@ -51,6 +51,7 @@ void train_and_test(const Dataset& data, const Options& options, int rank, int r
 
 int main(int argc, char** argv) try {
   const demo::Options options = demo::parse_options(argc, argv);
+  if (options.checkpoint) throw optx::Error("--checkpoint cannot be used with --ranks");
   const demo::Dataset data =
       options.data ? demo::load_idx(*options.data) : demo::load_digits(DEMO_DIGITS_FILE);
   int threading = 0;

@@ -15,6 +15,8 @@ Options parse_options(int argc, char** argv) {
       ->check(CLI::ExistingDirectory);
   CLI::Option* config =
       app.add_option("--config", options.config, "The optimizer: a recipe or a Model Garden config");
+  app.add_option("--checkpoint", options.checkpoint, "Save each epoch in this folder, and resume from it")
+      ->type_name("DIR");
   const CLI::Option* epochs =
       app.add_option("--epochs", options.epochs, "Passes over the data: 40, or 5 with --data")->check(count);
   app.option_defaults()->always_capture_default();

@@ -10,6 +10,7 @@ namespace demo {
 struct Options {
   std::optional<std::string> data;
   std::optional<std::string> config;
+  std::optional<std::string> checkpoint;
   std::int64_t epochs = 40;
   std::size_t hidden = 256;
   std::size_t batch_size = 64;
