@@ -16,11 +16,13 @@ add_test(NAME package.find_package
 
 set_tests_properties(package.clean PROPERTIES FIXTURES_SETUP empty_prefix)
 set_tests_properties(package.install PROPERTIES FIXTURES_REQUIRED empty_prefix FIXTURES_SETUP installed)
-set_tests_properties(package.find_package PROPERTIES FIXTURES_REQUIRED installed)
+set_tests_properties(package.find_package PROPERTIES FIXTURES_REQUIRED installed FIXTURES_SETUP users_project)
+
+add_test(NAME package.replay COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/replay.sh ${scratch}/project)
+set_tests_properties(package.replay PROPERTIES FIXTURES_REQUIRED users_project)
 
 if(TARGET optx::mpi)
   add_test(NAME package.replay_mpi COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/replay_mpi.sh ${scratch}/project)
-  set_tests_properties(package.find_package PROPERTIES FIXTURES_SETUP users_project)
   set_tests_properties(package.replay_mpi PROPERTIES FIXTURES_REQUIRED users_project TIMEOUT 300)
   # Never built: it tells clang-tidy where MPI's header is.
   add_library(replay_mpi_for_lint OBJECT EXCLUDE_FROM_ALL project/replay_mpi.cpp)

@@ -3,12 +3,12 @@ project(overview LANGUAGES CXX)
 
 find_package(optx REQUIRED)
 
-add_executable(overview overview.cpp)
-target_link_libraries(overview PRIVATE optx::optx)
+foreach(program overview replay replay_files)
+  add_executable(${program} ${program}.cpp)
+  target_link_libraries(${program} PRIVATE optx::optx)
+endforeach()
 
 if(TARGET optx::mpi)
-  foreach(program replay_mpi replay_files)
-    add_executable(${program} ${program}.cpp)
-    target_link_libraries(${program} PRIVATE optx::mpi)
-  endforeach()
+  add_executable(replay_mpi replay_mpi.cpp)
+  target_link_libraries(replay_mpi PRIVATE optx::mpi)
 endif()

@@ -1,4 +1,4 @@
-// `replay_files write` makes the inputs of replay_mpi.sh, and `replay_files check OUT...` checks its results.
+// `replay_files write` makes the replay scripts' inputs, and `replay_files check OUT...` checks results.
 
 #include <fstream>
 #include <optx/optx.hpp>
