@@ -1,6 +1,6 @@
 # The checks that are too slow for CI. The check NAME is the function check_NAME.
 
-checks=(sanitizers conda clang arm nehalem subdirectory fetch archive include-cost)
+checks=(sanitizers conda clang arm nehalem subdirectory fetch archive include-cost safetensors fuzz)
 
 # Flags for `configure` that keep a second build of the library short. The kernels stay optimised.
 unoptimised=(-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O0)
@@ -148,6 +148,53 @@ check_include_cost() {
     echo "optx.hpp $ours ms, xarray.hpp $theirs ms $flag"
     ((2 * ours <= 5 * theirs)) || { echo "check-all: expected a ratio of at most 2.5" >&2 && exit 1; }
   done
+}
+
+# Files pass both ways between optx and Python's safetensors.
+check_safetensors() {
+  install_packages "${library_packages[@]}"
+  configure release
+  build release --target optx_cli
+  local python=${OPTX_PYTHON:-}
+  if [[ -z $python ]]; then
+    local torch=torch
+    if command -v micromamba >/dev/null; then torch=pytorch-cpu; fi
+    create_environment "$environments/safetensors" safetensors numpy packaging "$torch"
+    python=$environments/safetensors/bin/python
+  fi
+  "$python" "$root/tests/io/exchange.py" "$root/build/release/bin/optx"
+}
+
+# run_fuzzers FOLDER
+# They run side by side. Their corpora, logs and findings stay in FOLDER.
+run_fuzzers() {
+  local names=(checkpoint config vocabulary) name pids=() i failed=0
+  for name in "${names[@]}"; do
+    mkdir -p "$1/corpus/$name"
+    OMP_NUM_THREADS=1 "$1/${name}_fuzzer" -max_total_time="${OPTX_FUZZ_SECONDS:-600}" -timeout=20 \
+      -artifact_prefix="$1/$name-" "$1/corpus/$name" "$root/fuzz/seeds/$name" 2>"$1/$name.log" &
+    pids+=($!)
+  done
+  for i in "${!names[@]}"; do
+    if wait "${pids[i]}"; then
+      echo "${names[i]}: $(tail -n 1 "$1/${names[i]}.log")"
+    else
+      tail -n 60 "$1/${names[i]}.log" >&2
+      failed=1
+    fi
+  done
+  ((failed == 0)) || exit 1
+}
+
+# The readers of checkpoints, configs and vocabularies under libFuzzer, AddressSanitizer and UBSan.
+check_fuzz() {
+  install_packages "${library_packages[@]}" clang libclang-rt-dev
+  configure release
+  build release --target optx
+  cmake -S "$root/fuzz" -B "$root/build/fuzz" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++ \
+    -DOPTX_LIBRARY="$root/build/release/liboptx.a" >&2
+  build fuzz
+  run_fuzzers "$root/build/fuzz"
 }
 
 # run_check_all [NAME...]

@@ -1,0 +1,53 @@
+#include <algorithm>
+
+#include "input.hpp"
+#include "io/writer.hpp"
+#include "optx/checkpoint.hpp"
+
+namespace {
+
+/// As much of the state in tests/io/format-1.safetensors as a restore needs to match some tensors.
+struct OwnState {
+  std::int64_t count = 0;
+  optx::Tensor history = optx::Tensor::zeros(optx::DType::f64, {2});
+  OPTX_STATE(OwnState, count, history)
+};
+
+void read(const std::filesystem::path& path) {
+  fuzz::succeeds([&] { optx::load_tree(path); });
+  fuzz::succeeds([&] { optx::load_tree(path, {.only = {"params"}}); });
+
+  const optx::Tree start{{"layers", optx::Tree::list({std::vector<float>{7, 8}})}, {"seen", 9}};
+  optx::Tree params = start;
+  std::tuple<OwnState> state;
+  const bool restored = fuzz::succeeds([&] {
+    optx::restore_checkpoint(path, params, state, {.allow_missing = true, .allow_unexpected = true});
+  });
+  fuzz::require(restored || (params == start && std::get<0>(state).count == 0));
+}
+
+/// The file with checksums that match, so that mutations also reach the code behind them.
+std::string with_true_checksums(const std::filesystem::path& path, std::string_view bytes) {
+  using namespace optx::detail;
+  FileHeader header = read_header(InputFile("fuzz", path));
+  const std::string_view data = bytes.substr(header.data_start);
+  Checksums checksums;
+  for (const TensorEntry& tensor : header.tensors) {
+    const std::uint64_t first_block =
+        checksum(data.data() + tensor.offset, std::min(tensor.bytes, kBlockBytes));
+    checksums.emplace_back(blocks_in(tensor.bytes), first_block);
+  }
+  add_checksums(header.tensors, checksums, header.metadata);
+  return format_header("fuzz", header.tensors, header.metadata) + std::string(data);
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  const std::string_view bytes = fuzz::text_of(data, size);
+  const fuzz::File file(bytes, ".safetensors");
+  read(file.path);
+  fuzz::succeeds([&] { read(fuzz::File(with_true_checksums(file.path, bytes), ".mended").path); });
+  fuzz::succeeds([&] { optx::load_tree(fuzz::File(bytes, ".index.json").path); });
+  return 0;
+}
