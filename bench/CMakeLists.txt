@@ -34,6 +34,7 @@ if(TARGET optx::mpi)
   add_dependencies(benchmarks mpi_ranks)
   configure_file(mpi_benchmark.in mpi_benchmark @ONLY)
 endif()
+
 optx_add_benchmark(files optx::optx)
 
 find_package(Torch QUIET)
