@@ -131,6 +131,8 @@ TEST_CASE("a mask is a value, a prefix tree, a function or patterns") {
   CHECK_REFUSED(selected({{"dense", true}, {"list", true}, {"typo", true}}), "'typo'");
   CHECK_REFUSED(selected({{"dense", Mask::list({true})}, {"list", true}}), "list", "'dense'");
   CHECK_REFUSED(select({.include = {"("}}), "select", "include", "'('");
+  CHECK_REFUSED(select({.exclude = {"(a{99}){300}"}}), "repetitions");
+  CHECK(selected(select({.include = {"^[a-z]{1,99}/[0-9]{1,99}$"}})) == Values{3, 4});
   CHECK_REFUSED(select({.exclude = {std::string(2000, 'a')}}), "at most 1024");
   CHECK(flat(filter(Tree{{std::string(200, 'a'), 1.0F}}, select({.exclude = {"(a*)*b"}}))) == Values{1});
 }
