@@ -14,12 +14,13 @@
 namespace demo {
 
 optx::Tree train(const Dataset& data, const Options& options) {
-  optx::Tree params = init_network(data.train.features, options.hidden, data.classes());
+  optx::Tree params = init_network(data.train.features, options.hidden, data.classes(), options.dtype);
   Batches batches(data.train, options.batch_size);
   const std::int64_t steps = options.epochs * batches.per_epoch();
 
   const optx::GradientTransformation tx = make_optimizer(options, steps);
   auto state = tx.init(params);
+  fmt::print("optimizer state: {} bytes\n", optx::state_bytes(state));
 
   const Checkpoints checkpoints(options, batches.per_epoch());
   Progress progress(options.epochs, batches.per_epoch());

@@ -26,7 +26,7 @@ std::pair<double, optx::Tree> share_of_gradients(const optx::Tree& params, const
 }
 
 void train_and_test(const Dataset& data, const Options& options, int rank, int ranks) {
-  optx::Tree params = init_network(data.train.features, options.hidden, data.classes());
+  optx::Tree params = init_network(data.train.features, options.hidden, data.classes(), options.dtype);
   Batches batches(data.train, options.batch_size);
   const std::int64_t steps = options.epochs * batches.per_epoch();
 

@@ -73,15 +73,16 @@ double cross_entropy(Matrix& logits, std::span<const std::uint8_t> labels) {
 
 }  // namespace
 
-optx::Tree init_network(std::size_t features, std::size_t hidden, std::size_t classes) {
+optx::Tree init_network(std::size_t features, std::size_t hidden, std::size_t classes, optx::DType dtype) {
   std::mt19937 random(0);
   optx::Tree params;
   params["hidden"] = init_dense(features, hidden, random);
   params["output"] = init_dense(hidden, classes, random);
-  return params;
+  return optx::cast(params, dtype);
 }
 
-std::pair<double, optx::Tree> loss_and_gradients(const optx::Tree& params, const Examples& batch) {
+std::pair<double, optx::Tree> loss_and_gradients(const optx::Tree& stored, const Examples& batch) {
+  const optx::Tree params = optx::cast(stored, optx::DType::f32);
   const Matrix x = images(batch);
   const Matrix hidden = relu(dense(params["hidden"], x));
   Matrix d_logits = dense(params["output"], hidden);
@@ -98,7 +99,8 @@ std::pair<double, optx::Tree> loss_and_gradients(const optx::Tree& params, const
   return {loss, std::move(grads)};
 }
 
-double accuracy(const optx::Tree& params, const Examples& examples) {
+double accuracy(const optx::Tree& stored, const Examples& examples) {
+  const optx::Tree params = optx::cast(stored, optx::DType::f32);
   Matrix logits = dense(params["output"], relu(dense(params["hidden"], images(examples))));
   double correct = 0;
   for (std::size_t i = 0; i < examples.size(); ++i) {

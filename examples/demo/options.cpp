@@ -19,6 +19,10 @@ Options parse_options(int argc, char** argv) {
       ->type_name("DIR");
   const CLI::Option* epochs =
       app.add_option("--epochs", options.epochs, "Passes over the data: 40, or 5 with --data")->check(count);
+  app.add_flag_callback(
+         "--bf16", [&] { options.dtype = optx::DType::bf16; },
+         "Keep parameters and moments in bf16, rounded stochastically")
+      ->excludes(config);
   app.option_defaults()->always_capture_default();
   app.add_option("--hidden", options.hidden, "Units in the hidden layer")->check(count);
   app.add_option("--batch-size", options.batch_size, "Examples in a step")->check(count);

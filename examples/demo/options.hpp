@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <optx/dtype.hpp>
 #include <string>
 
 namespace demo {
@@ -15,6 +16,8 @@ struct Options {
   std::size_t hidden = 256;
   std::size_t batch_size = 64;
   double learning_rate = 3e-3;
+  /// Of the parameters and the moments.
+  optx::DType dtype = optx::DType::f32;
 };
 
 /// Reads the command line. Exits after printing the help or what is wrong with a flag.

@@ -9,7 +9,8 @@ optx_enable_warnings(demo_test)
 add_test(NAME demo.data COMMAND demo_test)
 
 add_test(NAME demo.digits COMMAND demo)
-set_tests_properties(demo.digits PROPERTIES PASS_REGULAR_EXPRESSION "test accuracy: (9[6-9]|100)\\.[0-9]%\n$")
+add_test(NAME demo.bf16 COMMAND demo --bf16)
+set_tests_properties(demo.digits demo.bf16 PROPERTIES PASS_REGULAR_EXPRESSION "test accuracy: (9[6-9]|100)\\.[0-9]%\n$")
 add_test(NAME demo.resume COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/resume.sh $<TARGET_FILE:demo>)
 
 if(TARGET demo_mpi)
