@@ -15,7 +15,8 @@ optx_enable_warnings(optx_test_support)
 # A test whose other arguments are a command to run on this many ranks. The time limit ends a deadlock.
 function(optx_add_mpi_test name ranks)
   add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/scripts/mpirun.sh ${ranks} ${ARGN})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 300 ENVIRONMENT OMP_NUM_THREADS=1)
+  # Open MPI does not free all its own memory at exit.
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300 ENVIRONMENT "OMP_NUM_THREADS=1;ASAN_OPTIONS=detect_leaks=0")
 endfunction()
 
 # The suites whose results depend on the kernels run once for each instruction set.
