@@ -116,7 +116,8 @@ class Transformation {
     detail::step(definition_, params, grads, detail::erase(state), extra_args);
   }
 
-  /// Runs this transformation from the `update` function of another that wraps it.
+  /// Runs this transformation from the `update` function of another that wraps it. Its stages may still be
+  /// pending afterwards, so call `updates.flush()` before reading, replacing or destroying the state's trees.
   void apply(Updates& updates, S& state) const { detail::apply(definition_, updates, detail::erase(state)); }
 
   /// For optx's own use.

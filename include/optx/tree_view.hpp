@@ -1,6 +1,7 @@
 // Trees over memory that the user keeps.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <functional>
 #include <initializer_list>
@@ -47,10 +48,13 @@ concept Record = HasFields<T> && !requires {
 };
 
 template <class T>
-inline constexpr bool kIsBorrowable = Element<T> || XMemory<T> || ElementRange<T> || Record<T> ||
-                                      std::is_same_v<T, Tree> || std::is_same_v<T, Tensor> || Handle<T>;
+inline constexpr bool kIsBorrowable =
+    Element<T> || XMemory<T> || ElementRange<T> || Record<T> || std::is_same_v<T, Tree> ||
+    std::is_same_v<T, Tensor> || std::is_same_v<T, RowSparse> || Handle<T>;
 template <class T>
 inline constexpr bool kIsBorrowable<std::vector<T>> = kIsBorrowable<T> && !std::is_same_v<T, bool>;
+template <class T, std::size_t N>
+inline constexpr bool kIsBorrowable<std::array<T, N>> = kIsBorrowable<T>;
 
 template <class T>
 constexpr bool is_writable();
@@ -70,8 +74,9 @@ struct RowSparseView {
 /// A read-only tree that borrows its leaves, and is cheap to copy. What it borrows must outlive it.
 ///
 /// It borrows a Tree, a Tensor, an xtensor container, adaptor or strided view, a std::vector, std::array or
-/// std::span of numbers, a number, a TensorView, a struct with OPTX_FIELDS (as a dict), or a std::vector of
-/// any of these (as a list). A container's pointer and shape are read afresh on each use.
+/// std::span of numbers, a number, a TensorView, a RowSparse, a struct with OPTX_FIELDS (as a dict), or a
+/// std::vector or std::array of any of these (as a list). A container's pointer and shape are read afresh on
+/// each use.
 ///
 ///     TreeView grads{{"weight", weight_grad}, {"bias", optx::absent}};
 class TreeView {

@@ -1,5 +1,6 @@
 #include "optx/wrappers/embeddings.hpp"
 
+#include <array>
 #include <cmath>
 
 #include "optx/chain.hpp"
@@ -36,6 +37,19 @@ TEST_CASE("sparse gradients of any row width give the dense result") {
     CHECK(train(sgd(0.5), start, sparse) == train(sgd(0.5), start, dense));
     CHECK(train(adamw(0.5), start, sparse) == train(adamw(0.5), start, dense));
   }
+}
+
+TEST_CASE("a RowSparse is borrowed like any array, and axes need no type") {
+  std::array<std::vector<float>, 2> tables{{{0, 0}, {0, 0}}};
+  std::array<RowSparse, 2> grads{{{vec({0}, DType::i32), vec({1}), 2}, {vec({0}, DType::i32), vec({1}), 2}}};
+  const TreeView borrowed{{"tables", grads}};
+  grads[1] = {vec({1}, DType::i32), vec({3}), 2};
+  const auto tx = clip_variables(sgd(1), {{"tables", {0}}}, 2);
+  const TreeRef params{{"tables", tables}};
+  auto state = tx.init(params);
+  tx.step(params, borrowed, state);
+  check_values(params, {-1, 0, 0, -2});
+  static_assert(!std::is_constructible_v<TreeRef, RowSparse&>);
 }
 
 TEST_CASE("bad rows are refused by leaf, and change nothing") {

@@ -11,7 +11,7 @@ void require_same_length(std::size_t borrowed, std::size_t now);
 
 template <class T>
 constexpr bool is_writable() {
-  if constexpr (std::is_const_v<T>) {
+  if constexpr (std::is_const_v<T> || std::is_same_v<T, RowSparse>) {
     return false;
   } else if constexpr (std::is_base_of_v<TensorView, T>) {
     return std::is_same_v<T, TensorRef>;
@@ -49,6 +49,10 @@ TreeView borrow(Get get) {
   static_assert(kIsBorrowable<T>, "a borrowed field must be a number, an array, a Tree or a struct of those");
   if constexpr (std::is_same_v<T, Tree>) {
     return follow_tree(get);
+  } else if constexpr (std::is_same_v<T, RowSparse>) {
+    return TreeView::from_function([get] {
+      return RowSparseView{get().indices, get().values, get().num_rows};
+    });
   } else if constexpr (HasFields<T>) {
     std::vector<TreeView::Entry> entries;
     const auto address = [](const auto& object) {
