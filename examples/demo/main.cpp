@@ -1,6 +1,6 @@
 // Trains a classifier with one hidden layer: clipping, AdamW and a warm-up.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <optx/optx.hpp>
 

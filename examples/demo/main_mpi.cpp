@@ -1,6 +1,6 @@
 // The training of main.cpp, with each batch and the optimizer's state split among MPI's ranks.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <optx/mpi.hpp>
 #include <optx/optx.hpp>

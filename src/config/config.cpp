@@ -1,7 +1,7 @@
 // Reading, layering and writing configs.
 #include "optx/config.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cerrno>

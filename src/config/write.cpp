@@ -1,5 +1,5 @@
 // Writes a ConfigNode as YAML or JSON.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>

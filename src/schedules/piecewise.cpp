@@ -1,5 +1,5 @@
 // Schedules that are pieced together at boundaries.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "optx/schedules/optax.hpp"
 #include "optx/schedules/tensorflow.hpp"

@@ -1,6 +1,6 @@
 #include "optx/schedules/warmup.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "optx/schedules/optax.hpp"
 #include "schedules/curves.hpp"
