@@ -93,9 +93,12 @@ Transformation<MasterWeightsState> master_weights(const GradientTransformation& 
         const InnerUpdates halves = half_leaves(updates);
         const Scope& scope = halves.scope();
         const Column masters = bind_mirror(scope, state.master);
-        const auto* rule = scope.plan.arena.make(MasterWeightRule{});
-        for (std::size_t i = 0; i < masters.size(); ++i)
-          append_where_moving(scope, *scope.leaves[i], rule, {scope.leaves[i]->param, masters[i]});
+        const auto* f16 = scope.plan.arena.make(MasterWeightRule{{}, 0x1p-10, 0x1p-24});
+        const auto* bf16 = scope.plan.arena.make(MasterWeightRule{{}, 0x1p-7, 0x1p-126});
+        for (std::size_t i = 0; i < masters.size(); ++i) {
+          Leaf& leaf = *scope.leaves[i];
+          append_where_moving(scope, leaf, leaf.dtype == DType::f16 ? f16 : bf16, {leaf.param, masters[i]});
+        }
       });
 }
 

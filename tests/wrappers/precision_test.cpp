@@ -105,6 +105,15 @@ TEST_CASE("master weights copy only half types, and the inner rule sees the copi
   CHECK(params == Tree{{"half", cast(wide["half"], DType::bf16)}, {"wide", wide["wide"]}});
 }
 
+TEST_CASE("master weights do not undo a change from outside") {
+  const auto tx = master_weights(sgd(0.5));
+  Tree params = vec({8}, DType::bf16);
+  auto state = tx.init(params);
+  params = vec({2}, DType::bf16);
+  tx.step(params, Tree(vec({1})), state);
+  check_values(params, {1.5});
+}
+
 TEST_CASE("an accumulator dtype rounds what is stored, not what is emitted") {
   const auto tx = trace(0.5, {.accumulator_dtype = DType::bf16});
   for (const DType dtype : {DType::f32, DType::f64}) {

@@ -44,9 +44,15 @@ struct LookaheadRule : BuiltinRule {
 };
 
 struct MasterWeightRule : BuiltinRule {
+  /// Of the parameter's dtype: its values are at most epsilon |value| + smallest apart.
+  double epsilon;
+  double smallest;
+
   template <class V>
   V operator()(V update, V param, V& master) const {
-    master += update;
+    // Rounding cannot explain a larger gap, so something else has moved the parameter.
+    const auto moved = abs(master - param) > fma(abs(param), V(epsilon), V(smallest));
+    master = where(moved, param, master) + update;
     return where(update == 0.0, update, master - param);
   }
 };
