@@ -84,11 +84,11 @@ Tree Updates::to_tree() {
 }
 
 void Updates::assign(Tree updates) {
-  const Tree& kept = detail::keep_for_update(scope_, std::move(updates));
+  const Node kept(detail::keep_for_update(scope_, std::move(updates)));
   flush();
   LeafCursor cursor(scope_);
   const auto difference =
-      zip_leaves(Node(*scope_.plan.structure), Node(kept), [&](const Path&, const Node&, const Node& update) {
+      zip_leaves(Node(*scope_.plan.structure), kept, [&](const Path&, const Node&, const Node& update) {
         Leaf* leaf = cursor.next();
         if (leaf == nullptr) return;
         const bool is_lazy = scope_.lazy_rows && leaf->on_rows;

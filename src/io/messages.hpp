@@ -25,8 +25,7 @@ std::string in_quotes(const std::vector<std::string>& names);
 template <class... Args>
 [[noreturn]] void fail_damaged(std::string_view where, fmt::format_string<const Args&...> format,
                                const Args&... arguments) {
-  throw DamagedFileError(
-      fmt::format("{}: {}", where, fmt::vformat(format, fmt::make_format_args(arguments...))));
+  throw DamagedFileError(fmt::format("{}: {}", where, fmt::format(format, arguments...)));
 }
 
 }  // namespace optx::detail

@@ -2,8 +2,8 @@
 
 namespace optx::detail {
 
-void fail_with(std::string_view function, fmt::string_view format, fmt::format_args arguments) {
-  throw Error(fmt::format("{}: {}", function, fmt::vformat(format, arguments)));
+void fail_with(std::string_view function, const std::string& message) {
+  throw Error(fmt::format("{}: {}", function, message));
 }
 
 }  // namespace optx::detail

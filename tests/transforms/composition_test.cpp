@@ -1,3 +1,4 @@
+#include <cmath>
 #include <sstream>
 
 #include "optx/carry_state.hpp"

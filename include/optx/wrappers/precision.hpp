@@ -14,8 +14,8 @@ struct MasterWeightsState {
 };
 
 /// Trains an f32 copy of each half-typed parameter, which `inner` sees in its place, and sets the parameter
-/// to the nearest value (Micikevicius et al. 2017, arXiv:1710.03740). The copy is made at `init` and
-/// overrides later changes to the parameter from outside. Needs `params`.
+/// to the nearest value (Micikevicius et al. 2017, arXiv:1710.03740). A parameter that something else
+/// has changed by more than a rounding error starts its copy afresh. Needs `params`.
 Transformation<MasterWeightsState> master_weights(const GradientTransformation& inner);
 
 struct StochasticRoundingOptions {
