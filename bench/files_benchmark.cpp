@@ -135,7 +135,7 @@ void measure_remap_time(std::size_t fewer_tokens, int rounds) {
 int main(int argc, char** argv) try {
   const bool quick = bench::is_quick(argc, argv);
   measure_remap_memory(quick ? 1'000 : 16'000);
-  measure_checkpoint(quick ? 20 : 1'000, quick ? 3 : 5);
+  measure_checkpoint(quick ? 20 : 1'000, quick ? 3 : 11);
   measure_remap_time(quick ? 10'000 : 1'000'000, quick ? 3 : 5);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -22,7 +22,9 @@ run_lint() {
 
 lint_python() {
   local typed
+  install_packages python3
   find_python_linters
+  python3 scripts/reference.py --check || failed=1
   ruff format --check "$@" || failed=1
   ruff check "$@" || failed=1
   mapfile -t typed < <(printf '%s\n' "$@" | grep -v '^tests/')

@@ -30,7 +30,7 @@ struct Operand {
 };
 
 template <class T, class Rule, bool... kWrites>
-void user_kernel(const Tile& tile) {
+[[gnu::flatten]] void user_kernel(const Tile& tile) {
   const Rule& rule = *static_cast<const Rule*>(tile.rule);
   const auto call = [&](std::size_t, Lanes<T> update, auto&... values) -> Lanes<T> {
     return rule(update, static_cast<std::conditional_t<kWrites, Lanes<T>&, const Lanes<T>&>>(values)...);

@@ -18,7 +18,6 @@ class MixedStreams {
     __builtin_memcpy(dtypes_, tile.dtypes, sizeof(dtypes_));
   }
 
-  // Always inlined, or g++ finds that it has no effect and drops the call.
   [[gnu::always_inline]] void prefetch(const void* data, std::size_t stream, std::size_t i) const {
     prefetch_at(data, i * (dtype(stream) == DType::f32 ? 4 : 2) + kPrefetchDistance * sizeof(float));
   }
@@ -80,7 +79,7 @@ template <class Rule, class V, class Streams>
 
 template <class Rule>
 void mixed_kernel(const Tile& tile) {
-  if constexpr (SignatureOf<Rule>::writes != 0 && Isa::OPTX_KERNEL_ISA != Isa::baseline) {
+  if constexpr (SignatureOf<Rule>::writes != 0 && Wide<float>::size > 4) {
     bool all_bf16 = true;
     for (std::size_t i = 1; i <= SignatureOf<Rule>::operands; ++i) all_bf16 &= tile.dtypes[i] == DType::bf16;
     if (all_bf16) return kernel<Rule, Wide<float>, MixedStreams<true>>(tile);

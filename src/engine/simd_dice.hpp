@@ -1,4 +1,4 @@
-// Random numbers for kernels: a function of the tile's seed and the position, on every instruction set.
+// Random numbers for kernels: a function of the tile's seed and the position.
 #pragma once
 
 #include <utility>
@@ -16,11 +16,11 @@ class Dice {
   Dice(std::uint64_t seed, std::size_t position)
       : seed_(seed), position_(static_cast<std::uint32_t>(position)) {}
 
-  /// 16 random bits a lane. Different `stream`s share one hash and take different mixes of its bits.
+  /// 16 random bits a lane. The hash is the same for a whole tile, so it is computed once; each further
+  /// vector adds a constant to it, which keeps every value uniform and independent of the other steps.
   Bits chance(std::size_t stream) const {
-    const Bits bits = hash(static_cast<std::uint32_t>(seed_));
-    if (stream % 2 == 0) return (bits * static_cast<std::uint32_t>(1 + stream * 0x9e3779b9U)) >> 16;
-    return (bits + (bits >> 16) * static_cast<std::uint32_t>(stream - 1)) & 0xffffU;
+    const Bits first = hash(static_cast<std::uint32_t>(seed_ + stream * 0x632be5abU), 0);
+    return (first + position_ * std::uint32_t{0x9e3779b9U / Wide<T>::size}) >> 16;
   }
 
   /// `x` rounded at random to one of its two neighbours in `dtype`, so that the mean is `x`.
@@ -34,9 +34,11 @@ class Dice {
 
   /// Standard normal values, by Box and Muller's method, to about 6 digits and out to 6.5 deviations.
   Wide<T> normal() const {
-    const Floats radial = (to_floats(hash(static_cast<std::uint32_t>(seed_)) >> 1) + 0.5F) * 0x1p-31F;
+    const Floats radial =
+        (to_floats(hash(static_cast<std::uint32_t>(seed_), position_) >> 1) + 0.5F) * 0x1p-31F;
     const Floats angle =
-        ((to_floats(hash(static_cast<std::uint32_t>(seed_ >> 32)) >> 9) + 0.5F) * 0x1p-23F - 0.5F) *
+        ((to_floats(hash(static_cast<std::uint32_t>(seed_ >> 32), position_) >> 9) + 0.5F) * 0x1p-23F -
+         0.5F) *
         3.14159265F;
     return sqrt(max(to_wide(-2.0F * log(radial)), 0.0)) * to_wide(sin(angle));
   }
@@ -47,10 +49,10 @@ class Dice {
   }
   static Wide<T> to_wide(Floats x) { return same_bits<Wide<T>>(__builtin_convertvector(x, Vector<T, T>)); }
 
-  Bits hash(std::uint32_t key) const {
+  static Bits hash(std::uint32_t key, std::uint32_t position) {
     const Bits lanes = []<std::size_t... kLane>(std::index_sequence<kLane...>) { return Bits{kLane...}; }
     (std::make_index_sequence<Wide<T>::size>());
-    Bits x = lanes * 0x9e3779b9U + (position_ * 0x9e3779b9U + key);
+    Bits x = lanes * 0x9e3779b9U + (position * 0x9e3779b9U + key);
     x = (x ^ x >> 16) * 0x85ebca6bU;
     x = (x ^ x >> 13) * 0xc2b2ae35U;
     return x ^ x >> 16;

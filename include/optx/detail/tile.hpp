@@ -72,7 +72,8 @@ struct PlainStreams {
   using T = typename V::value_type;
 
   explicit PlainStreams(const Tile&) {}
-  void prefetch(const void* stream, std::size_t, std::size_t i) const {
+  // Always inlined, or g++ finds that it has no effect and drops the call.
+  [[gnu::always_inline]] void prefetch(const void* stream, std::size_t, std::size_t i) const {
     prefetch_at(stream, (i + kPrefetchDistance) * sizeof(T));
   }
   V load(const void* stream, std::size_t, std::size_t i) const {
@@ -84,9 +85,9 @@ struct PlainStreams {
 };
 
 /// Runs `call(position, update, operands...)` over a tile and stores what it returns, if anything.
+/// The caller is marked `flatten`, which does not reach through functions marked `always_inline`.
 template <class V, class Streams, unsigned kWrites, class Call, std::size_t... kOperand>
-[[gnu::always_inline]] inline void run_tile(const Tile& tile, const Call& call,
-                                            std::index_sequence<kOperand...>) {
+void run_tile(const Tile& tile, const Call& call, std::index_sequence<kOperand...>) {
   using T = typename V::value_type;
   constexpr std::size_t kLine = kLineBytes / sizeof(T);
   // Local copies, which the compiler knows that the stores below cannot change.
@@ -98,9 +99,10 @@ template <class V, class Streams, unsigned kWrites, class Call, std::size_t... k
   for (std::size_t line = 0, count = tile.count; line < count; line += kLine) {
     streams.prefetch(in, 0, line);
     (streams.prefetch(operands[kOperand], kOperand + 1, line), ...);
+#pragma GCC unroll 2
     for (std::size_t lane = 0; lane < kLine; lane += V::size) {
       const std::size_t i = line + lane;
-      [&](auto... values) __attribute__((always_inline)) {
+      [&](auto... values) {
         const V update = streams.load(in, 0, i);
         if constexpr (std::is_void_v<decltype(call(i, update, values...))>) {
           call(i, update, values...);
@@ -109,8 +111,7 @@ template <class V, class Streams, unsigned kWrites, class Call, std::size_t... k
         }
         ((kWrites >> kOperand & 1U ? streams.store(operands[kOperand], kOperand + 1, i, values) : void()),
          ...);
-      }
-      (streams.load(operands[kOperand], kOperand + 1, i)...);
+      }(streams.load(operands[kOperand], kOperand + 1, i)...);
     }
   }
 }
