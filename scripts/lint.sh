@@ -39,7 +39,9 @@ lint_cpp() {
   clang-format --dry-run --Werror "$@" || failed=1
   # clang 14 cannot parse libtorch 1.13 as C++20, where std::vector needs c10::IValue before it is complete.
   # So the files that include optx/torch.hpp are checked by g++'s warnings alone.
+  # The include folders are for the files of separate CMake projects, such as fuzz/.
   { grep -LF '#include <optx/torch.hpp>' "$@" || true; } | sed -n '/\.cpp$/p' |
-    xargs -r -d '\n' -n 1 -P "$jobs" clang-tidy -p build/lint --quiet --extra-arg=-fno-caret-diagnostics ||
+    xargs -r -d '\n' -n 1 -P "$jobs" clang-tidy -p build/lint --quiet --extra-arg=-fno-caret-diagnostics \
+      --extra-arg=-I"$root/include" --extra-arg=-I"$root/src" ||
     failed=1
 }

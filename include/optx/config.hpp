@@ -24,6 +24,7 @@ struct Document;
 /// experiment it keeps `trainer.optimizer_config`. Names and values are checked when it is built or resolved.
 class Config {
  public:
+  /// For optx's own use.
   explicit Config(detail::Document document);
   // Without a move, no Config is ever empty.
   Config(const Config&) = default;
@@ -42,6 +43,7 @@ class Config {
   std::string to_yaml() const;
   std::string to_json() const;
 
+  /// For optx's own use.
   const detail::Document& document() const { return *document_; }
 
  private:
@@ -75,6 +77,7 @@ GradientTransformation build_optimizer(const Config& config,
 /// ScalarOrSchedule, or a std::vector of double, std::int64_t, std::string or Schedule.
 class RecipeArguments {
  public:
+  /// For optx's own use.
   explicit RecipeArguments(detail::Block& block) : block_(&block) {}
 
   /// A required argument.

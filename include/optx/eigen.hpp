@@ -48,8 +48,8 @@ namespace eigen {
 /// map or block keeps the pointer that it has now. A temporary Matrix, or an expression without memory of its
 /// own, gives a TreeView of a copy.
 ///
-///     optx::TreeRef params{{"weight", optx::eigen::borrow(weight)}, {"bias",
-///     optx::eigen::borrow(all.col(0))}};
+///     optx::TreeRef params{{"weight", optx::eigen::borrow(weight)},
+///                          {"bias", optx::eigen::borrow(all.col(0))}};
 template <class T, class Dense = std::remove_cvref_t<T>>
 requires requires(const Dense& dense) { Dense::IsVectorAtCompileTime, dense.derived().eval(); }
 auto borrow(T&& object) {

@@ -28,6 +28,7 @@ class Fill {
   /// A cell's index on each axis of the whole result, so that shards agree.
   using Position = std::span<const std::size_t>;
   using Function = std::function<double(Position)>;
+  /// For optx's own use.
   struct Mean {};
 
   Fill(double value = 0) : rule_(value) {}
@@ -39,6 +40,7 @@ class Fill {
   /// Normal with mean 0, redrawn when beyond 2 `stddev`. A value depends on the seed and its position alone.
   static Fill truncated_normal(double stddev, std::uint64_t seed = 0);
 
+  /// For optx's own use.
   const std::variant<double, Function, Mean>& rule() const { return rule_; }
 
  private:
@@ -94,6 +96,7 @@ Tensor load_and_remap_matrix(const std::filesystem::path& path, const std::strin
 /// Makes a remapped matrix, or any shard of its rows. It keeps the file open and is cheap to copy.
 class MatrixInitializer {
  public:
+  /// For optx's own use.
   explicit MatrixInitializer(detail::StoredRemap remap);
   MatrixInitializer(const MatrixInitializer&) = default;
   MatrixInitializer& operator=(const MatrixInitializer&) = default;

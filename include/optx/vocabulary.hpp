@@ -44,8 +44,7 @@ class Vocabulary {
 
 enum class VocabularyFormat : std::uint8_t {
   /// `json` for ".json", `sentencepiece` for ".vocab", and otherwise `lines`. The last then refuses a file
-  /// that
-  /// looks like something else: JSON, a tab on every line, UTF-16, or lines that end in CR alone.
+  /// that looks like something else: JSON, a tab on every line, UTF-16, or lines that end in CR alone.
   automatic,
   /// One token a line; its id is the line's number from 0.
   lines,
@@ -65,7 +64,7 @@ struct LoadVocabularyOptions {
 /// of the file are dropped; any other empty line is an error.
 Vocabulary load_vocabulary(const std::filesystem::path& path, const LoadVocabularyOptions& options = {});
 
-struct MatchOptions {
+struct MatchVocabulariesOptions {
   /// The first id of the new vocabulary to match.
   std::int64_t new_vocab_offset = 0;
   /// How many ids from there; by default the rest.
@@ -79,6 +78,6 @@ struct MatchOptions {
 /// For each id of the new vocabulary, the old id of its token, or -1: the indices that `remap` takes. A token
 /// that the old vocabulary repeats is an error, as is an old token that the matched new ids repeat.
 std::vector<std::int64_t> match_vocabularies(const Vocabulary& old_vocab, const Vocabulary& new_vocab,
-                                             const MatchOptions& options = {});
+                                             const MatchVocabulariesOptions& options = {});
 
 }  // namespace optx

@@ -24,14 +24,18 @@ template <class T, class Add>
 T sum_with(const T* a, const T* b, std::size_t count, Add add) {
   using V = Wide<T>;
   V first, second, third, fourth;
-  std::size_t i = 0;
-  const auto take = [&](V& sum) {
-    prefetch_at(a, (i + kSumPrefetchDistance) * sizeof(T));
-    sum = add(sum, V::load(a + i), V::load(b + i));
-    i += V::size;
+  const auto take = [&](V& sum, std::size_t at) {
+    prefetch_at(a, (at + kSumPrefetchDistance) * sizeof(T));
+    sum = add(sum, V::load(a + at), V::load(b + at));
   };
-  while (i + 4 * V::size <= count) take(first), take(second), take(third), take(fourth);
-  while (i + V::size <= count) take(first);
+  std::size_t i = 0;
+  for (; i + 4 * V::size <= count; i += 4 * V::size) {
+    take(first, i);
+    take(second, i + V::size);
+    take(third, i + 2 * V::size);
+    take(fourth, i + 3 * V::size);
+  }
+  for (; i + V::size <= count; i += V::size) take(first, i);
   if (i < count) second = add(second, load_some(a + i, count - i), load_some(b + i, count - i));
   return sum_of_lanes((first + second) + (third + fourth));
 }

@@ -9,7 +9,8 @@
 namespace optx {
 namespace detail {
 
-void require_valid(std::string_view function, const MatchOptions& options, const MatchNames& names) {
+void require_valid(std::string_view function, const MatchVocabulariesOptions& options,
+                   const MatchNames& names) {
   const Arguments arguments(function);
   const auto require_count = [&](std::string_view name, std::int64_t value) {
     if (value < 0 || value > kMaxTokenId + 1)
@@ -22,8 +23,8 @@ void require_valid(std::string_view function, const MatchOptions& options, const
     arguments.refuse(names.old_size, "positive, or -1 for all", std::to_string(options.old_vocab_size));
 }
 
-std::int64_t count_to_match(std::string_view function, const MatchOptions& options, const MatchNames& names,
-                            std::int64_t available, std::string_view owner) {
+std::int64_t count_to_match(std::string_view function, const MatchVocabulariesOptions& options,
+                            const MatchNames& names, std::int64_t available, std::string_view owner) {
   const std::int64_t offset = options.new_vocab_offset;
   if (offset > available) {
     Arguments(function).refuse(names.offset, fmt::format("at most {}, the size of {}", available, owner),
@@ -40,7 +41,7 @@ std::int64_t count_to_match(std::string_view function, const MatchOptions& optio
 }
 
 Match match(std::string_view function, const Vocabulary& old_vocab, const Vocabulary& new_vocab,
-            const MatchOptions& options, const MatchNames& names) {
+            const MatchVocabulariesOptions& options, const MatchNames& names) {
   require_valid(function, options, names);
   const TokenList& old_tokens = TokenList::of(old_vocab);
   const TokenList& new_tokens = TokenList::of(new_vocab);
@@ -67,7 +68,7 @@ Match match(std::string_view function, const Vocabulary& old_vocab, const Vocabu
 }  // namespace detail
 
 std::vector<std::int64_t> match_vocabularies(const Vocabulary& old_vocab, const Vocabulary& new_vocab,
-                                             const MatchOptions& options) {
+                                             const MatchVocabulariesOptions& options) {
   return detail::match("match_vocabularies", old_vocab, new_vocab, options, {}).indices;
 }
 

@@ -10,7 +10,7 @@
 
 namespace optx::detail {
 
-/// What the caller calls the fields of MatchOptions.
+/// What the caller calls the fields of MatchVocabulariesOptions.
 struct MatchNames {
   std::string_view offset = "new_vocab_offset";
   std::string_view count = "num_new_ids";
@@ -19,11 +19,12 @@ struct MatchNames {
 };
 
 /// The checks that need no vocabulary.
-void require_valid(std::string_view function, const MatchOptions& options, const MatchNames& names);
+void require_valid(std::string_view function, const MatchVocabulariesOptions& options,
+                   const MatchNames& names);
 
 /// How many ids `options` asks for, of the `available` that `owner` has. Refuses more.
-std::int64_t count_to_match(std::string_view function, const MatchOptions& options, const MatchNames& names,
-                            std::int64_t available, std::string_view owner);
+std::int64_t count_to_match(std::string_view function, const MatchVocabulariesOptions& options,
+                            const MatchNames& names, std::int64_t available, std::string_view owner);
 
 struct TokenCounts {
   std::size_t kept = 0;
@@ -37,6 +38,6 @@ struct Match {
 };
 
 Match match(std::string_view function, const Vocabulary& old_vocab, const Vocabulary& new_vocab,
-            const MatchOptions& options, const MatchNames& names);
+            const MatchVocabulariesOptions& options, const MatchNames& names);
 
 }  // namespace optx::detail

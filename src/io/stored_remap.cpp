@@ -19,17 +19,17 @@ Vocabulary vocabulary_of(std::string_view function, const VocabularySource& sour
   return read_vocabulary(function, std::get<std::filesystem::path>(source), {.size = size});
 }
 
-MatchOptions row_options(const RemapMatrixOptions& options) {
+MatchVocabulariesOptions row_options(const RemapMatrixOptions& options) {
   return {options.new_row_vocab_offset, options.num_rows_to_load,
           is_given(options.old_row_vocab) ? options.old_row_vocab_size : -1, options.num_row_oov_buckets};
 }
 
-MatchOptions column_options(const RemapMatrixOptions& options) {
+MatchVocabulariesOptions column_options(const RemapMatrixOptions& options) {
   return {.num_new_ids = options.new_col_vocab_size, .num_oov_buckets = options.num_col_oov_buckets};
 }
 
 /// For an axis without vocabularies.
-std::optional<AxisIndices> window(std::string_view function, const MatchOptions& options,
+std::optional<AxisIndices> window(std::string_view function, const MatchVocabulariesOptions& options,
                                   const MatchNames& names, std::size_t extent, std::string_view owner) {
   const std::int64_t count =
       count_to_match(function, options, names, static_cast<std::int64_t>(extent), owner);
@@ -71,7 +71,7 @@ StoredRemap::StoredRemap(std::string_view function, StoredTensor old, const Rema
          to_string(old_shape));
 
   const auto by_tokens = [&](std::size_t axis, const VocabularySource& from, const VocabularySource& to,
-                             const MatchOptions& range, const MatchNames& names) {
+                             const MatchVocabulariesOptions& range, const MatchNames& names) {
     const Vocabulary old_vocab = vocabulary_of(function, from, range.old_vocab_size);
     Match matched = match(function, old_vocab, vocabulary_of(function, to), range, names);
     remapping.axes[axis] = std::move(matched.indices);

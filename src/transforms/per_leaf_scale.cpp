@@ -35,7 +35,6 @@ Transformation<ScalePerLeafState> scale_each(const std::string& function, const 
         });
       })
       .update([=](Updates& updates, S& state) {
-        ++state.count;
         for_each_factor(updates, state, [](OneLeaf&& leaf, double factor) { leaf.scale(factor); });
       });
 }

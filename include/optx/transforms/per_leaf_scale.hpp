@@ -1,7 +1,6 @@
 // A factor for each leaf. After an optimizer in a chain, it gives each leaf a rate of its own.
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -12,8 +11,7 @@ namespace optx {
 
 struct ScalePerLeafState {
   LeafValues<double> factors{};
-  std::int64_t count = 0;
-  OPTX_STATE(ScalePerLeafState, count)
+  OPTX_STATE(ScalePerLeafState)
 };
 
 /// u = factor g.
