@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "config/reference.hpp"
 #include "optx/custom.hpp"
 #include "optx/optimizers/adam.hpp"
@@ -100,7 +102,7 @@ TEST_CASE("a recipe may use optax's own name for an argument") {
       {"add_noise: {eta: 1, gamma: 1", "key: null, seed: null", ""}};
   for (const auto& [start, theirs, ours] : cases) {
     CAPTURE(start);
-    CHECK(resolved(start + ", " + theirs + "}") == resolved(start + ", " + ours + "}"));
+    CHECK(resolved(fmt::format("{}, {}}}", start, theirs)) == resolved(fmt::format("{}, {}}}", start, ours)));
   }
   CHECK(
       same(built("chain: [{multi_steps: {opt: sgd, every_k_schedule: 2}}]", 0.5), multi_steps(sgd(0.5), 2)));

@@ -152,7 +152,7 @@ TEST_CASE("a checkpoint that does not fit is refused, and changes nothing") {
   const auto refusal = [&](const fs::path& file, const GradientTransformation& tx, const Tree& start) {
     Tree params = start;
     State state = tx.init(params);
-    const std::string message = error_of([&] { restore_checkpoint(file, params, state); });
+    std::string message = error_of([&] { restore_checkpoint(file, params, state); });
     CHECK(params == start);
     CHECK(StateView(state) == StateView(tx.init(start)));
     return message;

@@ -269,7 +269,7 @@ TEST_CASE("no more than max_rows_in_memory old rows are read at once, and none t
   for (int i = 0; i < 100; ++i) reversed[i] = 99 - i;
   Tensor result = Tensor::zeros(DType::f32, {100, 3});
   detail::remap_into(result, 0, old, {"test", {reversed, std::nullopt}, std::nullopt, 7});
-  CHECK(most == 7 * 3 * sizeof(float));
+  CHECK(most == sizeof(float) * 7 * 3);
   CHECK(total == memory.bytes());
   CHECK(result.values<float>()[0] == 297);
 }

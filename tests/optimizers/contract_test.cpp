@@ -109,7 +109,7 @@ TEST_CASE("update changes no argument, and step gives its bits", "[contract]") {
       for (int step = 0; step < kSteps; ++step) {
         CAPTURE(mixes, step);
         const Tree grads = mixes ? mixed(sparse_gradients(step)) : sample_tree(step + 1);
-        const Tree grads_before = grads;
+        const Tree grads_before = TreeView(grads).to_tree();
         const Run before = run;
         const auto [updates, next] = tx.update(grads, run.state, run.params, run.extra_args(grads));
         CHECK((run == before));
@@ -174,7 +174,8 @@ TEST_CASE("empty, size-0, scalar and all-zero trees stay finite", "[contract]") 
                               name == "multi_transform" || name == "scale_per_leaf";
     for (const auto& [params, grads] : trees) {
       if (has_patterns && params.size() == 0) {
-        CHECK_REFUSED(tx.init(params), "'embedding' matches no leaf");
+        const Tree& without_leaves = params;
+        CHECK_REFUSED(tx.init(without_leaves), "'embedding' matches no leaf");
         continue;
       }
       Run run(tx, params);

@@ -165,7 +165,7 @@ TEST_CASE("zero_nans flags each leaf for its last update only") {
   Tree params{{"a", vec({0, 0})}, {"b", vec({0, 0})}, {"c", uniform({3, 1}, 1)}};
   auto state = tx.init(params);
   const Tree grads{
-      {"a", vec({NAN, 1})}, {"b", vec({INFINITY, -INFINITY})}, {"c", rows_of({1}, array({1, 1}, {NAN}), 3)}};
+      {"a", vec({NAN, 1})}, {"b", vec({HUGE_VAL, -HUGE_VAL})}, {"c", rows_of({1}, array({1, 1}, {NAN}), 3)}};
   const auto [updates, flagged] = tx.update(grads, state, params);
   CHECK(flat(updates) == Values{0, 1, INFINITY, -INFINITY, 0, 0, 0});
   CHECK(updates["c"].kind() == TreeKind::row_sparse);

@@ -118,8 +118,8 @@ void follow(const Recording& recording, const ConfigNode& recorded, DType dtype)
     } else {
       grads = unflatten(params, recording.at(recording.index, inputs) + step * recording.size);
     }
-    Tree updates;
-    std::tie(updates, state) = tx.update(grads, std::move(state), params, extra);
+    auto [updates, next] = tx.update(grads, std::move(state), params, extra);
+    state = std::move(next);
     // An absent update is a zero one.
     const Values flat = flatten(add(recording.layout, updates));
     run.insert(run.end(), flat.begin(), flat.end());

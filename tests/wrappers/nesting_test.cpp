@@ -140,6 +140,7 @@ std::vector<Tree> gradients_for(const Tree& params, unsigned seed, int steps) {
   std::mt19937 random(seed);
   const auto next = [&] { return static_cast<unsigned>(random()); };
   std::vector<Tree> all;
+  all.reserve(steps);
   for (int step = 0; step < steps; ++step) {
     all.push_back(map(params, [&](const std::string&, const TensorView& param) -> Tree {
       const unsigned form = next() % 6;
@@ -163,6 +164,7 @@ TEST_CASE("fused nestings on sparse gradients give the result of unfused ones on
     INFO("seed " << seed << ", choices " << nesting.text);
     const std::vector<Tree> sparse = gradients_for(start, seed, 7);
     std::vector<Tree> dense;
+    dense.reserve(sparse.size());
     for (const Tree& each : sparse) dense.push_back(to_dense(each));
     const Tree expected = train(Nesting({.seed = seed, .unfused = true}).build(depth), start, dense);
     CHECK(allclose(train(fused, start, sparse), expected, 1e-9, 1e-9));
