@@ -19,7 +19,7 @@ class Dice {
   /// 16 random bits a lane. The hash is the same for a whole tile, so it is computed once; each further
   /// vector adds a constant to it, which keeps every value uniform and independent of the other steps.
   Bits chance(std::size_t stream) const {
-    const Bits first = hash(static_cast<std::uint32_t>(seed_ + stream * 0x632be5abU), 0);
+    const Bits first = hash(seed_ + stream * 0x632be5abU, 0);
     return (first + position_ * std::uint32_t{0x9e3779b9U / Wide<T>::size}) >> 16;
   }
 
@@ -32,46 +32,50 @@ class Dice {
     return x;
   }
 
-  /// Standard normal values, by Box and Muller's method, to about 6 digits and out to 6.5 deviations.
+  /// Standard normal values, to within 0.0003 and out to 6.2 deviations. One hash gives a sign and a uniform
+  /// chance p of lying further out. The quantile is nearly linear in s = sqrt(c^2 - log2 p) - c, and the
+  /// coefficients are a minimax fit of what is left.
   Wide<T> normal() const {
-    const Floats radial =
-        (to_floats(hash(static_cast<std::uint32_t>(seed_), position_) >> 1) + 0.5F) * 0x1p-31F;
-    const Floats angle =
-        ((to_floats(hash(static_cast<std::uint32_t>(seed_ >> 32), position_) >> 9) + 0.5F) * 0x1p-23F -
-         0.5F) *
-        3.14159265F;
-    return sqrt(max(to_wide(-2.0F * log(radial)), 0.0)) * to_wide(sin(angle));
+    constexpr double kC = 0.90625;
+    const Bits bits = hash(seed_, position_);
+    const Wide<T> s = sqrt(minus_log2(bits >> 1 | 1U, kC * kC)) - kC;
+    const Wide<T> quantile =
+        s * polynomial(s, 1.57587287, -1.37674223e-1, 3.34683992e-2, -4.68457319e-3, 2.76225764e-4);
+    return quantile * to_wide(same_bits<Floats>(bits << 31 | kOne));
   }
 
  private:
+  static constexpr std::uint32_t kOne = 0x3f800000U;
+
   static Floats to_floats(Bits bits) {
     return __builtin_convertvector(same_bits<Vector<std::int32_t, T>>(bits), Floats);
   }
   static Wide<T> to_wide(Floats x) { return same_bits<Wide<T>>(__builtin_convertvector(x, Vector<T, T>)); }
 
-  static Bits hash(std::uint32_t key, std::uint32_t position) {
+  /// The coefficients ascend.
+  static Wide<T> polynomial(Wide<T> x, double constant, auto... rest) {
+    if constexpr (sizeof...(rest) == 0) {
+      return constant;
+    } else {
+      return fma(x, polynomial(x, rest...), constant);
+    }
+  }
+
+  /// offset - log2(n / 2^31). A float's bits are its logarithm but for log2(1 + t) - t of its fraction t.
+  static Wide<T> minus_log2(Bits n, double offset) {
+    const auto bits = same_bits<Bits>(to_floats(n));
+    const Wide<T> rough = fma(to_wide(to_floats(kOne + (31U << 23) - bits)), 0x1p-23, offset);
+    const Wide<T> t = to_wide(same_bits<Floats>((bits & 0x7fffffU) | kOne)) - 1.0;
+    return fma(t * (t - 1.0), polynomial(t, 0.44191704, -0.26717939, 0.14842661, -0.04514903), rough);
+  }
+
+  static Bits hash(std::uint64_t key, std::uint32_t position) {
     const Bits lanes = []<std::size_t... kLane>(std::index_sequence<kLane...>) { return Bits{kLane...}; }
     (std::make_index_sequence<Wide<T>::size>());
-    Bits x = lanes * 0x9e3779b9U + (position * 0x9e3779b9U + key);
+    Bits x = lanes * 0x9e3779b9U + (position * 0x9e3779b9U + static_cast<std::uint32_t>(key));
     x = (x ^ x >> 16) * 0x85ebca6bU;
-    x = (x ^ x >> 13) * 0xc2b2ae35U;
+    x = (x ^ x >> 13 ^ static_cast<std::uint32_t>(key >> 32)) * 0xc2b2ae35U;
     return x ^ x >> 16;
-  }
-
-  // x = m 2^e with m near 1, and log m = 2 atanh((m - 1) / (m + 1)).
-  static Floats log(Floats x) {
-    const Bits shifted = same_bits<Bits>(x) + (0x3f800000U - 0x3f3504f3U);
-    const auto m = same_bits<Floats>((shifted & 0x7fffffU) + 0x3f3504f3U);
-    const Floats t = (m - 1.0F) / (m + 1.0F);
-    const Floats t2 = t * t;
-    return (to_floats(shifted >> 23) - 127.0F) * 0.69314718F +
-           t * (2.0F + t2 * (2.0F / 3 + t2 * (2.0F / 5 + t2 * (2.0F / 7))));
-  }
-
-  // Taylor's series, for |x| <= pi / 2.
-  static Floats sin(Floats x) {
-    const Floats x2 = x * x;
-    return x * (1.0F + x2 * (-1.0F / 6 + x2 * (1.0F / 120 + x2 * (-1.0F / 5040 + x2 * (1.0F / 362880)))));
   }
 
   std::uint64_t seed_;
