@@ -49,6 +49,7 @@ template <class Check>
 Column bind_checked(const Scope& scope, const Tree& tree, std::string_view name, Check check) {
   Matcher<TensorView> matcher(scope, name);
   for_each_leaf(Node(tree), [&](const Path& path, const Node& node) {
+    scope.plan.route.pass(node.owned());
     const TensorView* tensor = node.owned_tensor();
     if (tensor == nullptr && node.kind() == TreeKind::absent) return;
     Leaf* leaf = tensor != nullptr ? matcher.match(path.hash, tensor) : nullptr;

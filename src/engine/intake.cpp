@@ -81,6 +81,7 @@ class Intake {
  private:
   void take_leaf(const Node& param, const Node* gradient, const Path& path) {
     const std::size_t ordinal = ordinal_++;
+    plan_.route.pass(param.owned());
     const TensorView* tensor = param.owned_tensor();
     if (tensor == nullptr) {
       const LeafContent content = param.content();
@@ -103,6 +104,7 @@ class Intake {
     if (gradient == nullptr) {
       leaf.absent = true;
     } else if (const TensorView* owned = gradient->owned_tensor()) {
+      plan_.route.pass(gradient->owned());
       set_dense_source(plan_, leaf, *owned, what_);
     } else {
       set_source(plan_, leaf, gradient->content(), what_);

@@ -13,7 +13,7 @@
 
 namespace optx::detail {
 
-/// Values taken through all pending operations together, while they are in the first-level cache.
+/// The most values taken through all pending operations together, while they are in the first-level cache.
 inline constexpr std::size_t kTile = 512;
 /// Values whose sum is kept apart and added in order, so that no result depends on the split among threads.
 inline constexpr std::size_t kBlock = 4096;

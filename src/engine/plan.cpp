@@ -60,6 +60,7 @@ void OpenPlan::GiveBack::operator()(Plan* plan) const {
   for (const auto& [object, destroy] : plan->destructors) destroy(object);
   plan->destructors.clear();
   plan->leaves.clear();
+  plan->route.restart();
   plan->arena.reset();
   plan->spills.reset();
   idle_plans.emplace_back(plan);

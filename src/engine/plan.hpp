@@ -8,6 +8,7 @@
 
 #include "engine/arena.hpp"
 #include "engine/leaf.hpp"
+#include "engine/route.hpp"
 #include "optx/extra_args.hpp"
 #include "optx/updates.hpp"
 
@@ -35,6 +36,7 @@ struct Plan {
   Arena spills;
   std::vector<std::pair<void*, void (*)(void*)>> destructors;
   std::vector<WorkerScratch> workers;
+  Route route;
 
   std::string path_of(const Leaf& leaf) const;
 };

@@ -14,19 +14,23 @@ namespace OPTX_KERNEL_ISA {
 template <bool kAllBf16>
 class MixedStreams {
  public:
-  explicit MixedStreams(const Tile& tile) : seed_(tile.seed), stochastic_(tile.stochastic) {
+  explicit MixedStreams(const Tile& tile)
+      : ahead_(tile.count * sizeof(float)),
+        seed_(tile.seed),
+        position_(tile.position),
+        stochastic_(tile.stochastic) {
     __builtin_memcpy(dtypes_, tile.dtypes, sizeof(dtypes_));
   }
 
   [[gnu::always_inline]] void prefetch(const void* data, std::size_t stream, std::size_t i) const {
-    prefetch_at(data, i * (dtype(stream) == DType::f32 ? 4 : 2) + kPrefetchDistance * sizeof(float));
+    prefetch_at(data, i * (dtype(stream) == DType::f32 ? 4 : 2) + ahead_);
   }
   Wide<float> load(const void* data, std::size_t stream, std::size_t i) const {
     return load_as_float(data, dtype(stream), i);
   }
 
   void store(void* data, std::size_t stream, std::size_t i, Wide<float> value) const {
-    const Dice<float> dice(seed_, i);
+    const Dice<float> dice(seed_, position_ + i);
     if (dtype(stream) == DType::bf16) {
       store_halves(
           data, i,
@@ -42,7 +46,9 @@ class MixedStreams {
  private:
   DType dtype(std::size_t stream) const { return kAllBf16 && stream > 0 ? DType::bf16 : dtypes_[stream]; }
 
+  std::size_t ahead_;
   std::uint64_t seed_;
+  std::size_t position_;
   bool stochastic_;
   DType dtypes_[kMaxOperands + 1];
 };
@@ -65,10 +71,11 @@ using SignatureOf = decltype(signature_of(&Rule::template operator()<Wide<float>
 template <class Rule, class V, class Streams>
 [[gnu::flatten]] void kernel(const Tile& tile) {
   const Rule rule = *static_cast<const Rule*>(tile.rule);
-  const auto call = [&rule, seed = tile.seed]([[maybe_unused]] std::size_t i, V update, auto&... values) {
-    static_cast<void>(seed);
+  const auto call = [&rule, seed = tile.seed, position = tile.position]([[maybe_unused]] std::size_t i,
+                                                                        V update, auto&... values) {
+    static_cast<void>(seed + position);
     if constexpr (SignatureOf<Rule>::random) {
-      return rule.template operator()<V>(typename V::Dice(seed, i), update, values...);
+      return rule.template operator()<V>(typename V::Dice(seed, position + i), update, values...);
     } else {
       return rule.template operator()<V>(update, values...);
     }

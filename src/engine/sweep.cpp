@@ -91,12 +91,12 @@ const Op* take_last(Leaf& leaf, Rule& rule) {
 
 // Running the last stages inside the one that writes the parameter saves their trips through the tile.
 void append_apply(Scope& scope, Leaf& leaf) {
-  ApplyRule rule{};
+  ApplyRule& rule = *scope.plan.arena.make(ApplyRule{});
   const Op* round = take_last(leaf, rule.round);
   if (round != nullptr) rule.merged |= ApplyRule::kRounds;
   if (take_last(leaf, rule.scale) != nullptr) rule.merged |= ApplyRule::kScales;
   if (take_last(leaf, rule.decay) != nullptr) rule.merged |= ApplyRule::kDecays;
-  append_to_leaf(scope, leaf, builtin_kernels<ApplyRule>(), scope.plan.arena.make(rule), &leaf.param).seed =
+  append_to_leaf(scope, leaf, builtin_kernels<ApplyRule>(), &rule, &leaf.param).seed =
       round != nullptr ? round->seed : 0;
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "engine/isa.hpp"
 #include "engine/rows.hpp"
 #include "engine/rules.hpp"
 #include "tree/elements.hpp"
@@ -49,6 +50,7 @@ class TileRunner {
   void run(std::size_t offset, std::size_t count) {
     offset_ = offset;
     count_ = count;
+    tile_.position = offset % kTile;
     tile_.count = (count + kLine - 1) / kLine * kLine;
     in_place_ = tile_.count == count && !leaf_.on_rows;
     T* const destination =
@@ -86,7 +88,7 @@ class TileRunner {
   void run_rule(const Op& op) {
     const RuleKernels& kernels = *op.kernels;
     tile_.rule = op.payload;
-    if (op.seed != 0) tile_.seed = mix(op.seed, offset_);
+    if (op.seed != 0) tile_.seed = mix(op.seed, offset_ / kTile);
     if (op.plain && in_place_ && tile_.dtypes[0] == kDType) {
       for (std::size_t i = 0; i < kernels.operands; ++i) {
         tile_.operands[i] = static_cast<T*>(const_cast<void*>(op.operands[i]->data())) + offset_;
@@ -194,7 +196,7 @@ class TileRunner {
 
   template <class Rule>
   void run_conversion(const Rule& rule, const void* in, T* out, void* halves, DType dtype) const {
-    builtin_kernels<Rule>().mixed({&rule, in, out, tile_.count, {halves}, 0, {DType::f32, dtype}, false});
+    builtin_kernels<Rule>().mixed({&rule, in, out, tile_.count, {halves}, 0, 0, {DType::f32, dtype}, false});
   }
 
   const Segment& segment_;
@@ -210,9 +212,11 @@ class TileRunner {
 
 template <class T>
 void run_range(const Segment& segment, std::size_t begin, std::size_t end) {
+  // With narrower vectors a whole tile of one stage lasts so long that the other stages' streams run dry.
+  static const std::size_t length = active_isa() == Isa::avx512 ? kTile : kTile / 2;
   TileRunner<T> runner(segment);
-  for (std::size_t offset = begin; offset < end; offset += kTile)
-    runner.run(offset, std::min(kTile, end - offset));
+  for (std::size_t offset = begin; offset < end; offset += length)
+    runner.run(offset, std::min(length, end - offset));
 }
 
 }  // namespace

@@ -135,8 +135,14 @@ std::string quoted_path(std::string_view path);
 template <class Visit>
 void for_each_leaf(const Node& node, Visit&& visit, const Path& path = {}) {
   if (node.is_leaf()) return void(visit(path, node));
-  for (Node::Cursor child(node); child; child.next())
-    for_each_leaf(child.node(), visit, path.child(child.key()));
+  for (Node::Cursor child(node); child; child.next()) {
+    const Node below = child.node();
+    if (below.is_leaf()) {
+      visit(path.child(child.key()), below);  // Saves a call for each leaf.
+    } else {
+      for_each_leaf(below, visit, path.child(child.key()));
+    }
+  }
 }
 
 /// Calls `visit(path, tensor)` for each dense leaf.

@@ -12,8 +12,6 @@ namespace optx::detail {
 
 inline constexpr std::size_t kMaxOperands = 8;
 inline constexpr std::size_t kLineBytes = 64;
-/// How far ahead, in values, a kernel asks for each of its streams.
-inline constexpr std::size_t kPrefetchDistance = 512;
 
 /// A run of values of one leaf. Its length fills whole cache lines of the type computed in.
 struct Tile {
@@ -24,6 +22,8 @@ struct Tile {
   void* operands[kMaxOperands];
   // Read only by built-in kernels.
   std::uint64_t seed;
+  /// Of the first value, among those that share the seed.
+  std::size_t position;
   /// Of `in`, then of each operand.
   DType dtypes[kMaxOperands + 1];
   /// Whether operands of a half type are rounded stochastically when they are stored.
@@ -71,10 +71,13 @@ template <class V>
 struct PlainStreams {
   using T = typename V::value_type;
 
-  explicit PlainStreams(const Tile&) {}
+  /// A kernel asks for the next tile of each stream while it works on this one.
+  std::size_t ahead;
+
+  explicit PlainStreams(const Tile& tile) : ahead(tile.count) {}
   // Always inlined, or g++ finds that it has no effect and drops the call.
   [[gnu::always_inline]] void prefetch(const void* stream, std::size_t, std::size_t i) const {
-    prefetch_at(stream, (i + kPrefetchDistance) * sizeof(T));
+    prefetch_at(stream, (i + ahead) * sizeof(T));
   }
   V load(const void* stream, std::size_t, std::size_t i) const {
     return V::load(static_cast<const T*>(stream) + i);
