@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from cases import ELEMENT_WISE, Case
 from contestants import BYTES, OPTX, Contestant, Worker
+from cpu import ISAS
 from measure import median_seconds
 from standalone import Row
 from trees import GPT2, MILLION_ROWS, RESNET50, TEN_MILLION_ROWS, TEN_THOUSAND_LEAVES, THOUSAND_LEAVES
@@ -55,11 +56,13 @@ def _beside_limit(step: str) -> Comparison:
     limit = replace(_on_resnet(step), contestant=BYTES)
     return Comparison(
         f"element-wise: {ELEMENT_WISE[step].title}",
-        [
-            Ratio("share of the limit", limit, _on_resnet(step), "at least 0.85"),
-            Ratio("the same with AVX2", limit, _on_resnet(step, "avx2"), "at least 0.85"),
-        ],
+        [Ratio(f"share of the limit, {isa}", limit, _on_resnet(step, isa), "at least 0.85") for isa in ISAS],
     )
+
+
+def _bf16_beside_f32(isa: str) -> Ratio:
+    sides = _on_resnet("bf16-adamw", isa), _on_resnet("adamw", isa)
+    return Ratio(f"time / f32's, {isa}", *sides, "at most 1" if isa == "avx512" else "")
 
 
 COMPARISONS = [
@@ -88,13 +91,7 @@ COMPARISONS = [
     _beside_adamw("update and apply_updates", "pure-adamw", "at most 2"),
     _beside_adamw("multi_transform of two adamw groups", "two-groups", "at most 1.05"),
     _beside_adamw("adamw read from a recipe", "recipe-adamw", "at most 1.05"),
-    Comparison(
-        "adamw all in bf16, rounded stochastically",
-        [
-            Ratio("time / f32's", _on_resnet("bf16-adamw"), _on_resnet("adamw"), "at most 1"),
-            Ratio("the same with AVX2", _on_resnet("bf16-adamw", "avx2"), _on_resnet("adamw", "avx2")),
-        ],
-    ),
+    Comparison("adamw all in bf16, rounded stochastically", [_bf16_beside_f32(isa) for isa in ISAS]),
     _by_table_size("sparse sgd", "sparse-sgd"),
     _by_table_size("lazy_rows(adam)", "sparse-adam"),
     *map(_beside_limit, ELEMENT_WISE),

@@ -1,13 +1,12 @@
 """The results as Markdown, for the terminal and for the manual."""
 
 import os
-import platform
-import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from cases import STEPS
 from contestants import NAMES
+from cpu import cpu_text
 from measure import Memory, Timing
 from standalone import Row
 
@@ -16,11 +15,8 @@ END_MARKER = "<!-- end of results -->"
 
 
 def setup_text(versions: dict[str, str], threads: int) -> str:
-    models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    lines = [
-        f"- Hardware: {models[0] if models else platform.machine()}, {memory:.0f} GiB, {threads} threads"
-    ]
+    lines = [f"- Hardware: {cpu_text()}, {memory:.0f} GiB, {threads} threads"]
     lines += [f"- {name}: {versions.get(name, 'skipped, not installed')}" for name in NAMES]
     if isa := os.environ.get("OPTX_ISA"):
         lines.append(f"- `OPTX_ISA`: {isa}")
