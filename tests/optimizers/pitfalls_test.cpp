@@ -196,9 +196,12 @@ TEST_CASE("a dtype option halves that state and keeps the result") {
        },
        1}};
   const Tree params = uniform({5, 67}, 1);
+  // A hundredth of each is a normal f16. Below that, the spacing is no longer relative to the value.
+  Values slopes = flat(uniform({5, 67}, 2));
+  for (double& slope : slopes) slope = std::copysign(std::max(std::abs(slope), 100 * 0x1p-14), slope);
   // Of one sign for each value, so that no rounding can flip a sign that a rule takes.
   std::vector<Tree> grads;
-  for (const double size : {1.0, 0.5, 2.0, 1.5}) grads.push_back(scale(uniform({5, 67}, 2), size));
+  for (const double size : {1.0, 0.5, 2.0, 1.5}) grads.push_back(scale(array({5, 67}, slopes), size));
   for (std::size_t i = 0; i < std::size(cases); ++i) {
     const auto [make, trees] = cases[i];
     const Tree expected = train(make(std::nullopt), params, grads);
