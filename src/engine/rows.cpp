@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "engine/threads.hpp"
 #include "support/fail.hpp"
 #include "tree/elements.hpp"
 
@@ -61,22 +62,37 @@ std::span<NamedRow> sort_by_row(Arena& arena, std::span<NamedRow> named, std::si
   return named;
 }
 
+/// Writes one sum for each distinct row, from `next` on.
 template <class T>
-const T* sum_rows(Plan& plan, std::span<const NamedRow> named, const TensorView& values, const Rows& rows) {
-  const std::size_t width = rows.width;
-  T* const compact = plan.spills.array<T>(rows.shape.count()).data();
-  const std::size_t room = named.empty() ? 0 : width;
-  void* const raw = plan.spills.allocate(room * size_of(values.dtype()));
-  T* const repeat = plan.spills.array<T>(room).data();
-  T* next = compact;
+void sum_part(std::span<const NamedRow> named, const TensorView& values, std::size_t width, T* next,
+              void* raw, T* repeat) {
+  const bool same_type = values.dtype() == dtype_of<T>();
   for (std::size_t i = 0; i < named.size(); ++i) {
     const bool repeated = i > 0 && named[i].row == named[i - 1].row;
     T* const row = repeated ? repeat : std::exchange(next, next + width);
-    const bool same_type = values.dtype() == dtype_of<T>();
     gather(values, named[i].position * width, width, same_type ? row : raw);
     if (!same_type) convert(raw, values.dtype(), row, dtype_of<T>(), width);
     if (repeated) std::transform(row, row + width, next - width, next - width, std::plus<>());
   }
+}
+
+// Each thread sums the rows that it is likely to sweep, so that they stay in its cache.
+template <class T>
+const T* sum_rows(Plan& plan, std::span<const NamedRow> named, const TensorView& values, const Rows& rows) {
+  T* const compact = plan.spills.array<T>(rows.shape.count()).data();
+  const std::size_t count = rows.index.size();
+  const std::size_t width = rows.width;
+  const std::size_t parts = std::min(threads_for(values.size()), count);
+  double* const raw = plan.spills.array<double>(parts * width).data();
+  T* const repeat = plan.spills.array<T>(parts * width).data();
+  const auto start_of = [&](std::size_t row) {
+    return row == count ? named.end() : std::ranges::lower_bound(named, rows.index[row], {}, &NamedRow::row);
+  };
+  run_tasks(parts, parts, [&](std::size_t part, std::size_t) {
+    const std::size_t first = count * part / parts;
+    sum_part({start_of(first), start_of(count * (part + 1) / parts)}, values, width, compact + first * width,
+             raw + part * width, repeat + part * width);
+  });
   return compact;
 }
 

@@ -13,8 +13,6 @@ namespace {
 
 // Work is counted in values. Starting on a leaf costs about this many.
 constexpr std::size_t kLeafCost = 64;
-// Below this a second thread costs more than it saves.
-constexpr std::size_t kWorkPerThread = 16384;
 constexpr std::size_t kLargestTask = 32 * kBlock;
 
 bool has_work(const Leaf& leaf) { return leaf.first != nullptr || leaf.destination != nullptr; }
@@ -121,8 +119,7 @@ void sweep(Plan& plan, std::span<Leaf* const> leaves) {
       work += cost_of(*leaf);
     }
     if (count == 0) continue;
-    const std::size_t threads =
-        work < 2 * kWorkPerThread ? 1 : std::min(work / kWorkPerThread, available_threads());
+    const std::size_t threads = threads_for(work);
     if (whole) {
       sweep_whole_leaves(plan, chosen.first(count), work, threads);
     } else {

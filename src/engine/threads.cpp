@@ -15,6 +15,8 @@ namespace optx::detail {
 namespace {
 
 constexpr std::size_t kMaxThreads = 256;
+// Below this a further thread costs more than it saves.
+constexpr std::size_t kValuesPerThread = 16384;
 
 /// Moments that decay into the subnormal range would otherwise make every later step many times slower.
 class FlushSubnormals {
@@ -50,6 +52,10 @@ struct alignas(64) Queue {
 
 std::size_t available_threads() {
   return omp_in_parallel() != 0 ? 1 : std::min(static_cast<std::size_t>(omp_get_max_threads()), kMaxThreads);
+}
+
+std::size_t threads_for(std::size_t values) {
+  return values < 2 * kValuesPerThread ? 1 : std::min(values / kValuesPerThread, available_threads());
 }
 
 void run_tasks(std::size_t tasks, std::size_t threads, FunctionRef<void(std::size_t, std::size_t)> run) {

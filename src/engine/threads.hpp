@@ -8,6 +8,8 @@ namespace optx::detail {
 
 /// The threads that `run_tasks` may use when called from here.
 std::size_t available_threads();
+/// How many of them are worth starting for this many values.
+std::size_t threads_for(std::size_t values);
 
 /// Calls `run(task, thread)` once for each task, with subnormal numbers flushed to zero. Each thread starts
 /// on its own range of tasks, whose memory it is likely to have cached, and then helps the others. The first

@@ -39,6 +39,20 @@ TEST_CASE("sparse gradients of any row width give the dense result") {
   }
 }
 
+TEST_CASE("many repeated rows give the dense result on any number of threads") {
+  const ThreadCount threads(GENERATE(1, 2, 3));
+  const std::size_t distinct = GENERATE(1, 2, 251);
+  std::vector<std::int64_t> rows(1000);
+  for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = static_cast<std::int64_t>(i * i % distinct);
+  constexpr std::size_t kWidth = 67;
+  Tensor values = uniform({rows.size(), kWidth}, 2);
+  Tensor dense = Tensor::zeros(DType::f32, {300, kWidth});
+  for (std::size_t i = 0; i < values.size(); ++i)
+    dense.values<float>()[rows[i / kWidth] * kWidth + i % kWidth] += values.values<float>()[i];
+  const Tree start = uniform({300, kWidth}, 1);
+  CHECK(train(sgd(0.5), start, {rows_of(rows, values, 300)}) == train(sgd(0.5), start, {dense}));
+}
+
 TEST_CASE("a RowSparse is borrowed like any array, and axes need no type") {
   std::array<std::vector<float>, 2> tables{{{0, 0}, {0, 0}}};
   std::array<RowSparse, 2> grads{{{vec({0}, DType::i32), vec({1}), 2}, {vec({0}, DType::i32), vec({1}), 2}}};
