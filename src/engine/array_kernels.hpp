@@ -21,8 +21,8 @@ template <class T>
 struct ArrayKernels {
   /// The sum in T, which may overflow or underflow. `b` is read only by the kinds that need two arrays.
   T (*sum)(SumKind kind, const T* a, const T* b, std::size_t count);
-  /// sums[o, i] = the sum over e of x[o, e, i]^2, in T.
-  void (*sum_squares_over_axis)(const T* x, AxisSplit split, T* sums);
+  /// sums[o, i] += the sum over e of x[o, e, i]^2, in T.
+  void (*add_squares_over_axis)(const T* x, AxisSplit split, T* sums);
   /// out[o, e, i] = x[o, e, i] * factors[o, i]. `out` may be `x`.
   void (*scale_along_axis)(const T* x, AxisSplit split, const T* factors, T* out);
 };

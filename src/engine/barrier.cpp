@@ -1,6 +1,7 @@
 #include "engine/barrier.hpp"
 
 #include <algorithm>
+#include <optional>
 
 #include "engine/plan.hpp"
 #include "engine/rows.hpp"
@@ -10,6 +11,32 @@
 
 namespace optx::detail {
 namespace {
+
+/// The factor of an operation that only multiplies by one.
+std::optional<double> factor_of(const Op* op) {
+  if (op == nullptr) return std::nullopt;
+  if (op->kernels == &builtin_kernels<ScaleRule>()) return static_cast<const ScaleRule*>(op->payload)->factor;
+  if (op->kernels != &builtin_kernels<WideScaleRule>()) return std::nullopt;
+  const auto& wide = *static_cast<const WideScaleRule*>(op->payload);
+  return wide.second == 1 ? std::optional(wide.first) : std::nullopt;
+}
+
+// Each barrier leaves a factor behind, and a trip through the tile costs more than a product.
+void merge_scalings(Leaf& leaf, Arena& arena) {
+  for (Op* op = leaf.first; op != nullptr; op = op->next) {
+    const std::optional<double> first = factor_of(op);
+    if (!first || !factor_of(op->next)) continue;
+    ScalesRule& merged = *arena.make(ScalesRule{{}, {*first, 1, 1}});
+    for (std::size_t i = 1; i < ScalesRule::kMost; ++i) {
+      const std::optional<double> next = factor_of(op->next);
+      if (!next) break;
+      merged.factors[i] = *next;
+      leaf.remove(op->next);
+    }
+    op->kernels = &builtin_kernels<ScalesRule>();
+    op->payload = &merged;
+  }
+}
 
 class WholeLeafRun {
  public:
@@ -36,6 +63,7 @@ class WholeLeafRun {
       }
       leaf_.remove(op);
     }
+    merge_scalings(leaf_, scratch_.temporaries);
     if (leaf_.first != nullptr || leaf_.destination != nullptr)
       run_segment({&leaf_, leaf_.first, nullptr, leaf_.destination});
     leaf_.source = nullptr;

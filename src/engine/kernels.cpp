@@ -76,19 +76,18 @@ std::size_t run_length(AxisSplit split) {
 }
 
 template <class T>
-[[gnu::flatten]] void sum_squares_over_axis(const T* x, AxisSplit split, T* sums) {
+[[gnu::flatten]] void add_squares_over_axis(const T* x, AxisSplit split, T* sums) {
   const std::size_t block = split.extent * split.inner;
-  __builtin_memset(sums, 0, split.outer * split.inner * sizeof(T));
   if (block == 0) return;
   const std::size_t run = run_length<T>(split);
   T repeated[kShortInner * Wide<T>::size];
   for (std::size_t outer = 0; outer < split.outer; ++outer, x += block, sums += split.inner) {
     if (split.inner == 1) {
-      *sums = sum(SumKind::squares, x, x, block);
+      *sums += sum(SumKind::squares, x, x, block);
       continue;
     }
     T* const totals = run == split.inner ? sums : repeated;
-    __builtin_memset(totals, 0, run * sizeof(T));
+    if (totals != sums) __builtin_memset(totals, 0, run * sizeof(T));
     for (std::size_t i = 0; i < block; i += run) {
       combine_arrays(x + i, totals, totals, block - i < run ? block - i : run,
                      [](auto value, auto total) { return fma(value, value, total); });
@@ -131,7 +130,7 @@ template <class T>
 
 template <class T, Isa kIsa>
 ArrayKernels<T> array_kernels_for() {
-  return {&sum<T>, &sum_squares_over_axis<T>, &scale_along_axis<T>};
+  return {&sum<T>, &add_squares_over_axis<T>, &scale_along_axis<T>};
 }
 
 template ArrayKernels<float> array_kernels_for<float, Isa::OPTX_KERNEL_ISA>();
@@ -142,6 +141,7 @@ OPTX_KERNELS(ApplyRule);
 OPTX_KERNELS(LoadRule);
 OPTX_KERNELS(RoundRule);
 OPTX_KERNELS(ScaleRule);
+OPTX_KERNELS(ScalesRule);
 OPTX_KERNELS(StoreRule);
 OPTX_KERNELS(WideScaleRule);
 OPTX_KERNELS(ZeroRule);

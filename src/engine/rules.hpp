@@ -27,6 +27,19 @@ struct WideScaleRule : BuiltinRule {
   }
 };
 
+/// Consecutive scalings as one operation, with the bits that they give apart.
+struct ScalesRule : BuiltinRule {
+  static constexpr bool keeps_zero = true;
+  static constexpr std::size_t kMost = 3;
+  double factors[kMost];
+
+  template <class V>
+  V operator()(V update) const {
+    for (const double factor : factors) update *= factor;
+    return update;
+  }
+};
+
 /// update + factor * other: weight decay, when the other is the parameter.
 struct AddScaledRule : BuiltinRule {
   double factor;

@@ -213,6 +213,7 @@ class TileRunner {
 template <class T>
 void run_range(const Segment& segment, std::size_t begin, std::size_t end) {
   // With narrower vectors a whole tile of one stage lasts so long that the other stages' streams run dry.
+  // The length must not depend on the stages, since it sets the order in which sums are added.
   static const std::size_t length = active_isa() == Isa::avx512 ? kTile : kTile / 2;
   TileRunner<T> runner(segment);
   for (std::size_t offset = begin; offset < end; offset += length)

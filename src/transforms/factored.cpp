@@ -68,57 +68,71 @@ AxisSplit split_at(const Shape& shape, std::size_t axis) {
           product(shape.begin() + axis + 1, shape.end())};
 }
 
-/// Advances the mean square over `axis`, which is the given operand, and returns a copy of it.
+/// An array that lacks one axis of the leaf.
 template <class T>
-std::span<T> advance_moment(const WholeLeaf<T>& leaf, std::size_t operand, std::size_t axis,
-                            const UnfactoredRule& settings) {
-  const AxisSplit split = split_at(leaf.shape, axis);
-  const std::span<T> copy(leaf.temporary(split.outer * split.inner), split.outer * split.inner);
-  array_kernels<T>().sum_squares_over_axis(leaf.in, split, copy.data());
-  T* const moment = leaf.open(operand);
-  const double decay = settings.decay;
-  const double per_value = 1 / static_cast<double>(split.extent);
-  for (std::size_t i = 0; i < copy.size(); ++i)
-    copy[i] = moment[i] =
-        static_cast<T>(decay * moment[i] + (1 - decay) * (copy[i] * per_value + settings.epsilon));
-  leaf.write_back(operand, moment);
-  return copy;
-}
+struct Reduced {
+  std::size_t axis;
+  std::span<T> values;
+};
 
-/// Multiplies the leaf by factors that lack the axis `early` and by factors that lack the later axis `late`,
-/// a few rows at a time, so that the second product finds them in the cache.
-template <class T>
-void scale_by_both(const WholeLeaf<T>& leaf, std::size_t early, const T* early_factors, std::size_t late,
-                   const T* late_factors) {
+/// Calls `visit(start, split, values, again)` for a few rows of the leaf at a time: once with each array's
+/// values for those rows. The call with `again` set finds the rows in the cache.
+template <class T, class Visit>
+void for_each_chunk(const Shape& shape, Reduced<T> early, Reduced<T> late, Visit visit) {
   constexpr std::size_t kValuesAtOnce = 4096;
-  const AxisSplit whole = split_at(leaf.shape, early);
-  const AxisSplit within = split_at(leaf.shape, late);
+  if (late.axis < early.axis) std::swap(early, late);
+  const AxisSplit whole = split_at(shape, early.axis);
+  const AxisSplit within = split_at(shape, late.axis);
   const std::size_t rows_at_once = std::max<std::size_t>(kValuesAtOnce / whole.inner, 1);
-  const auto scale_along_axis = array_kernels<T>().scale_along_axis;
   for (std::size_t outer = 0; outer < whole.outer; ++outer) {
     for (std::size_t row = 0; row < whole.extent; row += rows_at_once) {
       const std::size_t rows = std::min(rows_at_once, whole.extent - row);
       const std::size_t start = (outer * whole.extent + row) * whole.inner;
-      T* const out = leaf.out + start;
-      scale_along_axis(leaf.in + start,
-                       {rows * whole.inner / (within.extent * within.inner), within.extent, within.inner},
-                       late_factors + start / within.extent, out);
-      scale_along_axis(out, {1, rows, whole.inner}, early_factors + outer * whole.inner, out);
+      visit(start, {rows * whole.inner / (within.extent * within.inner), within.extent, within.inner},
+            &late.values[start / within.extent], false);
+      visit(start, {1, rows, whole.inner}, &early.values[outer * whole.inner], true);
     }
   }
 }
 
 template <class T>
+Reduced<T> zeros_without(const WholeLeaf<T>& leaf, std::size_t axis) {
+  const std::size_t count = leaf.shape.with(axis, 1).count();
+  const std::span<T> values(leaf.temporary(count), count);
+  std::ranges::fill(values, T{});
+  return {axis, values};
+}
+
+/// Advances the mean square that is the given operand, and replaces the sums of squares with it.
+template <class T>
+void advance_moment(const WholeLeaf<T>& leaf, std::size_t operand, Reduced<T> sums,
+                    const UnfactoredRule& settings) {
+  T* const moment = leaf.open(operand);
+  const double decay = settings.decay;
+  const double per_value = 1 / static_cast<double>(leaf.shape[sums.axis]);
+  for (std::size_t i = 0; i < sums.values.size(); ++i)
+    sums.values[i] = moment[i] =
+        static_cast<T>(decay * moment[i] + (1 - decay) * (sums.values[i] * per_value + settings.epsilon));
+  leaf.write_back(operand, moment);
+}
+
+template <class T>
 void scale_factored(const WholeLeaf<T>& leaf, FactoredAxes axes, const UnfactoredRule& settings) {
   if (leaf.shape.count() == 0) return;
-  const std::span<T> rows = advance_moment(leaf, 0, axes.longest, settings);
-  const std::span<T> columns = advance_moment(leaf, 1, axes.second, settings);
+  const ArrayKernels<T>& kernels = array_kernels<T>();
+  const Reduced<T> rows = zeros_without(leaf, axes.longest);
+  const Reduced<T> columns = zeros_without(leaf, axes.second);
+  for_each_chunk(leaf.shape, rows, columns, [&](std::size_t start, AxisSplit split, T* sums, bool) {
+    kernels.add_squares_over_axis(leaf.in + start, split, sums);
+  });
+  advance_moment(leaf, 0, rows, settings);
+  advance_moment(leaf, 1, columns, settings);
 
   const auto inverse_root = [](T moment) { return moment == 0 ? 0 : 1 / std::sqrt(moment); };
   const AxisSplit split = split_at(leaf.shape.with(axes.longest, 1), axes.second);
   for (std::size_t outer = 0; outer < split.outer; ++outer) {
     for (std::size_t inner = 0; inner < split.inner; ++inner) {
-      T* const line = rows.data() + outer * split.extent * split.inner + inner;
+      T* const line = rows.values.data() + outer * split.extent * split.inner + inner;
       double total = 0;
       for (std::size_t i = 0; i < split.extent; ++i) total += line[i * split.inner];
       const auto root_of_mean = static_cast<T>(std::sqrt(total / static_cast<double>(split.extent)));
@@ -126,13 +140,11 @@ void scale_factored(const WholeLeaf<T>& leaf, FactoredAxes axes, const Unfactore
         line[i * split.inner] = root_of_mean * inverse_root(line[i * split.inner]);
     }
   }
-  std::transform(columns.begin(), columns.end(), columns.begin(), inverse_root);
+  std::ranges::transform(columns.values, columns.values.begin(), inverse_root);
 
-  if (axes.longest < axes.second) {
-    scale_by_both(leaf, axes.longest, rows.data(), axes.second, columns.data());
-  } else {
-    scale_by_both(leaf, axes.second, columns.data(), axes.longest, rows.data());
-  }
+  for_each_chunk(leaf.shape, rows, columns, [&](std::size_t start, AxisSplit chunk, T* factors, bool again) {
+    kernels.scale_along_axis((again ? leaf.out : leaf.in) + start, chunk, factors, leaf.out + start);
+  });
 }
 
 double decay_at(const Updates& updates, const ScaleByFactoredRmsOptions& options, std::int64_t count) {
