@@ -12,13 +12,13 @@
 namespace optx::detail {
 namespace {
 
-/// The factor of an operation that only multiplies by one.
+/// The factor of an operation that only multiplies by a single number.
 std::optional<double> factor_of(const Op* op) {
   if (op == nullptr) return std::nullopt;
   if (op->kernels == &builtin_kernels<ScaleRule>()) return static_cast<const ScaleRule*>(op->payload)->factor;
-  if (op->kernels != &builtin_kernels<WideScaleRule>()) return std::nullopt;
-  const auto& wide = *static_cast<const WideScaleRule*>(op->payload);
-  return wide.second == 1 ? std::optional(wide.first) : std::nullopt;
+  if (op->kernels != &builtin_kernels<ScalesRule>()) return std::nullopt;
+  const auto [first, second, third] = static_cast<const ScalesRule*>(op->payload)->factors;
+  return second == 1 && third == 1 ? std::optional(first) : std::nullopt;
 }
 
 // Each barrier leaves a factor behind, and a trip through the tile costs more than a product.
@@ -27,7 +27,7 @@ void merge_scalings(Leaf& leaf, Arena& arena) {
     const std::optional<double> first = factor_of(op);
     if (!first || !factor_of(op->next)) continue;
     ScalesRule& merged = *arena.make(ScalesRule{{}, {*first, 1, 1}});
-    for (std::size_t i = 1; i < ScalesRule::kMost; ++i) {
+    for (std::size_t i = 1; i < std::size(merged.factors); ++i) {
       const std::optional<double> next = factor_of(op->next);
       if (!next) break;
       merged.factors[i] = *next;
@@ -173,13 +173,13 @@ void WholeLeaf<T>::write_back(std::size_t operand, const T* values) const {
 template struct WholeLeaf<float>;
 template struct WholeLeaf<double>;
 
-WideScaleRule wide_scale(long double factor, DType arithmetic) {
+ScalesRule wide_scale(long double factor, DType arithmetic) {
   const long double limit = arithmetic == DType::f64 ? 1e300L : 1e35L;
   const long double magnitude = std::abs(factor);
   if (magnitude == 0 || !std::isfinite(magnitude) || (magnitude < limit && magnitude > 1 / limit))
-    return {{}, static_cast<double>(factor), 1};
+    return {{}, {static_cast<double>(factor), 1, 1}};
   const long double root = std::sqrt(magnitude);
-  return {{}, static_cast<double>(root), static_cast<double>(factor / root)};
+  return {{}, {static_cast<double>(root), static_cast<double>(factor / root), 1}};
 }
 
 void run_whole_leaf(Leaf& leaf, WorkerScratch& scratch, std::size_t threads) {

@@ -60,11 +60,11 @@ struct Barrier {
   /// Whether a mean is over the named rows only.
   bool lazy_rows;
   /// Receives the result of `of_sums`, if that is a factor.
-  WideScaleRule* scale;
+  ScalesRule* scale;
 };
 
 /// The rule that multiplies by `factor` in the type computed in, even if that type cannot hold it.
-WideScaleRule wide_scale(long double factor, DType arithmetic);
+ScalesRule wide_scale(long double factor, DType arithmetic);
 
 struct WorkerScratch;
 

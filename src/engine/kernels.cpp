@@ -143,7 +143,6 @@ OPTX_KERNELS(RoundRule);
 OPTX_KERNELS(ScaleRule);
 OPTX_KERNELS(ScalesRule);
 OPTX_KERNELS(StoreRule);
-OPTX_KERNELS(WideScaleRule);
 OPTX_KERNELS(ZeroRule);
 
 }  // namespace optx::detail

@@ -15,23 +15,11 @@ struct ScaleRule : BuiltinRule {
   }
 };
 
-/// Two factors, for a product that the type computed in cannot hold.
-struct WideScaleRule : BuiltinRule {
-  static constexpr bool keeps_zero = true;
-  double first;
-  double second;
-
-  template <class V>
-  V operator()(V update) const {
-    return update * first * second;
-  }
-};
-
-/// Consecutive scalings as one operation, with the bits that they give apart.
+/// Factors applied in turn: the parts of one that the type computed in cannot hold, or consecutive scalings,
+/// with the bits that they give apart.
 struct ScalesRule : BuiltinRule {
   static constexpr bool keeps_zero = true;
-  static constexpr std::size_t kMost = 3;
-  double factors[kMost];
+  double factors[3] = {1, 1, 1};
 
   template <class V>
   V operator()(V update) const {

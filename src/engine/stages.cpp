@@ -184,7 +184,7 @@ void fill_absent(Updates& updates) {
 
 void scale_wide(Updates& updates, long double factor) {
   if (factor == 1) return;
-  if (wide_scale(factor, DType::f32).second == 1)
+  if (wide_scale(factor, DType::f32).factors[1] == 1)
     return updates.map(ScaleRule{{}, static_cast<double>(factor)});
   for (const DType arithmetic : {DType::f32, DType::f64}) {
     InnerUpdates(updates, [&](const Leaf& leaf) {
@@ -226,10 +226,9 @@ void append_sums_barrier(Scope& scope, const Barrier& barrier, bool scales, std:
     Leaf& leaf = *scope.leaves[i];
     if (leaf.absent) continue;
     append_sums(scope.plan, leaf, sums, summed.row(i));
-    own.scale = scales && !leaf.zero ? scope.plan.arena.make(WideScaleRule{}) : nullptr;
+    own.scale = scales && !leaf.zero ? scope.plan.arena.make(ScalesRule{}) : nullptr;
     append_barrier(scope.plan, leaf, own, passed.row(i));
-    if (own.scale != nullptr)
-      append_to_leaf(scope, leaf, builtin_kernels<WideScaleRule>(), own.scale, nullptr);
+    if (own.scale != nullptr) append_to_leaf(scope, leaf, builtin_kernels<ScalesRule>(), own.scale, nullptr);
   }
 }
 
