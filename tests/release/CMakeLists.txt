@@ -1,0 +1,16 @@
+add_executable(release_test checkpoints_test.cpp)
+target_link_libraries(release_test PRIVATE optx_test_support)
+target_precompile_headers(release_test REUSE_FROM optx_test_support)
+optx_enable_warnings(release_test)
+add_test(NAME release.files COMMAND release_test)
+
+# Each program exits non-zero if its result is wrong.
+file(GLOB programs CONFIGURE_DEPENDS programs/*.cpp)
+foreach(program IN LISTS programs)
+  cmake_path(GET program STEM name)
+  add_executable(release_${name} ${program})
+  target_link_libraries(release_${name} PRIVATE optx::optx)
+  target_compile_options(release_${name} PRIVATE -O0 -UNDEBUG)
+  optx_enable_warnings(release_${name})
+  add_test(NAME release.${name} COMMAND release_${name})
+endforeach()

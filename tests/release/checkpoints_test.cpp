@@ -1,0 +1,71 @@
+// What users stored with the release opens, and its runs go on as they did. See README.md.
+#include "runs.hpp"
+#include "support/catch.hpp"
+#include "support/folder.hpp"
+
+namespace optx::test::release {
+namespace {
+
+namespace fs = std::filesystem;
+
+const fs::path kFolder = fs::path(OPTX_SOURCE_DIR) / "tests/release";
+
+struct Resumed {
+  explicit Resumed(const fs::path& file)
+      : tx(transformation_of(file.stem().string(), load_metadata(file))),
+        params(zeros_like(first_params())),
+        state(tx.init(params)),
+        recorded(restore_checkpoint(file, params, state).extra) {}
+
+  GradientTransformation tx;
+  Tree params;
+  State state;
+  Tree recorded;
+};
+
+/// Instruction sets differ in their last bits, which can send a bf16 value to its neighbour.
+void check_close(const TreeView& actual, const TreeView& expected) {
+  const Mask is_half = [](const LeafInfo& leaf) { return leaf.path == "dense/bias"; };
+  const Mask is_wide = [](const LeafInfo& leaf) { return leaf.path != "dense/bias"; };
+  CHECK(allclose(filter(actual, is_wide), filter(expected, is_wide), 1e-5, 1e-6));
+  CHECK(allclose(filter(actual, is_half), filter(expected, is_half), 0x1p-7, 1e-6));
+}
+
+TEST_CASE("every checkpoint of the release opens and continues as it did") {
+  const Folder folder;
+  int count = 0;
+  for (const fs::directory_entry& entry : fs::directory_iterator(kFolder / "checkpoints")) {
+    const std::string name = entry.path().stem().string();
+    CAPTURE(name);
+    ++count;
+    Resumed run(entry.path());
+    const fs::path again = folder.path() / entry.path().filename();
+    save_checkpoint(again, run.params, run.state, {.metadata = load_metadata(entry.path())});
+    CHECK(Resumed(again).state == run.state);
+
+    train(run.tx, run.params, run.state, kStepsAfter);
+    check_close(run.params, run.recorded["params"]);
+    if (run.recorded.contains("average"))
+      check_close(run.state.find<ParamsEmaState>().ema, run.recorded["average"]);
+  }
+  CHECK(count == 118);
+}
+
+TEST_CASE("the recipe files of the release build optimizers that descend") {
+  int count = 0;
+  for (const fs::directory_entry& entry : fs::directory_iterator(kFolder / "recipes")) {
+    CAPTURE(entry.path().filename().string());
+    ++count;
+    const GradientTransformation tx = build_optimizer(load_config(entry.path()));
+    Tree params = cast(first_params(), DType::f64);
+    Tree grads = state_like(params);
+    State state = tx.init(params);
+    const double first = bowl(params, grads);
+    train(tx, params, state, 20);
+    CHECK(bowl(params, grads) < first);
+  }
+  CHECK(count == 5);
+}
+
+}  // namespace
+}  // namespace optx::test::release
