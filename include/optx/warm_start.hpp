@@ -54,6 +54,8 @@ struct WarmStartReport {
   std::vector<std::string> fresh{};
   /// What only the file has, by its old path.
   std::vector<std::string> unused{};
+  /// Sentences about what was done as asked but is likely a mistake: a remap that keeps no old value.
+  std::vector<std::string> warnings{};
 };
 
 /// Loads the chosen leaves of `params` from a checkpoint or any file that `load_tree` reads, converting

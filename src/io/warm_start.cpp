@@ -27,6 +27,19 @@ void read_converting(const StoredTensor& from, const TensorView& to) {
   }
 }
 
+void warn_if_nothing_is_kept(const WarmLeaf& leaf, const Remapping& remapping, WarmStartReport& report) {
+  if (leaf.stored->bytes == 0 || leaf.memory.size() == 0) return;
+  for (std::size_t axis = 0; axis < remapping.axes.size(); ++axis) {
+    const std::optional<AxisIndices>& indices = remapping.axes[axis];
+    if (!indices || *std::max_element(indices->begin(), indices->end()) >= 0) continue;
+    report.warnings.push_back(fmt::format(
+        "{} keeps no old value: every index of its axis {} is -1, as when the vocabularies have no token in "
+        "common",
+        in_quotes(leaf.path), axis));
+    return;
+  }
+}
+
 /// `part` is the part of the file that `plan` draws on: "params", "state", or "" for all of it.
 WarmStartReport report_of(const Archive& archive, const std::vector<WarmLeaf>& plan, std::string_view part) {
   WarmStartReport report;
@@ -37,6 +50,7 @@ WarmStartReport report_of(const Archive& archive, const std::vector<WarmLeaf>& p
                             : report.loaded)
         .push_back(leaf.path);
     used.insert(leaf.stored);
+    if (leaf.stored != nullptr && leaf.remapping) warn_if_nothing_is_kept(leaf, *leaf.remapping, report);
   }
   for (const StoredTensor& stored : archive.tensors) {
     if (used.contains(&stored) || (!part.empty() && !is_within(stored.name, part))) continue;
