@@ -7,6 +7,7 @@
 #include <numeric>
 #include <tuple>
 
+#include "io/foreign_file.hpp"
 #include "io/json.hpp"
 #include "io/messages.hpp"
 
@@ -162,6 +163,16 @@ void require_no_holes(const InputFile& file, FileHeader& header) {
   }
 }
 
+void refuse_foreign_file(const InputFile& file, std::uint64_t length) {
+  std::string start(std::min(file.size(), kSignatureBytes), '\0');
+  file.read(0, start.size(), start.data());
+  // A header's length can begin with the same bytes as another format.
+  const std::string_view text = std::string_view(start).substr(kLengthBytes);
+  if (length <= kMaxHeaderBytes && (text.empty() || text.find_first_of("{ \t\r\n\xef") == 0)) return;
+  if (const std::optional<ForeignFile> foreign = foreign_file(start))
+    fail_damaged(file.where(), "not a safetensors file but {}; {}", foreign->what, foreign->remedy);
+}
+
 std::string joined(const std::vector<std::size_t>& numbers, std::size_t most, std::string_view separator) {
   std::string text;
   for (std::size_t i = 0; i < numbers.size() && i < most; ++i)
@@ -205,6 +216,7 @@ FileHeader read_header(const InputFile& file) {
     fail_damaged(file.where(), "truncated: expected at least {} bytes, got {}", kLengthBytes, file.size());
   std::uint64_t length = 0;
   file.read(0, kLengthBytes, &length);
+  refuse_foreign_file(file, length);
   if (length > kMaxHeaderBytes) {
     fail_damaged(file.where(), "not a safetensors file: expected a header of at most {} bytes, got {}",
                  kMaxHeaderBytes, length);

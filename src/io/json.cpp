@@ -4,6 +4,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "io/foreign_file.hpp"
 #include "io/messages.hpp"
 
 namespace optx::detail {
@@ -95,6 +96,8 @@ std::string JsonValue::describe() const {
 
 void scan_json(std::string_view where, std::string_view text,
                FunctionRef<void(JsonPath, const JsonValue&)> visit) {
+  if (const std::optional<ForeignFile> foreign = foreign_file(text))
+    fail_damaged(where, "expected JSON, got {}", foreign->what);
   // The parser would take it for the end of the text.
   if (const std::size_t at = text.find('\0'); at != std::string_view::npos)
     fail_damaged(where, "expected JSON in UTF-8, got a zero byte at offset {}", at);

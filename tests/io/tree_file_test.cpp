@@ -156,6 +156,28 @@ TEST_CASE("a file that breaks the format is refused with the reason") {
   CHECK_REFUSED(load_tree(folder.path()), "a folder");
 }
 
+TEST_CASE("a file of another format is named, with the way to convert it") {
+  const std::string zip = "PK\3\4" + std::string(26, '\0');
+  const std::string pointer = "version https://git-lfs.github.com/spec/v1\nsize 12\n";
+  const std::vector<std::array<std::string, 3>> cases = {
+      {zip + "archive/data.pkl", "PyTorch", "safetensors.torch.save_file"},
+      {zip + "arr_0.npy", "npz", "safetensors.numpy.save_file"},
+      {"\x80\x02\x8a\x0al\xfc\x9c\x46\xf9", "pickle", "torch.load"},
+      {std::string("GGUF\3\0\0\0\1", 9), "GGUF", "safetensors.numpy.save_file"},
+      {"\x89HDF\r\n\x1a\n", "HDF5", "safetensors.numpy.save_file"},
+      {pointer, "Git LFS pointer", "git lfs pull"},
+      {"<!DOCTYPE html>\n<html>", "HTML", "download"},
+  };
+  const Folder folder;
+  for (const auto& each : cases) CHECK_REFUSED(load_tree(folder.write("model", each[0])), each[1], each[2]);
+  CHECK_REFUSED(load_tree(folder.write("index.json", pointer)), "Git LFS pointer");
+
+  // The length 640 is written as a pickle starts.
+  const std::string sound = safetensors("{}" + std::string(638, ' '));
+  CHECK(load_tree(folder.write("model", sound)) == Tree());
+  CHECK_REFUSED(load_tree(folder.write("model", sound.substr(0, 20))), "truncated");
+}
+
 TEST_CASE("a refused save_tree leaves the folder as it was") {
   const Folder folder;
   const fs::path path = folder.write("tree", "before");
