@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "io/foreign_file.hpp"
+#include "io/format.hpp"
 #include "io/json.hpp"
 #include "io/messages.hpp"
 
@@ -20,6 +21,9 @@ static_assert(std::endian::native == std::endian::little && sizeof(std::size_t) 
 using Kind = JsonValue::Kind;
 
 constexpr std::size_t kLengthBytes = 8;
+// Far above what any real file has. Without them a header of 100 MB could cost gigabytes.
+constexpr std::size_t kMaxMetadataKeys = std::size_t{1} << 20;
+constexpr std::size_t kMaxStoredRank = 1024;
 
 struct FileDType {
   std::string_view name;
@@ -64,11 +68,15 @@ class HeaderParser {
   explicit HeaderParser(std::string_view where) : where_(where) {}
 
   FileHeader parse(std::string_view text) {
-    scan_json(fmt::format("{}: the header", where_), text, [&](JsonPath path, const JsonValue& value) {
+    const auto visit = [&](JsonPath path, const JsonValue& value) {
       if (path.empty()) return expect(value, Kind::object, "an object", path);
       path[0].key == "__metadata__" ? visit_metadata(path, value) : visit_tensor(path, value);
-    });
+    };
+    scan_json(fmt::format("{}: the header", where_), text, visit, kAnyNumberOfValues);
     finish_tensor();
+    // A map is built far faster in order.
+    std::sort(metadata_.begin(), metadata_.end());
+    header_.metadata = {std::make_move_iterator(metadata_.begin()), std::make_move_iterator(metadata_.end())};
     return std::move(header_);
   }
 
@@ -86,7 +94,9 @@ class HeaderParser {
       return;
     }
     expect(value, Kind::string, "a string", path);
-    header_.metadata.emplace(path[1].key, value.text);
+    if (metadata_.size() == kMaxMetadataKeys)
+      fail(where_, "expected at most {} metadata keys, got more", kMaxMetadataKeys);
+    metadata_.emplace_back(path[1].key, value.text);
   }
 
   void visit_tensor(JsonPath path, const JsonValue& value) {
@@ -107,7 +117,12 @@ class HeaderParser {
       has_shape_ = has_shape_ || field == "shape";
       if (path.size() == 2) return expect(value, Kind::array, "an array", path);
       expect(value, Kind::whole, "whole numbers from 0", path);
-      (field == "shape" ? tensor.shape : offsets_).push_back(value.whole);
+      std::vector<std::size_t>& numbers = field == "shape" ? tensor.shape : offsets_;
+      if (numbers.size() == kMaxStoredRank) {
+        fail_damaged(where_, "tensor {}: expected at most {} numbers in {}, got more", in_quotes(tensor.name),
+                     kMaxStoredRank, field);
+      }
+      numbers.push_back(value.whole);
     }
   }
 
@@ -138,6 +153,7 @@ class HeaderParser {
 
   std::string_view where_;
   FileHeader header_;
+  std::vector<std::pair<std::string, std::string>> metadata_;
   // Of the last tensor.
   bool has_shape_ = false;
   std::vector<std::size_t> offsets_;
@@ -171,6 +187,15 @@ void refuse_foreign_file(const InputFile& file, std::uint64_t length) {
   if (length <= kMaxHeaderBytes && (text.empty() || text.find_first_of("{ \t\r\n\xef") == 0)) return;
   if (const std::optional<ForeignFile> foreign = foreign_file(start))
     fail_damaged(file.where(), "not a safetensors file but {}; {}", foreign->what, foreign->remedy);
+}
+
+/// So that no file is written that would be refused.
+void require_readable(std::string_view where, const Metadata& metadata) {
+  if (metadata.size() > kMaxMetadataKeys)
+    fail(where, "expected at most {} metadata keys, got {}", kMaxMetadataKeys, metadata.size());
+  const auto layout = metadata.find(kTreeKey);
+  if (layout != metadata.end() && layout->second.size() > kMaxJsonValues)
+    scan_json(fmt::format("{}: the tree's layout", where), layout->second, [](JsonPath, const JsonValue&) {});
 }
 
 std::string joined(const std::vector<std::size_t>& numbers, std::size_t most, std::string_view separator) {
@@ -258,6 +283,7 @@ std::string json_object(std::string_view where, const Metadata& entries) {
 
 std::string format_header(std::string_view where, const std::vector<TensorEntry>& tensors,
                           const Metadata& metadata) {
+  require_readable(where, metadata);
   std::string text(kLengthBytes, '\0');
   text += metadata.empty() ? "{" : R"({"__metadata__":)" + json_object(where, metadata);
   for (const TensorEntry& tensor : tensors) {

@@ -1,11 +1,12 @@
 #include "io/json.hpp"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
-#include <unordered_set>
 #include <vector>
 
 #include "io/foreign_file.hpp"
 #include "io/messages.hpp"
+#include "support/hash.hpp"
 
 namespace optx::detail {
 namespace {
@@ -13,11 +14,50 @@ namespace {
 using Json = nlohmann::json;
 using Kind = JsonValue::Kind;
 
+/// The keys of the open objects, in two flat arrays: a set would allocate for each of millions of keys.
+class OpenKeys {
+ public:
+  void add(std::string_view key) {
+    keys_.push_back({hash_text(0, key), static_cast<std::uint32_t>(text_.size()),
+                     static_cast<std::uint32_t>(key.size())});
+    text_ += key;
+  }
+
+  /// Forgets the last `count` keys, and refuses a repeat among them.
+  void close(std::string_view where, std::size_t count) {
+    if (count == 0) return;
+    const auto first = keys_.end() - static_cast<std::ptrdiff_t>(count);
+    const std::size_t text_start = first->begin;
+    std::sort(first, keys_.end(), [&](const Key& a, const Key& b) {
+      return a.hash != b.hash ? a.hash < b.hash : text(a) < text(b);
+    });
+    const auto repeat = std::adjacent_find(first, keys_.end(), [&](const Key& a, const Key& b) {
+      return a.hash == b.hash && text(a) == text(b);
+    });
+    if (repeat != keys_.end()) fail_damaged(where, "the key {} is repeated", in_quotes(text(*repeat)));
+    keys_.erase(first, keys_.end());
+    text_.resize(text_start);
+  }
+
+ private:
+  struct Key {
+    std::uint64_t hash;
+    std::uint32_t begin;
+    std::uint32_t length;
+  };
+
+  std::string_view text(const Key& key) const { return {text_.data() + key.begin, key.length}; }
+
+  std::string text_;
+  std::vector<Key> keys_;
+};
+
 /// nlohmann's SAX interface.
 class JsonScanner {
  public:
-  JsonScanner(std::string_view where, FunctionRef<void(JsonPath, const JsonValue&)> visit)
-      : where_(where), visit_(visit) {}
+  JsonScanner(std::string_view where, FunctionRef<void(JsonPath, const JsonValue&)> visit,
+              std::size_t most_values)
+      : where_(where), visit_(visit), most_values_(most_values) {}
 
   bool null() { return scalar({Kind::null}); }
   bool boolean(bool value) { return scalar({Kind::boolean, value ? "true" : "false"}); }
@@ -32,7 +72,7 @@ class JsonScanner {
   bool end_array() { return close(); }
 
   bool key(const std::string& text) {
-    if (!keys_.back().insert(text).second) fail_damaged(where_, "the key {} is repeated", in_quotes(text));
+    keys_.add(text);
     path_.back().key = text;
     return true;
   }
@@ -40,27 +80,35 @@ class JsonScanner {
   bool parse_error(std::size_t, const std::string&, const Json::exception& error) const {
     std::string_view reason = error.what();
     reason.remove_prefix(reason.find("] ") + 2);  // The exception's id.
-    fail_damaged(where_, "expected JSON: {}", printable(reason.substr(0, reason.find("; last read"))));
+    reason = reason.substr(0, reason.find("; last read"));
+    // The parser quotes a number that is too large in full.
+    constexpr std::size_t kMostBytes = 300;
+    fail_damaged(where_, "expected JSON: {}{}", printable(reason.substr(0, kMostBytes)),
+                 reason.size() > kMostBytes ? "..." : "");
   }
 
  private:
-  bool scalar(const JsonValue& value) {
+  void visit(const JsonValue& value) {
+    if (++values_ > most_values_) fail(where_, "expected JSON of at most {} values, got more", most_values_);
     visit_(path_, value);
+  }
+
+  bool scalar(const JsonValue& value) {
+    visit(value);
     return advance();
   }
 
   bool open(Kind kind) {
     if (path_.size() == kMaxFileDepth)
       fail_damaged(where_, "expected JSON nested at most {} deep, got more", kMaxFileDepth);
-    visit_(path_, {kind});
+    visit({kind});
     path_.push_back({"", 0, kind == Kind::array});
-    keys_.emplace_back();
     return true;
   }
 
   bool close() {
+    if (!path_.back().in_array) keys_.close(where_, path_.back().index);
     path_.pop_back();
-    keys_.pop_back();
     return advance();
   }
 
@@ -71,8 +119,10 @@ class JsonScanner {
 
   std::string_view where_;
   FunctionRef<void(JsonPath, const JsonValue&)> visit_;
+  std::size_t most_values_;
+  std::size_t values_ = 0;
   std::vector<JsonStep> path_;
-  std::vector<std::unordered_set<std::string>> keys_;
+  OpenKeys keys_;
 };
 
 }  // namespace
@@ -95,13 +145,13 @@ std::string JsonValue::describe() const {
 }
 
 void scan_json(std::string_view where, std::string_view text,
-               FunctionRef<void(JsonPath, const JsonValue&)> visit) {
+               FunctionRef<void(JsonPath, const JsonValue&)> visit, std::size_t most_values) {
   if (const std::optional<ForeignFile> foreign = foreign_file(text))
     fail_damaged(where, "expected JSON, got {}", foreign->what);
   // The parser would take it for the end of the text.
   if (const std::size_t at = text.find('\0'); at != std::string_view::npos)
     fail_damaged(where, "expected JSON in UTF-8, got a zero byte at offset {}", at);
-  JsonScanner scanner(where, visit);
+  JsonScanner scanner(where, visit, most_values);
   Json::sax_parse(text.begin(), text.end(), &scanner);
 }
 

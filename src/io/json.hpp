@@ -14,6 +14,11 @@ namespace optx::detail {
 /// The deepest nesting of a tree in a file, and of any JSON that is read.
 inline constexpr std::size_t kMaxFileDepth = 256;
 
+/// The most values in an index of shards or in the layout of a tree, whose readers keep far more of each than
+/// its few bytes of text. A header has no room for so many tensors.
+inline constexpr std::size_t kMaxJsonValues = std::size_t{1} << 21;
+inline constexpr std::size_t kAnyNumberOfValues = SIZE_MAX;
+
 struct JsonValue {
   /// `whole` is an integer from 0 to 2^64 - 1; `number` is any other.
   enum class Kind : std::uint8_t { object, array, string, whole, number, boolean, null };
@@ -35,9 +40,10 @@ struct JsonStep {
 using JsonPath = std::span<const JsonStep>;
 
 /// Calls `visit` for each value in the text's order, a container before its children. Bad syntax, a repeated
-/// key and too deep a nesting are a DamagedFileError that starts with `where`.
+/// key and too deep a nesting are a DamagedFileError that starts with `where`. A repeated key is found
+/// only at the end of its object. More than `most_values` values are an Error. `text` is less than 4 GiB.
 void scan_json(std::string_view where, std::string_view text,
-               FunctionRef<void(JsonPath, const JsonValue&)> visit);
+               FunctionRef<void(JsonPath, const JsonValue&)> visit, std::size_t most_values = kMaxJsonValues);
 
 /// `text` as a JSON string. It is an error, starting with `where`, if it is not UTF-8.
 std::string json_string(std::string_view where, std::string_view text);

@@ -136,6 +136,7 @@ TEST_CASE("a file that breaks the format is refused with the reason") {
       {safetensors(R"({"__metadata__":{"epoch":3}})"), "'epoch': expected a string, got 3"},
       {safetensors(R"({"__metadata__":{"optx.tree":"[1]"}})"), "optx.tree"},
       {safetensors("{" + scalar_entry("w", 0) + "," + scalar_entry("w", 1) + "}", "xx"), "'w' is repeated"},
+      {safetensors(R"({"__metadata__":{"a":"1","b":"2","a":"3"}})"), "'a' is repeated"},
       {safetensors("{" + scalar_entry("v", 0) + "," + scalar_entry("w", 0) + "}", "x"), "overlaps"},
       {safetensors("{" + scalar_entry("w", 1) + "}", "xx"), "hole"},
       {safetensors("{" + scalar_entry(std::string(100'000, '/'), 0) + "}", "x"), "at most 256 parts"},
@@ -154,6 +155,22 @@ TEST_CASE("a file that breaks the format is refused with the reason") {
   for (const auto& each : cases)
     CHECK_REFUSED(load_tree(folder.write("bad.st", each.first)), "load_tree", "bad.st", each.second);
   CHECK_REFUSED(load_tree(folder.path()), "a folder");
+}
+
+TEST_CASE("a header or an index with too many entries is refused by its limit") {
+  const auto repeated = [](const std::string& text, std::size_t count) {
+    std::string result;
+    while (count-- > 0) result += text;
+    return result;
+  };
+  const Folder folder;
+  const auto load = [&](const std::string& header) { load_tree(folder.write("big", safetensors(header))); };
+  CHECK_REFUSED(load(R"({"__metadata__":{)" + repeated(R"("":"",)", (1 << 20) + 1)),
+                "at most 1048576 metadata keys");
+  CHECK_REFUSED(load(R"({"w":{"shape":[)" + repeated("1,", 1025)), "'w'", "at most 1024 numbers in shape");
+  CHECK_REFUSED(load_tree(folder.write("index.json", "[" + repeated("0,", 1 << 21))),
+                "at most 2097152 values");
+  CHECK(error_of([&] { load("{\"w\":" + repeated("9", 10'000) + "}"); }).size() < 1000);
 }
 
 TEST_CASE("a file of another format is named, with the way to convert it") {
