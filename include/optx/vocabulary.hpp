@@ -15,8 +15,22 @@ namespace detail {
 class TokenList;
 }
 
-/// Tokens and their ids, which are below 2^31 and may leave holes. It is immutable and cheap to copy. Tokens
-/// are compared byte by byte.
+/// How a vocabulary writes the text that its tokens stand for.
+enum class TokenSpelling : std::uint8_t {
+  /// Words, labels or anything else without marks.
+  plain,
+  /// Pieces of text as they are, spaces included, as in tiktoken.
+  bytes,
+  /// One printable character for each byte, as in GPT-2: "Ġthe" is " the".
+  byte_level,
+  /// "▁the" is " the", and "<0x0A>" is that byte.
+  sentencepiece,
+  /// As in BERT: "the" is " the", and "##s" is "s".
+  wordpiece,
+};
+
+/// Tokens and their ids, which are below 2^31 and may leave holes. It is immutable and cheap to copy. `id`
+/// and `token` take and give tokens as they are spelt.
 class Vocabulary {
  public:
   /// A token's id is its position.
@@ -35,6 +49,11 @@ class Vocabulary {
   std::optional<std::int64_t> id(std::string_view token) const;
   std::optional<std::string_view> token(std::int64_t id) const;
 
+  /// What its file declares, or else what its tokens show.
+  TokenSpelling spelling() const;
+  /// The same tokens and ids, for where `spelling` is wrong.
+  Vocabulary with_spelling(TokenSpelling spelling) const;
+
  private:
   friend class detail::TokenList;
   Vocabulary() = default;
@@ -43,8 +62,8 @@ class Vocabulary {
 };
 
 enum class VocabularyFormat : std::uint8_t {
-  /// `json` for ".json", `sentencepiece` for ".vocab", and otherwise `lines`. The last then refuses a file
-  /// that looks like something else: JSON, a tab on every line, UTF-16, or lines that end in CR alone.
+  /// `json` for ".json", `sentencepiece` for ".vocab", `tiktoken` by the first line, and otherwise `lines`.
+  /// The last then refuses a file that looks like something else, such as merges or words with counts.
   automatic,
   /// One token a line; its id is the line's number from 0.
   lines,
@@ -52,6 +71,11 @@ enum class VocabularyFormat : std::uint8_t {
   sentencepiece,
   /// Hugging Face's vocab.json, or tokenizer.json with its added tokens.
   json,
+  /// A token's bytes in base64, a space and its id on each line.
+  tiktoken,
+  /// `lines` as transformers reads a vocab.txt: every line takes an id, even an empty one, and a repeated
+  /// token gets its last. Its earlier ids are holes.
+  bert,
 };
 
 struct LoadVocabularyOptions {
@@ -61,13 +85,13 @@ struct LoadVocabularyOptions {
 };
 
 /// Reads a file of less than 4 GiB. A byte-order mark, a CR at the end of a line and empty lines at the end
-/// of the file are dropped; any other empty line is an error.
+/// of the file are dropped; any other empty line is an error, except in `tiktoken` and `bert`.
 Vocabulary load_vocabulary(const std::filesystem::path& path, const LoadVocabularyOptions& options = {});
 
 struct MatchVocabulariesOptions {
   /// The first id of the new vocabulary to match.
   std::int64_t new_vocab_offset = 0;
-  /// How many ids from there; by default the rest.
+  /// How many ids from there; by default the rest, if at most 2^24 of them are holes.
   std::optional<std::int64_t> num_new_ids{};
   /// Only old ids below this count; -1 means all.
   std::int64_t old_vocab_size = -1;
@@ -77,6 +101,7 @@ struct MatchVocabulariesOptions {
 
 /// For each id of the new vocabulary, the old id of its token, or -1: the indices that `remap` takes. A token
 /// that the old vocabulary repeats is an error, as is an old token that the matched new ids repeat.
+/// Vocabularies of different spellings are matched by the bytes that their tokens stand for.
 std::vector<std::int64_t> match_vocabularies(const Vocabulary& old_vocab, const Vocabulary& new_vocab,
                                              const MatchVocabulariesOptions& options = {});
 

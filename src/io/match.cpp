@@ -1,13 +1,30 @@
 #include "io/match.hpp"
 
-#include <algorithm>
+#include <exception>
 
-#include "io/token_list.hpp"
+#include "io/token_match.hpp"
 #include "support/arguments.hpp"
 #include "support/fail.hpp"
 
 namespace optx {
 namespace detail {
+namespace {
+
+/// Each hole costs a row, so without a limit one wrong id in a tiny file would cost gigabytes.
+constexpr std::int64_t kMaxHoles = std::int64_t{1} << 24;
+
+void require_few_holes(std::string_view function, const TokenList& tokens, std::int64_t offset,
+                       const MatchNames& names) {
+  const std::int64_t holes = tokens.size() - offset - std::ssize(tokens.between(offset, tokens.size()));
+  if (holes <= kMaxHoles) return;
+  fail(function,
+       "expected at most {} ids without a token in {}, got {}, since it has the size {}; correct its ids, or "
+       "give "
+       "{} if so many are meant",
+       kMaxHoles, tokens.describe("new"), holes, tokens.size(), names.count);
+}
+
+}  // namespace
 
 void require_valid(std::string_view function, const MatchVocabulariesOptions& options,
                    const MatchNames& names) {
@@ -40,6 +57,14 @@ std::int64_t count_to_match(std::string_view function, const MatchVocabulariesOp
   return count;
 }
 
+std::vector<std::int64_t> unmatched_indices(std::string_view function, std::int64_t count) {
+  try {
+    return std::vector<std::int64_t>(static_cast<std::size_t>(count), -1);
+  } catch (const std::exception&) {  // std::bad_alloc or std::length_error.
+    fail(function, "there is not enough memory for {} indices", count);
+  }
+}
+
 Match match(std::string_view function, const Vocabulary& old_vocab, const Vocabulary& new_vocab,
             const MatchVocabulariesOptions& options, const MatchNames& names) {
   require_valid(function, options, names);
@@ -56,13 +81,12 @@ Match match(std::string_view function, const Vocabulary& old_vocab, const Vocabu
   const std::int64_t count =
       count_to_match(function, options, names, new_tokens.size(), new_tokens.describe("new"));
 
-  std::vector<std::int64_t> indices = match_tokens(function, old_tokens, old_size, new_tokens, offset, count);
-  const std::size_t kept =
-      indices.size() - static_cast<std::size_t>(std::count(indices.begin(), indices.end(), -1));
-  indices.resize(static_cast<std::size_t>(count + options.num_oov_buckets), -1);
-  return {std::move(indices),
-          {kept, new_tokens.between(offset, offset + count).size() - kept,
-           old_tokens.between(0, old_size).size() - kept}};
+  if (!options.num_new_ids) require_few_holes(function, new_tokens, offset, names);
+
+  std::vector<std::int64_t> indices = unmatched_indices(function, count + options.num_oov_buckets);
+  const TokenCounts counts = match_tokens(function, old_tokens, old_size, new_tokens, offset,
+                                          std::span(indices).first(static_cast<std::size_t>(count)));
+  return {std::move(indices), counts};
 }
 
 }  // namespace detail

@@ -3,7 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "optx/vocabulary.hpp"
@@ -26,10 +28,15 @@ void require_valid(std::string_view function, const MatchVocabulariesOptions& op
 std::int64_t count_to_match(std::string_view function, const MatchVocabulariesOptions& options,
                             const MatchNames& names, std::int64_t available, std::string_view owner);
 
+/// `count` indices of -1. Too little memory is an Error.
+std::vector<std::int64_t> unmatched_indices(std::string_view function, std::int64_t count);
+
 struct TokenCounts {
   std::size_t kept = 0;
   std::size_t added = 0;
   std::size_t dropped = 0;
+  /// The old and the new one, if tokens were matched by the bytes that they stand for.
+  std::optional<std::pair<TokenSpelling, TokenSpelling>> spellings{};
 };
 
 struct Match {

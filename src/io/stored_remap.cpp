@@ -34,7 +34,7 @@ std::optional<AxisIndices> window(std::string_view function, const MatchVocabula
   const std::int64_t count =
       count_to_match(function, options, names, static_cast<std::int64_t>(extent), owner);
   if (static_cast<std::size_t>(count) == extent && options.num_oov_buckets == 0) return std::nullopt;
-  AxisIndices indices(static_cast<std::size_t>(count + options.num_oov_buckets), -1);
+  AxisIndices indices = unmatched_indices(function, count + options.num_oov_buckets);
   std::iota(indices.begin(), indices.begin() + count, options.new_vocab_offset);
   return indices;
 }

@@ -8,6 +8,31 @@
 #include "tree/memory.hpp"
 
 namespace optx::detail {
+namespace {
+
+Spelling spelling_of(std::string_view text, std::span<const Token> tokens, const TokenList::Origin& origin) {
+  if (origin.spelling) return *origin.spelling;
+  SpellingGuess guess;
+  for (const Token& token : tokens) guess.add(text.substr(token.begin, token.length));
+  const TokenSpelling kind = guess.result();
+  // In SentencePiece's own file even a lone marker, as among single characters, is a space.
+  Spelling pieces = Spelling::of(TokenSpelling::sentencepiece);
+  if (kind == TokenSpelling::plain && origin.format == VocabularyFormat::sentencepiece &&
+      text.find(pieces.marker) != std::string_view::npos) {
+    return pieces;
+  }
+  return Spelling::of(kind);
+}
+
+}  // namespace
+
+TokenList::TokenList(std::string text, std::vector<Token> tokens, std::int64_t size, Origin origin,
+                     std::optional<Spelling> spelling)
+    : text_(std::move(text)),
+      tokens_(std::move(tokens)),
+      size_(size),
+      origin_(std::move(origin)),
+      spelling_(spelling ? std::move(*spelling) : spelling_of(text_, tokens_, origin_)) {}
 
 Vocabulary TokenList::wrap(std::shared_ptr<const TokenList> tokens) {
   Vocabulary vocabulary;
@@ -21,6 +46,16 @@ std::span<const Token> TokenList::between(std::int64_t first, std::int64_t end) 
                                 [&](const Token& each) { return each.id < id; });
   };
   return {from(first), from(end)};
+}
+
+Vocabulary TokenList::with_spelling(TokenSpelling kind) const {
+  Origin origin = origin_;
+  origin.spelling = kind == spelling_.kind ? spelling_ : Spelling::of(kind);
+  return wrap(std::make_shared<const TokenList>(text_, tokens_, size_, std::move(origin)));
+}
+
+bool TokenList::is_added(const Token& token) const {
+  return std::binary_search(origin_.added.begin(), origin_.added.end(), std::int64_t{token.id});
 }
 
 std::uint64_t* TokenList::Table::candidate(std::uint64_t* slot, std::uint64_t hash) const {
@@ -88,8 +123,9 @@ std::string TokenList::describe(std::string_view role) const {
 }
 
 std::string TokenList::places(std::int64_t id, std::int64_t other) const {
-  return origin_.has_lines ? fmt::format("lines {} and {}", id + 1, other + 1)
-                           : fmt::format("ids {} and {}", id, other);
+  const bool has_lines = format() == VocabularyFormat::lines || format() == VocabularyFormat::sentencepiece;
+  return has_lines ? fmt::format("lines {} and {}", id + 1, other + 1)
+                   : fmt::format("ids {} and {}", id, other);
 }
 
 void TokenCollector::add(std::string_view text, std::int64_t id) {
@@ -107,6 +143,8 @@ Vocabulary TokenCollector::finish(std::int64_t size, TokenList::Origin origin) {
                    [](const Token& a, const Token& b) { return a.id < b.id; });
   const std::int64_t full_size = tokens_.empty() ? 0 : std::int64_t{tokens_.back().id} + 1;
   if (size == -1 || size > full_size) size = full_size;
+  // The tokens that are left out tell the spelling too.
+  Spelling spelling = spelling_of(text_, tokens_, origin);
   std::erase_if(tokens_, [&](const Token& token) { return token.id >= size; });
   const auto shared = std::adjacent_find(tokens_.begin(), tokens_.end(),
                                          [](const Token& a, const Token& b) { return a.id == b.id; });
@@ -115,41 +153,8 @@ Vocabulary TokenCollector::finish(std::int64_t size, TokenList::Origin origin) {
          in_quotes(text_.substr(shared[0].begin, shared[0].length)),
          in_quotes(text_.substr(shared[1].begin, shared[1].length)), shared->id);
   }
-  return TokenList::wrap(
-      std::make_shared<const TokenList>(std::move(text_), std::move(tokens_), size, std::move(origin)));
-}
-
-std::vector<std::int64_t> match_tokens(std::string_view where, const TokenList& old_tokens,
-                                       std::int64_t old_size, const TokenList& new_tokens,
-                                       std::int64_t offset, std::int64_t count) {
-  std::string_view texts[TokenList::kBatch];
-  const Token* found[TokenList::kBatch];
-  if (const Token* repeat = old_tokens.first_repeat(); repeat != nullptr && repeat->id < old_size) {
-    texts[0] = old_tokens.text(*repeat);
-    old_tokens.find({texts, 1}, found);
-    fail(where, "{} repeats the token {}, at {}", old_tokens.describe("old"), in_quotes(texts[0]),
-         old_tokens.places(found[0]->id, repeat->id));
-  }
-
-  std::vector<std::int64_t> indices(static_cast<std::size_t>(count), -1);
-  std::vector<bool> taken(static_cast<std::size_t>(old_size));
-  for (std::span<const Token> rest = new_tokens.between(offset, offset + count); !rest.empty();) {
-    const std::size_t batch = std::min(TokenList::kBatch, rest.size());
-    for (std::size_t i = 0; i < batch; ++i) texts[i] = new_tokens.text(rest[i]);
-    old_tokens.find({texts, batch}, found);
-    for (std::size_t i = 0; i < batch; ++i) {
-      if (found[i] == nullptr || found[i]->id >= old_size) continue;
-      if (taken[found[i]->id]) {
-        const std::int64_t first = std::find(indices.begin(), indices.end(), found[i]->id) - indices.begin();
-        fail(where, "{} repeats the old token {}, at {}", new_tokens.describe("new"), in_quotes(texts[i]),
-             new_tokens.places(offset + first, rest[i].id));
-      }
-      taken[found[i]->id] = true;
-      indices[static_cast<std::size_t>(rest[i].id - offset)] = found[i]->id;
-    }
-    rest = rest.subspan(batch);
-  }
-  return indices;
+  return TokenList::wrap(std::make_shared<const TokenList>(std::move(text_), std::move(tokens_), size,
+                                                           std::move(origin), std::move(spelling)));
 }
 
 }  // namespace optx::detail

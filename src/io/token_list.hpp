@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "io/spelling.hpp"
 #include "optx/vocabulary.hpp"
 
 namespace optx::detail {
@@ -30,20 +31,32 @@ class TokenList {
   struct Origin {
     /// The file, in quotes, or "".
     std::string file{};
-    bool has_lines = false;
+    VocabularyFormat format = VocabularyFormat::automatic;
+    /// None if it is to be guessed from the tokens.
+    std::optional<Spelling> spelling{};
+    /// The sorted ids of a tokenizer's added tokens.
+    std::vector<std::int64_t> added{};
   };
 
-  /// `tokens` is sorted by id, and `size` is above every id.
-  TokenList(std::string text, std::vector<Token> tokens, std::int64_t size, Origin origin)
-      : text_(std::move(text)), tokens_(std::move(tokens)), size_(size), origin_(std::move(origin)) {}
+  /// `tokens` is sorted by id, and `size` is above every id. `spelling` is for a caller that has worked it
+  /// out.
+  TokenList(std::string text, std::vector<Token> tokens, std::int64_t size, Origin origin,
+            std::optional<Spelling> spelling = {});
 
   static const TokenList& of(const Vocabulary& vocabulary) { return *vocabulary.tokens_; }
   static Vocabulary wrap(std::shared_ptr<const TokenList> tokens);
 
   std::int64_t size() const { return size_; }
+  std::span<const Token> all() const { return tokens_; }
   /// Those with an id from `first` to before `end`.
   std::span<const Token> between(std::int64_t first, std::int64_t end) const;
   std::string_view text(const Token& token) const { return {text_.data() + token.begin, token.length}; }
+
+  VocabularyFormat format() const { return origin_.format; }
+  const Spelling& spelling() const { return spelling_; }
+  bool is_spelling_guessed() const { return !origin_.spelling; }
+  Vocabulary with_spelling(TokenSpelling kind) const;
+  bool is_added(const Token& token) const;
 
   /// How many lookups `find` overlaps, to hide the time that memory takes.
   static constexpr std::size_t kBatch = 64;
@@ -84,6 +97,7 @@ class TokenList {
   std::vector<Token> tokens_;
   std::int64_t size_;
   Origin origin_;
+  Spelling spelling_;
   mutable std::once_flag built_;
   mutable Table table_;
 };
@@ -102,10 +116,5 @@ class TokenCollector {
   std::string text_;
   std::vector<Token> tokens_;
 };
-
-/// match_vocabularies without the buckets, for arguments that are known to be in range.
-std::vector<std::int64_t> match_tokens(std::string_view where, const TokenList& old_tokens,
-                                       std::int64_t old_size, const TokenList& new_tokens,
-                                       std::int64_t offset, std::int64_t count);
 
 }  // namespace optx::detail

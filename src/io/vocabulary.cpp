@@ -33,4 +33,10 @@ std::optional<std::string_view> Vocabulary::token(std::int64_t id) const {
   return found.empty() ? std::nullopt : std::optional(tokens_->text(found.front()));
 }
 
+TokenSpelling Vocabulary::spelling() const { return tokens_->spelling().kind; }
+
+Vocabulary Vocabulary::with_spelling(TokenSpelling spelling) const {
+  return tokens_->with_spelling(spelling);
+}
+
 }  // namespace optx

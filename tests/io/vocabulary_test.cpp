@@ -52,6 +52,26 @@ TEST_CASE("vocabulary files give their tokens") {
       {"v.json",
        R"({"added_tokens": [], "model": {"vocab": [["<unk>", 0.0], ["a", -2.5]]}})",
        {"<unk>", "a"}},
+      {"v.tiktoken",
+       "dGhl 3\r\n\r\nIHRoZQ== 0\r\n/wA= 1\r\n= 4",
+       {" the", {"\xff\0", 2}, "<hole>", "the", ""}},
+      {"tokenizer.model", "IQ== 0\ndGhl 1\n", {"!", "the"}},
+      {"v.txt", "dGhl 0\nYW5k 1\n", {"the"}, {.format = VocabularyFormat::tiktoken, .size = 1}},
+      {"v.tiktoken", "a\nb\n", {"a", "b"}},
+      {"v.txt", "cat\n\n##s\n", {"cat", "", "##s"}, {.format = VocabularyFormat::bert}},
+      {"v.txt",
+       "cat\r\n\r\ncat\r a\n\n",
+       {"<hole>", "<hole>", "cat", " a", ""},
+       {.format = VocabularyFormat::bert}},
+      {"v.txt", "a\nb\na\n", {"<hole>", "b"}, {.format = VocabularyFormat::bert, .size = 2}},
+      // Honest lines that come close to another format.
+      {"v.txt", "new york\nsan jose\n", {"new york", "san jose"}},
+      {"v.txt", "a b\nc d\n", {"a b", "c d"}},
+      {"v.txt", "room 1\nroom 2\n", {"room 1", "room 2"}},
+      {"v.txt", "route 66\narea 51\ncat\n", {"route 66", "area 51", "cat"}},
+      {"v.txt", "1,000\n2,000\n", {"1,000", "2,000"}},
+      {"v.txt", "GGUF\nPK\n", {"GGUF", "PK"}},
+      {"v.txt", "the 9\ncat 2\n", {"the 9", "cat 2"}, {.format = VocabularyFormat::lines}},
   };
   const Folder folder;
   for (const Case& each : cases) {
@@ -64,7 +84,17 @@ TEST_CASE("a vocabulary file that would be misread is refused") {
   const std::vector<std::array<std::string, 3>> cases = {
       {"v.txt", "", "empty file"},
       {"v.txt", "\r\n\n", "empty file"},
-      {"v.txt", "a\n\r\nb\n", "line 2"},
+      {"v.txt", "a\n\r\nb\n", "line 2: expected a token, got an empty line; name the format 'bert'"},
+      {"merges.txt", "#version: 0.2\nh e\n", "merges"},
+      {"codes", "t h 90\nth e</w> 80\n", "merges"},
+      {"dict.txt", "that 900\nwith 80\n, 7\n", "a word and a number"},
+      {"v.csv", "the,9\ncat,12\n", "a word and a number"},
+      {"glove.txt", "the 0.4 -1e-2\ncat 0.1 0.3\n", "a word and a number"},
+      {"spiece.model", "\n\x0e\n\x05<unk>\x15", "SentencePiece model"},
+      {"v.txt", "version https://git-lfs.github.com/spec/v1\nsize 12\n", "Git LFS"},
+      {"v.tiktoken", "IQ== 0\nI!== 1\n", "line 2: expected tiktoken's"},
+      {"tokenizer.model", "IQ== 0\nIg== 2147483648\n", "line 2: expected tiktoken's"},
+      {"v.tiktoken", "IQ== 0\nIg== 0\n", "both have id 0"},
       {"v.txt", "a\t0\nb\t-1\n\n", "a tab on every line"},
       {"v.txt", "{\n  \"a\": 0\n}\n", "JSON"},
       {"v.txt", R"({"a": 0, "b)", "JSON"},
@@ -111,11 +141,23 @@ TEST_CASE("a repeated token is an error only where one row would have two meanin
   const Folder folder;
   const Vocabulary repeats = load_vocabulary(folder.write("repeats.txt", "a\nb\nc\nb\n"));
   const Vocabulary plain(Names{"b", "a"});
-  CHECK_REFUSED(match_vocabularies(repeats, plain), "old vocabulary", "repeats.txt", "'b'", "lines 2 and 4");
+  CHECK_REFUSED(match_vocabularies(repeats, plain), "old vocabulary", "repeats.txt", "'b'", "lines 2 and 4",
+                "format 'bert'");
+  const Vocabulary as_bert =
+      load_vocabulary(folder.path() / "repeats.txt", {.format = VocabularyFormat::bert});
+  CHECK(match_vocabularies(as_bert, plain) == Indices{3, 0});
   CHECK_REFUSED(match_vocabularies(plain, repeats, {.new_vocab_offset = 1}), "new vocabulary",
                 "lines 2 and 4");
   CHECK(match_vocabularies(repeats, plain, {.old_vocab_size = 3}) == Indices{1, 0});
   CHECK(match_vocabularies(plain, repeats, {.new_vocab_offset = 2}) == Indices{-1, 0});
+}
+
+TEST_CASE("a huge id costs nothing, or is refused before its rows are made") {
+  const Vocabulary sparse = Vocabulary::from_ids({{"the", INT32_MAX}});
+  const Vocabulary small(Names{"a", "the"});
+  CHECK(match_vocabularies(sparse, small) == Indices{-1, INT32_MAX});
+  CHECK(match_vocabularies(small, sparse, {.new_vocab_offset = INT32_MAX - 1}) == Indices{-1, 1});
+  CHECK_REFUSED(match_vocabularies(small, sparse), "match_vocabularies", "at most 16777216", "num_new_ids");
 }
 
 TEST_CASE("a large shuffled vocabulary gives its permutation") {
