@@ -41,7 +41,7 @@ void inspect(const InspectArguments& arguments);
 
 struct VocabularyArguments {
   std::optional<std::string> file;
-  std::string format;
+  std::string format, spelling;
 };
 
 struct RemapArguments {

@@ -48,6 +48,9 @@ void add_vocabulary(CLI::App& command, const std::string& flag, const std::strin
                     VocabularyArguments& vocabulary, const CLI::Validator& formats) {
   CLI::Option* file = command.add_option(flag, vocabulary.file, description)->type_name("FILE");
   command.add_option(flag + "-format", vocabulary.format, "Its format")->check(formats)->needs(file);
+  command.add_option(flag + "-spelling", vocabulary.spelling, "How it writes tokens; by default as it shows")
+      ->check(CLI::IsMember({"plain", "bytes", "byte_level", "sentencepiece", "wordpiece"}))
+      ->needs(file);
 }
 
 void add_remap(CLI::App& app) {
@@ -60,7 +63,7 @@ void add_remap(CLI::App& app) {
       ->type_name("NAME")
       ->allow_extra_args(false)
       ->required();
-  const CLI::IsMember formats({"lines", "sentencepiece", "json"});
+  const CLI::IsMember formats({"lines", "sentencepiece", "json", "tiktoken", "bert"});
   add_vocabulary(command, "--old-row-vocab", "The tokens of the old rows", arguments.old_row_vocab, formats);
   add_vocabulary(command, "--new-row-vocab", "The tokens of the new rows", arguments.new_row_vocab, formats);
   add_vocabulary(command, "--old-col-vocab", "The tokens of the old columns", arguments.old_col_vocab,
