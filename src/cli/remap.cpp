@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <iostream>
 #include <map>
@@ -44,7 +45,23 @@ VocabularyFormat format_of(const std::string& name) {
   return name == "lines"           ? VocabularyFormat::lines
          : name == "sentencepiece" ? VocabularyFormat::sentencepiece
          : name == "json"          ? VocabularyFormat::json
+         : name == "tiktoken"      ? VocabularyFormat::tiktoken
+         : name == "bert"          ? VocabularyFormat::bert
                                    : VocabularyFormat::automatic;
+}
+
+/// In the order of TokenSpelling.
+constexpr std::array<std::string_view, 5> kSpellings{"plain", "bytes", "byte_level", "sentencepiece",
+                                                     "wordpiece"};
+
+std::string_view name_of(TokenSpelling spelling) { return kSpellings.at(static_cast<std::size_t>(spelling)); }
+
+/// `spelling` is one of kSpellings, or "" to leave it.
+Vocabulary spelt(const Vocabulary& vocabulary, std::string_view spelling) {
+  for (std::size_t i = 0; i < kSpellings.size(); ++i) {
+    if (kSpellings[i] == spelling) return vocabulary.with_spelling(static_cast<TokenSpelling>(i));
+  }
+  return vocabulary;
 }
 
 RemapMatrixOptions read_options(const RemapArguments& arguments, ProgressBar& bar) {
@@ -72,7 +89,7 @@ RemapMatrixOptions read_options(const RemapArguments& arguments, ProgressBar& ba
     if (given.file) {
       const VocabularyFormat format = format_of(given.format.empty() ? arguments.vocab_format : given.format);
       const std::int64_t size = &source == &options.old_row_vocab ? options.old_row_vocab_size : -1;
-      source = detail::read_vocabulary(kCommand, *given.file, {format, size});
+      source = spelt(detail::read_vocabulary(kCommand, *given.file, {format, size}), given.spelling);
     }
     bar.show("reading the vocabularies", ++done, std::size(sources));
   }
@@ -83,9 +100,24 @@ std::string summary_of(const detail::StoredRemap& remap) {
   std::string text = fmt::format("{}: {} -> {}\n", detail::printable(remap.tensor.name),
                                  remap.tensor.shape_text(), to_string(remap.shape));
   const auto add = [&](std::string_view axis, const std::optional<detail::TokenCounts>& counts) {
-    if (counts)
-      text += fmt::format("  {} tokens: {} kept, {} new, {} dropped\n", axis, counts->kept, counts->added,
-                          counts->dropped);
+    if (!counts) return;
+    text += fmt::format("  {} tokens: {} kept, {} new, {} dropped", axis, counts->kept, counts->added,
+                        counts->dropped);
+    if (const auto& spellings = counts->spellings)
+      text += fmt::format(" (from {} to {} spelling)", name_of(spellings->first), name_of(spellings->second));
+    text += '\n';
+  };
+  add("row", remap.row_counts);
+  add("column", remap.column_counts);
+  return text;
+}
+
+std::string warnings_of(const detail::StoredRemap& remap) {
+  std::string text;
+  const auto add = [&](std::string_view axis, const std::optional<detail::TokenCounts>& counts) {
+    if (!counts || counts->kept > 0 || counts->added == 0) return;
+    text += fmt::format("optx: warning: {} is all fill: its old and new {}s have no token in common\n",
+                        detail::in_quotes(remap.tensor.name), axis);
   };
   add("row", remap.row_counts);
   add("column", remap.column_counts);
@@ -146,16 +178,19 @@ void remap(const RemapArguments& arguments) {
 
   Results results;
   std::string summary;
+  std::string warnings;
   for (const std::string& name : arguments.tensors) {
     if (results.contains(name)) continue;
     const detail::StoredRemap stored(kCommand, archive.at(name), options, detail::kRowNames);
     results[name] = stored.rows(
         0, stored.shape[0], [&](std::size_t done, std::size_t total) { bar.show("remapping", done, total); });
     summary += summary_of(stored);
+    warnings += warnings_of(stored);
   }
   write_copy(arguments.new_file, archive, results, bar);
   bar.erase();
   std::cout << summary;
+  std::cerr << warnings;
   warn_of_moments(archive, results);
 }
 

@@ -76,6 +76,31 @@ TEST_CASE("remap changes the named tensors and copies the rest") {
   CHECK(read_text(folder.path() / "new") == before);
 }
 
+TEST_CASE("remap reads each tokenizer's files, and warns if no token is kept") {
+  const Folder folder;
+  save_tree(folder.path() / "old", Tree{{"w", counting({4}, 1)}});
+  folder.write("vocab.txt", "cat\n\n##s\ncat\n");
+  folder.write("pieces.vocab", "s\t0\n▁cat\t-1\n");
+  folder.write("other.txt", "dog\n");
+  const auto values = [&] { return load_tree(folder.path() / "new")["w"].tensor().to_vector(); };
+  std::string command = "remap old new --tensor=w --old-row-vocab=vocab.txt ";
+  check_mentions(run_optx(folder, command + "--new-row-vocab=other.txt").err, {"line 2", "format 'bert'"});
+
+  command += "--old-row-vocab-format=bert ";
+  const Outcome kept = run_optx(folder, command + "--new-row-vocab=pieces.vocab");
+  check_mentions(kept.out, {"2 kept, 0 new, 1 dropped (from wordpiece to sentencepiece spelling)"});
+  CHECK(kept.err.empty());
+  CHECK(values() == std::vector<double>{3, 4});
+
+  run_optx(folder, command + "--new-row-vocab=pieces.vocab --new-row-vocab-spelling=bytes");
+  CHECK(values() == std::vector<double>{3, 0});
+
+  const Outcome none = run_optx(folder, command + "--new-row-vocab=other.txt --fill=7");
+  CHECK(none.succeeded);
+  check_mentions(none.err, {"warning", "'w'", "no token in common"});
+  CHECK(values() == std::vector<double>{7});
+}
+
 TEST_CASE("a remapped checkpoint restores") {
   const Folder folder;
   const Tree old{{"w", counting({2, 1}, 1)}};

@@ -58,6 +58,21 @@ TEST_CASE("warm_start loads, renames, remaps and reports") {
   }
 }
 
+TEST_CASE("the report warns of a remap that keeps nothing") {
+  const Folder folder;
+  const fs::path path = folder.path() / "checkpoint";
+  Tree params{{"w", counting({1, 2})}};
+  State state = adam(0.1).init(params);
+  save_checkpoint(path, params, state);
+  const WarmStartOptions nothing{.remaps = {{"w", Indices{-1, -1}, 1, Fill(9)}}};
+  const Names warnings = warm_start(path, params, nothing).warnings;
+  CHECK(params == Tree{{"w", nines({1, 2})}});
+  REQUIRE(warnings.size() == 1);
+  check_mentions(warnings[0], {"'w'", "axis 1", "no token in common"});
+  CHECK(warm_start_state(path, params, state, nothing).warnings.size() == 2);
+  CHECK(warm_start(path, params, {.remaps = {{"w", Indices{-1, 0}, 1}}}).warnings.empty());
+}
+
 TEST_CASE("renames add and drop prefixes, by whole parts") {
   const Folder folder;
   const fs::path path = folder.path() / "tree";
