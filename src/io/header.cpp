@@ -22,6 +22,7 @@ using Kind = JsonValue::Kind;
 
 constexpr std::size_t kLengthBytes = 8;
 // Far above what any real file has. Without them a header of 100 MB could cost gigabytes.
+constexpr std::size_t kMaxTensors = std::size_t{1} << 20;
 constexpr std::size_t kMaxMetadataKeys = std::size_t{1} << 20;
 constexpr std::size_t kMaxStoredRank = 1024;
 
@@ -103,6 +104,8 @@ class HeaderParser {
     if (path.size() == 1) {
       expect(value, Kind::object, "an object", path);
       finish_tensor();
+      if (header_.tensors.size() == kMaxTensors)
+        fail(where_, "expected at most {} tensors, got more", kMaxTensors);
       header_.tensors.push_back({path[0].key});
       has_shape_ = false;
       offsets_.clear();
@@ -190,7 +193,8 @@ void refuse_foreign_file(const InputFile& file, std::uint64_t length) {
 }
 
 /// So that no file is written that would be refused.
-void require_readable(std::string_view where, const Metadata& metadata) {
+void require_readable(std::string_view where, std::size_t tensors, const Metadata& metadata) {
+  if (tensors > kMaxTensors) fail(where, "expected at most {} tensors, got {}", kMaxTensors, tensors);
   if (metadata.size() > kMaxMetadataKeys)
     fail(where, "expected at most {} metadata keys, got {}", kMaxMetadataKeys, metadata.size());
   const auto layout = metadata.find(kTreeKey);
@@ -283,7 +287,7 @@ std::string json_object(std::string_view where, const Metadata& entries) {
 
 std::string format_header(std::string_view where, const std::vector<TensorEntry>& tensors,
                           const Metadata& metadata) {
-  require_readable(where, metadata);
+  require_readable(where, tensors.size(), metadata);
   std::string text(kLengthBytes, '\0');
   text += metadata.empty() ? "{" : R"({"__metadata__":)" + json_object(where, metadata);
   for (const TensorEntry& tensor : tensors) {

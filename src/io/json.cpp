@@ -151,8 +151,14 @@ void scan_json(std::string_view where, std::string_view text,
   // The parser would take it for the end of the text.
   if (const std::size_t at = text.find('\0'); at != std::string_view::npos)
     fail_damaged(where, "expected JSON in UTF-8, got a zero byte at offset {}", at);
-  JsonScanner scanner(where, visit, most_values);
-  Json::sax_parse(text.begin(), text.end(), &scanner);
+  const auto scan = [&](FunctionRef<void(JsonPath, const JsonValue&)> each) {
+    JsonScanner scanner(where, each, most_values);
+    Json::sax_parse(text.begin(), text.end(), &scanner);
+  };
+  // Counting is far cheaper than what readers do, so too long a text is refused before they start. A value
+  // and its comma take two bytes.
+  if (text.size() / 2 >= most_values) scan([](JsonPath, const JsonValue&) {});
+  scan(visit);
 }
 
 std::string json_string(std::string_view where, std::string_view text) {

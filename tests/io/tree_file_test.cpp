@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "io/files.hpp"
+#include "io/header.hpp"
 
 namespace optx::test {
 namespace {
@@ -171,6 +172,11 @@ TEST_CASE("a header or an index with too many entries is refused by its limit") 
   CHECK_REFUSED(load_tree(folder.write("index.json", "[" + repeated("0,", 1 << 21))),
                 "at most 2097152 values");
   CHECK(error_of([&] { load("{\"w\":" + repeated("9", 10'000) + "}"); }).size() < 1000);
+}
+
+TEST_CASE("no header is written with more tensors than can be read") {
+  const std::vector<detail::TensorEntry> tensors((1 << 20) + 1, {"w"});
+  CHECK_REFUSED(detail::format_header("save_tree", tensors, {}), "at most 1048576 tensors");
 }
 
 TEST_CASE("a file of another format is named, with the way to convert it") {
