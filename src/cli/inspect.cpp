@@ -44,7 +44,7 @@ class Inspector {
   }
 
   Row describe(const detail::StoredTensor& tensor) {
-    Row row{printable(tensor.name), tensor.dtype_text(), tensor.shape_text(), "-", "-"};
+    Row row{printable(tensor.name), printable(tensor.dtype_text()), tensor.shape_text(), "-", "-"};
     try {
       if (const std::optional<Statistics> statistics = read(tensor)) {
         row[3] = fmt::format("{:.6g}", statistics->norm);

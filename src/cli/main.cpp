@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "cli/commands.hpp"
+#include "io/messages.hpp"
 
 namespace optx::cli {
 namespace {
@@ -106,7 +107,7 @@ int main(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error);
   } catch (const std::exception& error) {
-    std::cerr << "optx: " << error.what() << '\n';
+    std::cerr << "optx: " << optx::detail::printable(error.what()) << '\n';
     return 1;
   }
 }

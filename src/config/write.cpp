@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "config/node.hpp"
+#include "support/utf8.hpp"
 
 namespace optx::detail {
 namespace {
@@ -13,14 +14,15 @@ namespace {
 /// In double quotes, with the escapes that YAML and JSON share.
 std::string quote(std::string_view text) {
   std::string result = "\"";
-  for (const char c : text) {
-    const auto code = static_cast<unsigned char>(c);
-    if (code < 0x20 || code == 0x7f) {
-      result += fmt::format("\\u{:04x}", code);
-      continue;
+  while (!text.empty()) {
+    const auto [code, bytes] = first_character(text);
+    if (code && is_control(*code)) {
+      result += fmt::format("\\u{:04x}", *code);
+    } else {
+      if (text[0] == '"' || text[0] == '\\') result += '\\';
+      result += text.substr(0, bytes);
     }
-    if (c == '"' || c == '\\') result += '\\';
-    result += c;
+    text.remove_prefix(bytes);
   }
   return result + '"';
 }

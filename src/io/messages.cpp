@@ -1,31 +1,41 @@
 #include "io/messages.hpp"
 
+#include "support/utf8.hpp"
+
 namespace optx::detail {
 
 std::string in_file(std::string_view function, const std::filesystem::path& path) {
   return fmt::format("{}: '{}'", function, printable(path.string()));
 }
 
+std::string_view start_of(std::string_view text, std::size_t bytes) {
+  if (text.size() <= bytes) return text;
+  while (bytes > 0 && (text[bytes] & 0xc0) == 0x80) --bytes;
+  return text.substr(0, bytes);
+}
+
 std::string printable(std::string_view text) {
   std::string shown;
-  for (const char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    if (byte >= 0x20 && byte != 0x7f) {
-      shown += c;
+  while (!text.empty()) {
+    const auto [code, bytes] = first_character(text);
+    if (code && !is_control(*code)) {
+      shown += text.substr(0, bytes);
+    } else if (code && bytes > 1) {
+      shown += fmt::format("\\u{:04x}", *code);
     } else {
-      shown += c == '\n' ? "\\n" : c == '\t' ? "\\t" : c == '\r' ? "\\r" : fmt::format("\\x{:02x}", byte);
+      const auto c = static_cast<unsigned char>(text[0]);
+      shown += c == '\n' ? "\\n" : c == '\t' ? "\\t" : c == '\r' ? "\\r" : fmt::format("\\x{:02x}", c);
     }
+    text.remove_prefix(bytes);
   }
   return shown;
 }
 
-std::string in_quotes(std::string_view text) {
-  constexpr std::size_t kMostBytes = 200;
-  if (text.size() <= kMostBytes) return fmt::format("'{}'", printable(text));
-  std::size_t end = kMostBytes;
-  while (end > 0 && (text[end] & 0xc0) == 0x80) --end;  // Not inside a UTF-8 character.
-  return fmt::format("'{}...'", printable(text.substr(0, end)));
+std::string shortened(std::string_view text, std::size_t bytes) {
+  return printable(start_of(text, bytes)) + (text.size() > bytes ? "..." : "");
 }
+
+std::string in_quotes(std::string_view text) { return fmt::format("'{}'", shortened(text)); }
 
 std::string in_quotes(const std::vector<std::string>& names) {
   constexpr std::size_t kMostNames = 8;
