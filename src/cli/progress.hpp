@@ -25,6 +25,7 @@ class ProgressBar {
     drawn_ = true;
     constexpr std::size_t kWidth = 30;
     total = std::max<std::size_t>(total, 1);
+    if (done > total) done = (done - 1) % total + 1;  // Some mounts need a second pass.
     fmt::print(stderr, "\r\x1b[K[{:<{}}] {:3}% {}", std::string(kWidth * done / total, '#'), kWidth,
                100 * done / total, activity);
   }

@@ -5,9 +5,31 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
 
+#include "optx/error.hpp"
+
 namespace optx::detail {
+
+/// A system call failed, which says nothing about what a file holds. It reads "where: cannot action: cause".
+class SystemError : public Error {
+ public:
+  SystemError(std::string_view where, std::string_view action, int code);
+
+  /// The value of errno.
+  int code() const { return code_; }
+  std::string cause() const { return std::generic_category().message(code_); }
+
+ private:
+  int code_;
+};
+
+/// Throws a SystemError with the present errno.
+[[noreturn]] void fail_errno(std::string_view where, std::string_view action);
+
+/// Whether this errno is one of the ways in which a file system says that it lacks an operation.
+bool means_unsupported(int code);
 
 class Descriptor {
  public:
@@ -44,33 +66,44 @@ class InputFile {
   std::size_t size_ = 0;
 };
 
-/// A file that takes the place of `path` at `commit`, whole and synced, and otherwise leaves no trace.
-///
-/// Until then it is ".NAME.optx-tmp" beside `path`, and locked. So a second writer waits for the first, and a
-/// later one reuses what a killed one left.
-class AtomicFile {
+/// Writes to a descriptor that its caller keeps open.
+class OutputFile {
  public:
-  AtomicFile(std::string_view function, const std::filesystem::path& path);
-  AtomicFile(const AtomicFile&) = delete;
-  AtomicFile& operator=(const AtomicFile&) = delete;
-  ~AtomicFile();
+  enum class Order : bool { any, from_start_to_end };
 
+  /// The file system takes writes only from start to end.
+  class OutOfOrder : public SystemError {
+    using SystemError::SystemError;
+  };
+
+  OutputFile(std::string_view where, const Descriptor& descriptor, Order order)
+      : where_(where), descriptor_(descriptor.get()), order_(order) {}
+
+  /// With `from_start_to_end`, which a pipe needs too, each write must start where the last one ended.
+  Order order() const { return order_; }
   void write(std::size_t offset, std::size_t bytes, const void* data);
-  void commit();
-
-  /// The name of the file that `name` was to replace, or "" if it is not a temporary file's.
-  static std::string target_of(std::string_view name);
+  void append(std::string_view text) { write(end_, text.size(), text.data()); }
+  /// Waits until it is on the disk.
+  void sync();
 
  private:
   std::string where_;
-  std::filesystem::path target_;
-  std::filesystem::path temporary_;
-  Descriptor descriptor_;
+  int descriptor_;
+  Order order_;
+  std::size_t end_ = 0;
   std::size_t written_back_ = 0;
-  bool committed_ = false;
 };
 
-/// Makes a folder and its parents durably.
+/// Opens a file for writing, making it if need be, once no other caller holds it open.
+Descriptor open_locked(std::string_view where, const std::filesystem::path& path);
+
+/// Refuses a folder, a device or a pipe.
+void require_regular(std::string_view where, std::filesystem::file_type type);
+
+/// Makes the names in a folder durable, where the file system can.
+void sync_folder(std::string_view where, const std::filesystem::path& folder);
+
+/// Makes a folder and its parents durably. A link to a folder that is not there yet is followed.
 void make_folder(std::string_view function, const std::filesystem::path& folder);
 
 }  // namespace optx::detail

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "io/messages.hpp"
+#include "io/replace.hpp"
 #include "tree/elements.hpp"
 #include "tree/memory.hpp"
 
@@ -44,16 +45,30 @@ void write_safetensors(std::string_view function, const std::filesystem::path& p
   // Checksums have a fixed width, so the header has its final size before they are known.
   std::string start = header();
 
-  AtomicFile file(function, path);
   const std::shared_ptr<void> buffer = allocate(kBlockBytes);
-  for (const FilePiece& piece : file_pieces(tensors)) {
+  const std::vector<FilePiece> pieces = file_pieces(tensors);
+  const auto read_and_sum = [&](const FilePiece& piece) {
     const void* data = source(piece, buffer.get());
     if (with_checksums) checksums[piece.tensor][piece.offset / kBlockBytes] = checksum(data, piece.bytes);
-    file.write(start.size() + tensors[piece.tensor].offset + piece.offset, piece.bytes, data);
-  }
-  if (with_checksums) start = header();
-  file.write(0, start.size(), start.data());
-  file.commit();
+    return data;
+  };
+  replace_file(function, path, [&](OutputFile& file) {
+    if (file.order() == OutputFile::Order::any) {
+      for (const FilePiece& piece : pieces)
+        file.write(start.size() + tensors[piece.tensor].offset + piece.offset, piece.bytes,
+                   read_and_sum(piece));
+      if (with_checksums) start = header();
+      return file.write(0, start.size(), start.data());
+    }
+    // The header goes first, so its checksums need a pass of their own.
+    if (with_checksums) {
+      for (const FilePiece& piece : pieces) read_and_sum(piece);
+      start = header();
+    }
+    file.append(start);
+    for (const FilePiece& piece : pieces)
+      file.append({static_cast<const char*>(source(piece, buffer.get())), piece.bytes});
+  });
 }
 
 }  // namespace optx::detail

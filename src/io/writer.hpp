@@ -28,7 +28,9 @@ std::vector<FilePiece> file_pieces(const std::vector<TensorEntry>& tensors);
 const void* piece_of(const TensorView& tensor, const FilePiece& piece, void* buffer);
 
 /// Replaces `path` atomically and durably. The tensors' names must differ; their offsets are ignored.
-/// `source` is called on this thread, and an exception from it leaves `path` as it was.
+/// `source` is called on this thread, and an exception from it leaves `path` as it was. On a mount without
+/// rename or without writes out of order it is asked for the pieces more than once, and must give the same
+/// bytes.
 void write_safetensors(std::string_view function, const std::filesystem::path& path,
                        std::vector<TensorEntry> tensors, Metadata metadata, bool with_checksums,
                        PieceSource source);

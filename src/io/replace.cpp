@@ -1,0 +1,235 @@
+#include "io/replace.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <optional>
+
+#include "io/messages.hpp"
+
+namespace optx::detail {
+namespace {
+
+namespace fs = std::filesystem;
+using Order = OutputFile::Order;
+
+constexpr std::string_view kTemporarySuffix = ".optx-tmp";
+
+/// Where a write to some path lands.
+struct Target {
+  /// Starts each message.
+  std::string where;
+  /// Without links.
+  fs::path path{};
+  fs::file_type type = fs::file_type::not_found;
+  /// It was reached as a file that is already open, as through /dev/stdout.
+  bool is_open = false;
+
+  bool exists() const { return type != fs::file_type::not_found; }
+};
+
+Target find_target(std::string where, const fs::path& path) {
+  Target target{std::move(where)};
+  std::error_code error;
+  const auto check = [&] {
+    if (error) throw SystemError(target.where, "write", error.value());
+  };
+  target.type = fs::status(path, error).type();
+  if (target.exists()) check();  // This is where a loop of links ends.
+  target.path = fs::absolute(path, error);
+  check();
+  // Links are followed one by one, since weakly_canonical stops at one whose target is not there yet.
+  constexpr int kMostLinks = 40;
+  for (int links = 0; links <= kMostLinks; ++links) {
+    const fs::path folder = fs::weakly_canonical(target.path.parent_path(), error);
+    check();
+    target.path = folder / target.path.filename();
+    target.is_open = target.is_open || folder.string().starts_with("/proc/") || folder == "/dev/fd";
+    if (!fs::is_symlink(target.path, error)) {
+      if (links > 0) target.where += fmt::format(" (a link to '{}')", printable(target.path.string()));
+      return target;
+    }
+    target.path = folder / fs::read_symlink(target.path, error);
+    check();
+  }
+  throw SystemError(target.where, "write", ELOOP);
+}
+
+/// An open file that is removed unless it is kept.
+class Draft {
+ public:
+  Draft(fs::path path, Descriptor descriptor) : path_(std::move(path)), descriptor_(std::move(descriptor)) {}
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft() {
+    if (kept_ || unlink(path_.c_str()) == 0 || errno == ENOENT) return;
+    // A bucket's mount removes only a file that is closed.
+    descriptor_ = Descriptor();
+    unlink(path_.c_str());
+  }
+
+  const Descriptor& descriptor() const { return descriptor_; }
+  void keep() { kept_ = true; }
+
+ private:
+  fs::path path_;
+  Descriptor descriptor_;
+  bool kept_ = false;
+};
+
+/// This path cannot be replaced by a rename, though it may still be written directly.
+class NoRename : public SystemError {
+  using SystemError::SystemError;
+};
+
+/// The mount lacks the operation, the folder is not ours to change, or the file is itself a mount.
+bool rules_out_rename(int code) {
+  return means_unsupported(code) || code == EPERM || code == EACCES || code == EROFS || code == EBUSY ||
+         code == EXDEV;
+}
+
+fs::path temporary_for(const fs::path& path) {
+  constexpr std::size_t kMostNameBytes = 255;
+  const std::string name = path.filename().string();
+  return path.parent_path() /
+         fmt::format(".{}{}", start_of(name, kMostNameBytes - 1 - kTemporarySuffix.size()), kTemporarySuffix);
+}
+
+Descriptor open_temporary(const Target& target) {
+  try {
+    return open_locked(target.where, temporary_for(target.path));
+  } catch (const SystemError& error) {
+    if (!rules_out_rename(error.code())) throw;
+    throw NoRename(target.where, "create a file in its folder", error.code());
+  }
+}
+
+void fill(const Target& target, const Descriptor& descriptor, Order order, FileWriter write) {
+  OutputFile file(target.where, descriptor, order);
+  write(file);
+  file.sync();
+}
+
+void write_and_rename(const Target& target, Order order, FileWriter write) {
+  const fs::path temporary = temporary_for(target.path);
+  Draft draft(temporary, open_temporary(target));
+  const int descriptor = draft.descriptor().get();
+  struct stat status {};
+  if (fstat(descriptor, &status) != 0 || (status.st_size > 0 && ftruncate(descriptor, 0) != 0))
+    fail_errno(target.where, "write");
+  if (stat(target.path.c_str(), &status) == 0) {
+    // Only root can keep the owner. Whoever it is must be able to open the file again after a kill.
+    std::ignore = fchown(descriptor, geteuid() == 0 ? status.st_uid : geteuid(), status.st_gid);
+    fchmod(descriptor, (status.st_mode & 0777) | S_IWUSR);
+  }
+  fill(target, draft.descriptor(), order, write);
+  if (rename(temporary.c_str(), target.path.c_str()) != 0) {
+    if (rules_out_rename(errno)) throw NoRename(target.where, "rename a file over it", errno);
+    fail_errno(target.where, "replace");
+  }
+  draft.keep();
+}
+
+void write_new(const Target& target, FileWriter write) {
+  Descriptor descriptor(open(target.path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (descriptor.get() < 0) fail_errno(target.where, "create a file in its folder");
+  Draft draft(target.path, std::move(descriptor));
+  fill(target, draft.descriptor(), Order::from_start_to_end, write);
+  draft.keep();
+}
+
+/// Throws NoRename only if there is an old file, which it then leaves as it was.
+void replace(const Target& target, Order order, FileWriter write) {
+  try {
+    write_and_rename(target, order, write);
+  } catch (const OutputFile::OutOfOrder&) {
+    // Such mounts seldom have a rename, and finding that out costs a whole upload.
+    target.exists() ? write_and_rename(target, Order::from_start_to_end, write) : write_new(target, write);
+  } catch (const NoRename&) {
+    if (target.exists()) throw;
+    write_new(target, write);
+  }
+  sync_folder(target.where, target.path.parent_path());
+}
+
+Descriptor open_emptied(const Target& target, const fs::path& path) {
+  Descriptor descriptor(open(path.c_str(), O_WRONLY | O_TRUNC | O_NOCTTY | O_CLOEXEC));
+  if (descriptor.get() < 0) fail_errno(target.where, "open");
+  return descriptor;
+}
+
+/// The bytes of a file, if they can be read and are few enough to hold.
+std::optional<std::string> copy_of(const fs::path& path) {
+  try {
+    return InputFile("", path).read_all(std::size_t{64} << 20);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+/// After a failure it puts the old text back, or else leaves none: a stump could pass for a whole file.
+void overwrite(const Target& target, FileWriter write) {
+  const std::optional<std::string> old = copy_of(target.path);
+  Descriptor descriptor = open_emptied(target, target.path);
+  try {
+    fill(target, descriptor, Order::from_start_to_end, write);
+  } catch (...) {
+    descriptor = Descriptor();
+    try {
+      fill(target, open_emptied(target, target.path), Order::from_start_to_end,
+           [&](OutputFile& file) { file.append(old.value_or("")); });
+    } catch (const SystemError&) {
+      open_emptied(target, target.path);
+    }
+    throw;
+  }
+}
+
+}  // namespace
+
+void replace_file(std::string_view function, const fs::path& path, FileWriter write) {
+  if (!path.has_filename()) fail(in_file(function, path), "expected the name of a file");
+  const Target target = find_target(in_file(function, path), path);
+  if (target.exists()) require_regular(target.where, target.type);
+  if (std::error_code error; target.is_open && !fs::equivalent(path, target.path, error))
+    fail(target.where, "expected a file that is in a folder, got one that was removed or never had a name");
+  try {
+    replace(target, Order::any, write);
+  } catch (const NoRename& error) {
+    throw CannotReplace(fmt::format(
+        "{}; writing in place could lose the old file, so remove it first or use a new name", error.what()));
+  }
+}
+
+void write_text_file(const fs::path& path, FileWriter write) {
+  std::string where = printable(path.string());
+  try {
+    const Target target = find_target(where, path);
+    where = target.where;
+    if (target.is_open || (target.exists() && target.type != fs::file_type::regular)) {
+      const Descriptor descriptor = open_emptied(target, path);
+      OutputFile stream(where, descriptor, Order::from_start_to_end);
+      return write(stream);
+    }
+    // A rename would pass over a file's protection against writing.
+    if (target.exists() && faccessat(AT_FDCWD, target.path.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES)
+      fail_errno(where, "write");
+    try {
+      replace(target, Order::from_start_to_end, write);
+    } catch (const NoRename&) {
+      overwrite(target, write);
+    }
+  } catch (const SystemError& error) {
+    fail(where, "cannot be written: {}", error.cause());
+  }
+}
+
+std::string target_of_temporary(std::string_view name) {
+  if (name.size() <= kTemporarySuffix.size() || !name.starts_with('.') || !name.ends_with(kTemporarySuffix))
+    return "";
+  return std::string(name.substr(1, name.size() - 1 - kTemporarySuffix.size()));
+}
+
+}  // namespace optx::detail
