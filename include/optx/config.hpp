@@ -50,14 +50,15 @@ class Config {
   std::shared_ptr<const detail::Document> document_;
 };
 
-/// Reads JSON from a `.json` file and YAML from any other. The limits are 16 MB, also once aliases are
-/// expanded, and 64 levels of nesting.
+/// Reads JSON from a `.json` file and YAML from any other. The limits are 16 MB and 250,000 values, also once
+/// aliases are expanded, and 64 levels of nesting.
 Config load_config(const std::filesystem::path& path);
 
 /// Reads YAML, of which JSON is a part.
 Config parse_config(std::string_view text);
 
-/// Writes `config.resolved()`: JSON to a `.json` file and YAML to any other.
+/// Writes `config.resolved()`: JSON to a `.json` file and YAML to any other. A regular file is replaced
+/// atomically.
 void save_config(const std::filesystem::path& path, const Config& config);
 
 /// The schedule of a schedule's recipe, the `learning_rate` of a recipe (the same, if several), or the rate

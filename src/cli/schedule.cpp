@@ -1,10 +1,9 @@
-#include <cerrno>
-#include <fstream>
 #include <iostream>
 
 #include "cli/commands.hpp"
 #include "cli/plot.hpp"
 #include "config/input.hpp"
+#include "io/replace.hpp"
 #include "support/fail.hpp"
 
 namespace optx::cli {
@@ -18,12 +17,27 @@ std::int64_t parse_steps(const std::string& text) {
   return detail::read_integer({node, ""}, std::int64_t{1}, std::numeric_limits<std::int64_t>::max());
 }
 
-template <class Write>
-void write_to(const std::string& path, Write write) {
-  if (path == "-") return write(std::cout);
-  std::ofstream file(path, std::ios::binary);
-  write(file);
-  if (!file.flush()) detail::fail(path, "cannot be written: {}", std::generic_category().message(errno));
+using Append = detail::FunctionRef<void(std::string_view)>;
+
+void write_to(const std::string& path, detail::FunctionRef<void(Append)> write) {
+  if (path == "-") {
+    return write([](std::string_view text) {
+      if (!(std::cout << text)) throw Error("cannot write to standard output");
+    });
+  }
+  std::cout.flush();  // The path may be /dev/stdout.
+  detail::write_text_file(
+      path, [&](detail::OutputFile& file) { write([&](std::string_view text) { file.append(text); }); });
+}
+
+void write_table(const Schedule& rate, std::int64_t steps, Append append) {
+  constexpr std::size_t kBytesAtOnce = std::size_t{1} << 16;
+  std::string rows = "step,learning_rate\n";
+  for (std::int64_t step = 0; step < steps; ++step) {
+    rows += fmt::format("{},{}\n", step, rate(step));
+    if (rows.size() >= kBytesAtOnce) append(std::exchange(rows, {}));
+  }
+  append(rows);
 }
 
 void refuse_overwriting(const std::string& output, const ConfigArguments& inputs) {
@@ -41,16 +55,10 @@ void schedule(const ScheduleArguments& arguments) {
   for (const std::string& output : {arguments.svg, arguments.csv})
     refuse_overwriting(output, arguments.config);
   if (arguments.svg.empty() && arguments.csv.empty()) std::cout << plot_text(rate, steps);
-  if (!arguments.svg.empty()) {
-    write_to(arguments.svg, [svg = plot_svg(rate, steps)](std::ostream& out) { out << svg; });
-  }
-  if (!arguments.csv.empty()) {
-    write_to(arguments.csv, [&](std::ostream& out) {
-      out << "step,learning_rate\n";
-      for (std::int64_t step = 0; step < steps && out; ++step)
-        out << fmt::format("{},{}\n", step, rate(step));
-    });
-  }
+  if (!arguments.svg.empty())
+    write_to(arguments.svg, [svg = plot_svg(rate, steps)](Append append) { append(svg); });
+  if (!arguments.csv.empty())
+    write_to(arguments.csv, [&](Append append) { write_table(rate, steps, append); });
 }
 
 }  // namespace optx::cli

@@ -8,8 +8,17 @@ namespace {
 
 using namespace detail;
 
-/// Whether a whole recipe is a schedule's or a transformation's. Refuses one that is neither.
+void count_functions(const ConfigNode& node, std::size_t& count) {
+  if ((is_recipe_name(node.key) || is_recipe_name(node.text)) && ++count > max_config_functions)
+    fail_at(node.place, "", "with aliases expanded, the limit is 20,000 functions, but this recipe has more");
+  for (const ConfigNode& child : node.children()) count_functions(child, count);
+}
+
+/// Whether a whole recipe is a schedule's or a transformation's. Refuses one that is neither, or is too large
+/// to build.
 bool is_schedule_recipe(const ConfigInput& root) {
+  std::size_t count = 0;
+  count_functions(root.node, count);
   if (root.node.number()) return true;
   Names functions = schedule_recipes().names();
   for (std::string& name : transformation_recipes().names()) functions.push_back(std::move(name));

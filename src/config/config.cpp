@@ -12,6 +12,8 @@
 #include "config/input.hpp"
 #include "config/recipes.hpp"
 #include "config/text.hpp"
+#include "io/messages.hpp"
+#include "io/replace.hpp"
 
 namespace optx {
 namespace {
@@ -26,14 +28,24 @@ Place origin(std::string source, std::size_t line) {
 
 bool is_json(const std::filesystem::path& path) { return lower_case(path.extension().string()) == ".json"; }
 
-void refuse_repeated_keys(const ConfigInput& input) {
+void refuse_tag(const ConfigInput& input) {
+  if (input.node.kind != ConfigNode::Kind::tag) return;
+  input.fail(
+      fmt::format("expected a value, got {}; text that starts with '!' needs quotes, and in a pattern "
+                  "'!' does not mean 'not'",
+                  input.node.describe()));
+}
+
+/// Refuses what the parsers let through, since it does no harm in the parts of a file that are ignored.
+void refuse_tags_and_repeated_keys(const ConfigInput& input) {
+  refuse_tag(input);
   std::unordered_map<std::string_view, std::size_t> lines;
   for (const ConfigNode& child : input.node.children()) {
     if (input.node.is_map() && !lines.emplace(child.key, child.place.line).second) {
       input.child(child).fail(
-          fmt::format("repeated key '{}', first given on line {}", child.key, lines[child.key]));
+          fmt::format("repeated key {}, first given on line {}", in_quotes(child.key), lines[child.key]));
     }
-    if (!child.children().empty()) refuse_repeated_keys(input.child(child));
+    if (!child.is_scalar()) refuse_tags_and_repeated_keys(input.child(child));
   }
 }
 
@@ -51,6 +63,7 @@ Document select_document(const ConfigNode& root) {
     for (const ConfigNode& entry : document.root.children()) {
       if (entry.key == key && &entry != first) fail_at(entry.place, document.path, "repeated key");
     }
+    if (first) refuse_tag({*first, document.path});
     document.root =
         first && !first->is_null() ? ConfigNode(*first) : ConfigNode::map({}, document.root.place);
   }
@@ -60,7 +73,7 @@ Document select_document(const ConfigNode& root) {
 Config parse(std::string_view text, const Place& place, bool json) {
   if (text.size() > max_config_bytes) fail_at({place.source}, "", "larger than the limit of 16 MB");
   Document document = select_document(json ? parse_json(text, place) : parse_yaml(text, place));
-  refuse_repeated_keys({document.root, document.path});
+  refuse_tags_and_repeated_keys({document.root, document.path});
   return Config(std::move(document));
 }
 
@@ -95,7 +108,7 @@ ConfigNode assign(const ConfigNode& node, std::span<const std::string> keys, con
     const char* last = key.data() + key.size();
     if (std::from_chars(key.data(), last, index).ptr != last || index >= children.size()) {
       fail_at(value.place, node.key,
-              fmt::format("expected an index below {}, got '{}'", children.size(), key));
+              fmt::format("expected an index below {}, got {}", children.size(), in_quotes(key)));
     }
     children[index] = assign(children[index], keys.subspan(1), value);
     return ConfigNode::list(std::move(children), node.place).named(node.key);
@@ -128,8 +141,6 @@ std::size_t depth_of(const ConfigNode& node) {
   return depth;
 }
 
-std::string system_message() { return std::generic_category().message(errno); }
-
 }  // namespace
 
 Config::Config(Document document) : document_(std::make_shared<const Document>(std::move(document))) {}
@@ -140,7 +151,7 @@ Config Config::over(const Config& base) const {
 }
 
 Config Config::with(std::string_view assignment) const {
-  const Place place = origin(fmt::format("override '{}'", assignment.substr(0, 200)), 0);
+  const Place place = origin("override " + in_quotes(assignment), 0);
   if (assignment.size() > max_config_bytes) fail_at(place, "", "larger than the limit of 16 MB");
   const std::size_t equals = assignment.find('=');
   if (equals == std::string_view::npos) fail_at(place, "", "expected key.path=value");
@@ -153,7 +164,7 @@ Config Config::with(std::string_view assignment) const {
   if (keys.size() + depth_of(value) > max_config_depth) {
     fail_at(place, "", "nesting is deeper than the limit of 64 levels");
   }
-  refuse_repeated_keys({value, std::string(path)});
+  refuse_tags_and_repeated_keys({value, std::string(path)});
   return Config({assign(document_->root, keys, value), document_->path});
 }
 
@@ -169,7 +180,8 @@ Config load_config(const std::filesystem::path& path) {
     file.read(block.data(), static_cast<std::streamsize>(block.size()));
     text.append(block, 0, file.gcount());
   }
-  if (file.fail() && !file.eof()) fail_at({place.source}, "", "cannot be read: " + system_message());
+  if (file.fail() && !file.eof())
+    fail_at({place.source}, "", "cannot be read: " + std::generic_category().message(errno));
   return parse(text, place, is_json(path));
 }
 
@@ -178,9 +190,7 @@ Config parse_config(std::string_view text) { return parse(text, origin("<string>
 void save_config(const std::filesystem::path& path, const Config& config) {
   const Config resolved = config.resolved();
   const std::string text = is_json(path) ? resolved.to_json() : resolved.to_yaml();
-  std::ofstream file(path, std::ios::binary);
-  file << text << std::flush;
-  if (!file) fail_at(origin(path.string(), 0), "", "cannot be written: " + system_message());
+  write_text_file(path, [&](OutputFile& file) { file.append(text); });
 }
 
 }  // namespace optx

@@ -7,6 +7,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "io/messages.hpp"
+
 namespace optx::detail {
 namespace {
 
@@ -88,14 +90,15 @@ void ConfigInput::expected(std::string_view what) const {
 }
 
 void ConfigInput::unknown(std::string_view what, std::string_view name, const Names& valid) const {
+  const std::string shown = shortened(name, 100);
   name = name.substr(0, 100);
-  if (valid.empty()) fail(fmt::format("unknown {} '{}'; none is allowed here", what, name));
+  if (valid.empty()) fail(fmt::format("unknown {} '{}'; none is allowed here", what, shown));
   const auto nearest = std::min_element(valid.begin(), valid.end(), [&](const auto& a, const auto& b) {
     return edit_distance(name, a) < edit_distance(name, b);
   });
   constexpr std::size_t most_listed = 16;
   const bool listed = valid.size() > 1 && valid.size() <= most_listed;
-  fail(fmt::format("unknown {} '{}'; did you mean '{}'?{}", what, name, *nearest,
+  fail(fmt::format("unknown {} '{}'; did you mean '{}'?{}", what, shown, *nearest,
                    listed ? " (valid: " + join(valid) + ")" : ""));
 }
 

@@ -5,7 +5,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "optx/error.hpp"
+#include "io/messages.hpp"
 
 namespace optx::detail {
 
@@ -82,9 +82,8 @@ std::string ConfigNode::describe() const {
   if (is_null()) return "nothing";
   if (is_list()) return "a list";
   if (is_map()) return "a mapping";
-  constexpr std::size_t shown = 60;
-  return fmt::format("{}'{}{}'", kind == Kind::quoted ? "the text " : "", text.substr(0, shown),
-                     text.size() > shown ? "..." : "");
+  const char* sort = kind == Kind::quoted ? "the text " : kind == Kind::tag ? "the YAML tag " : "";
+  return fmt::format("{}'{}'", sort, shortened(text, 60));
 }
 
 ConfigNode number_node(double value) {
@@ -96,14 +95,15 @@ ConfigNode number_node(double value) {
 }
 
 void fail_at(const Place& place, std::string_view path, std::string_view message) {
-  std::string where = place.source ? *place.source : "config";
+  std::string where = place.source ? printable(*place.source) : "config";
   if (place.line > 0) where += fmt::format(":{}", place.line);
-  if (!path.empty()) where += fmt::format(": {}", path);
-  throw Error(fmt::format("{}: {}", where, message));
+  if (!path.empty()) where += fmt::format(": {}", shortened(path, 500));
+  // A factory's own message may quote a label or a name in full.
+  throw Error(fmt::format("{}: {}", where, shortened(message, 1000)));
 }
 
 std::string join_path(std::string_view path, std::string_view key) {
-  return path.empty() ? std::string(key) : fmt::format("{}.{}", path, key);
+  return fmt::format("{}{}{}", path, path.empty() ? "" : ".", shortened(key, 100));
 }
 
 }  // namespace optx::detail

@@ -14,6 +14,10 @@ namespace optx::detail {
 
 inline constexpr std::size_t max_config_bytes = std::size_t{16} << 20;
 inline constexpr std::size_t max_config_depth = 64;
+/// Scalars, lists and maps, with aliases expanded. Keys do not count.
+inline constexpr std::size_t max_config_values = 250'000;
+/// A function of a recipe takes far more memory to build than a value does.
+inline constexpr std::size_t max_config_functions = 20'000;
 
 struct Place {
   std::shared_ptr<const std::string> source;
@@ -22,8 +26,9 @@ struct Place {
 
 /// Copies share their children, so an alias costs no memory.
 struct ConfigNode {
-  /// A plain scalar had no quotes, and may be a number, a truth value or text.
-  enum class Kind : std::uint8_t { null, plain, quoted, list, map };
+  /// A plain scalar had no quotes, and may be a number, a truth value or text. A tag is text such as
+  /// !bias, which YAML took for the name of a type; it is an error in any part of a file that is used.
+  enum class Kind : std::uint8_t { null, plain, quoted, list, map, tag };
 
   Kind kind = Kind::null;
   std::string text = {};
@@ -61,9 +66,10 @@ struct Document {
   std::string path = {};  ///< Where `root` was in an experiment file.
 };
 
-/// Throws an Error that reads "file:line: key.path: message".
+/// Throws an Error that reads "file:line: key.path: message", printable and of bounded length.
 [[noreturn]] void fail_at(const Place& place, std::string_view path, std::string_view message);
 
+/// For messages: a long key is cut short.
 std::string join_path(std::string_view path, std::string_view key);
 
 ConfigNode parse_yaml(std::string_view text, const Place& origin);

@@ -1,5 +1,7 @@
 #include "config/node_builder.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <unordered_set>
 #include <utility>
@@ -72,14 +74,22 @@ void NodeBuilder::add(Measured value, std::size_t anchor) {
   Open& parent = open_.back();
   parent.value.depth = std::max(parent.value.depth, value.depth + 1);
   parent.value.bytes += value.bytes;
-  std::size_t bytes = 0;
-  for (const Open& level : open_) bytes += level.value.bytes;
-  if (bytes > max_config_bytes)
-    fail(node.place.line, "with aliases expanded, this is over the limit of 16 MB");
+  const bool is_key = parent.value.node.is_map() && !parent.key;
+  if (!is_key) parent.value.values += value.values;
+  std::size_t bytes = 0, values = 0;
+  for (const Open& level : open_) {
+    bytes += level.value.bytes;
+    values += level.value.values;
+  }
+  if (bytes > max_config_bytes || values > max_config_values) {
+    fail(node.place.line,
+         fmt::format("with aliases expanded, the limit is 250,000 values and 16 MB, but this has more {}",
+                     values > max_config_values ? "values" : "bytes"));
+  }
 
   if (parent.value.node.is_list()) {
     parent.children.push_back(std::move(node));
-  } else if (!parent.key) {
+  } else if (is_key) {
     if (!node.is_scalar()) fail(node.place.line, "expected a key, got " + node.describe());
     parent.key = std::move(node);
   } else {

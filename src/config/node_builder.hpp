@@ -24,7 +24,7 @@ class NodeBuilder {
   /// A node with its size and depth once aliases are expanded.
   struct Measured {
     ConfigNode node;
-    std::size_t bytes = 0, depth = 0;
+    std::size_t bytes = 0, depth = 0, values = 1;
   };
   struct Open {
     Measured value;

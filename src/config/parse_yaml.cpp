@@ -3,17 +3,47 @@
 
 #include <algorithm>
 #include <sstream>
+#include <utility>
 
 #include "config/node_builder.hpp"
+#include "io/messages.hpp"
 
 namespace optx::detail {
 namespace {
 
+constexpr const char* kAliasHint =
+    " ('*' starts an alias; a pattern is a regular expression in quotes, such as '.*\\.bias$' for *.bias)";
+
 std::size_t line_of(const YAML::Mark& mark) { return mark.line + 1; }
+
+bool is_utf16(std::string_view text) { return text.find('\0') != std::string_view::npos; }
+
+/// Takes the first word, and the blanks after it, off `text`.
+std::string_view take_word(std::string_view& text) {
+  const std::string_view word = text.substr(0, text.find_first_of(" \t\r\n,]}"));
+  text.remove_prefix(std::min(text.find_first_not_of(" \t", word.size()), text.size()));
+  return word;
+}
+
+/// The word at the start of `source`, if YAML took all or part of it for a tag where a value was meant: !bias
+/// is a tag with the value "", and !bias\d is one with the value \d. The parser's events do not tell these
+/// from a tag that is followed by its value.
+std::optional<std::string_view> swallowed_word(std::string_view source, std::string_view value) {
+  if (source.starts_with('&')) take_word(source);
+  if (!source.starts_with('!') || source.starts_with("!<")) return std::nullopt;
+  const std::string_view word = take_word(source);
+  if (source.starts_with('&')) take_word(source);
+  const bool is_quoted = source.starts_with('"') || source.starts_with('\'');
+  const bool has_more_than_tag = std::any_of(word.begin(), word.end(), [](char c) {
+    return (c & 0x80) != 0 || std::string_view("^\\|<>`{[").find(c) != std::string_view::npos;
+  });
+  const bool swallows = value.empty() ? !is_quoted : has_more_than_tag;
+  return swallows ? std::optional(word) : std::nullopt;
+}
 
 class Events : public YAML::EventHandler {
  public:
-  explicit Events(NodeBuilder& builder) : builder_(builder) {}
+  Events(std::string_view text, NodeBuilder& builder) : text_(text), builder_(builder) {}
 
   void OnDocumentStart(const YAML::Mark&) override {}
   void OnDocumentEnd() override {}
@@ -25,9 +55,13 @@ class Events : public YAML::EventHandler {
   }
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
-    const bool quoted = tag == "!" || tag == "tag:yaml.org,2002:str";
-    builder_.scalar(quoted ? ConfigNode::Kind::quoted : ConfigNode::Kind::plain, value, line_of(mark),
-                    anchor);
+    using Kind = ConfigNode::Kind;
+    const bool is_text = tag == "tag:yaml.org,2002:str";
+    const bool is_null = tag == "tag:yaml.org,2002:null" || tag == "tag:yaml.org,2002:python/none";
+    if (is_null && value.empty()) return OnNull(mark, anchor);
+    if (const auto word = is_text ? std::nullopt : swallowed(mark, tag, value))
+      return builder_.scalar(Kind::tag, std::string(*word), line_of(mark), anchor);
+    builder_.scalar(is_text || tag == "!" ? Kind::quoted : Kind::plain, value, line_of(mark), anchor);
   }
   void OnSequenceStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor,
                        YAML::EmitterStyle::value) override {
@@ -41,12 +75,22 @@ class Events : public YAML::EventHandler {
   void OnMapEnd() override { builder_.close(); }
 
  private:
+  std::optional<std::string_view> swallowed(const YAML::Mark& mark, std::string_view tag,
+                                            std::string_view value) const {
+    // The marks of UTF-16 text are not positions in it, which leaves the tag itself to go by.
+    const std::string_view source =
+        is_utf16_ ? (tag == "!" ? "" : tag) : text_.substr(std::min<std::size_t>(mark.pos, text_.size()));
+    return swallowed_word(source, value);
+  }
+
+  std::string_view text_;
+  bool is_utf16_ = is_utf16(text_);
   NodeBuilder& builder_;
 };
 
-ConfigNode next_document(YAML::Parser& parser, const Place& origin) {
+ConfigNode next_document(YAML::Parser& parser, std::string_view text, const Place& origin) {
   NodeBuilder builder(origin);
-  Events events(builder);
+  Events events(text, builder);
   parser.HandleNextDocument(events);
   return builder.root();
 }
@@ -54,24 +98,30 @@ ConfigNode next_document(YAML::Parser& parser, const Place& origin) {
 ConfigNode only_document(const std::string& text, const Place& origin) {
   std::istringstream stream(text);
   YAML::Parser parser(stream);
-  ConfigNode root = next_document(parser, origin);
-  const ConfigNode second = next_document(parser, origin);
+  ConfigNode root = next_document(parser, text, origin);
+  const ConfigNode second = next_document(parser, text, origin);
   if (!second.is_null()) fail_at(second.place, "", "expected one YAML document, got a second");
   return root;
 }
 
-/// yaml-cpp scans a whole line of brackets before its first event, so a suspect start is tried on its own.
-void refuse_deep_start(const std::string& text, const Place& origin) {
-  std::size_t depth = 0, length = 0;
-  for (; length < text.size() && depth < max_config_depth * max_config_depth; ++length) {
-    if (text[length] == '[' || text[length] == '{') ++depth;
-    if ((text[length] == ']' || text[length] == '}') && depth > 0) --depth;
-  }
-  if (length == text.size()) return;
-  try {
-    only_document(text.substr(0, length), origin);
-  } catch (const YAML::Exception&) {
-    return;  // The cut may be the cause.
+/// yaml-cpp holds all of a bracketed list or map in memory, at some 200 bytes a mark, before its first event.
+/// So text with very many marks is first read in part. If they are in a comment or in quotes it meets no
+/// limit, and a longer part is tried.
+void try_in_parts(const std::string& text, const Place& origin) {
+  constexpr std::size_t kLongestStride = 8 * max_config_values;
+  std::size_t stride = 2 * max_config_values, marks = 0;
+  std::string last_error;
+  for (std::size_t at = 0; (at = text.find_first_of(",[]{}:?&*!\"'", at)) != std::string::npos; ++at) {
+    if (++marks < stride) continue;
+    marks = 0;
+    stride = std::min(2 * stride, kLongestStride);
+    try {
+      // A whole number of characters of UTF-16 too. Before a final line break, a quote may stay open.
+      only_document(text.substr(0, at / 4 * 4) + '\n', origin);
+    } catch (const YAML::Exception& error) {
+      // The cut may be the cause, but not twice at the same line and column.
+      if (std::exchange(last_error, error.what()) == error.what()) throw;
+    }
   }
 }
 
@@ -92,18 +142,23 @@ std::string likely_cause(const std::string& text, std::size_t number) {
 }  // namespace
 
 ConfigNode parse_yaml(std::string_view text, const Place& origin) {
-  std::string yaml(text);
-  if (yaml.find('\0') == std::string::npos) {  // Not UTF-16.
+  // The parser's marks do not count a byte order mark.
+  std::string yaml(text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0));
+  if (!is_utf16(yaml)) {
     if (yaml.find('\n') == std::string::npos) std::replace(yaml.begin(), yaml.end(), '\r', '\n');
     // Before a final line break, yaml-cpp lets an unclosed quote swallow the rest of the file.
     yaml.erase(yaml.find_last_not_of(" \t\r\n") + 1);
   }
-  refuse_deep_start(yaml, origin);
   try {
+    try_in_parts(yaml, origin);
     return only_document(yaml, origin);
   } catch (const YAML::Exception& error) {
     const std::size_t line = line_of(error.mark);
-    NodeBuilder(origin).fail(line, "not valid YAML: " + error.msg + likely_cause(yaml, line));
+    const bool at_alias = error.msg.starts_with(YAML::ErrorMsg::UNKNOWN_ANCHOR) ||
+                          error.msg == YAML::ErrorMsg::ALIAS_NOT_FOUND ||
+                          error.msg == YAML::ErrorMsg::CHAR_IN_ALIAS;
+    const std::string cause = at_alias ? kAliasHint : likely_cause(yaml, line);
+    NodeBuilder(origin).fail(line, "not valid YAML: " + shortened(error.msg) + cause);
   }
 }
 

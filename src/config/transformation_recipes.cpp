@@ -94,9 +94,11 @@ Mask Reader<Mask>::read(const ConfigInput& input, ConfigNode& resolved) {
   SelectOptions options;
   block.fields(options);
   resolved = block.finish();
+  std::vector<Pattern> compiled;  // While these live, `select` need not compile them again.
   for (const ConfigNode& entry : input.entries()) {
     const ConfigInput patterns = input.child(entry);
-    for (const ConfigNode& pattern : entry.children()) compile_pattern(patterns.child(pattern), pattern.text);
+    for (const ConfigNode& pattern : entry.children())
+      compiled.push_back(compile_pattern(patterns.child(pattern), pattern.text));
   }
   try {
     return select(options);

@@ -94,12 +94,13 @@ struct Reader<PerLeaf<T>> {
     if (!input.node.is_list() || (!items.empty() && !items[0].is_map())) return whole(input, resolved);
     std::vector<typename PerLeaf<T>::Case> cases;
     std::vector<ConfigNode> filled;
+    std::vector<Pattern> compiled;  // While these live, `patterns` need not compile them again.
     for (const ConfigNode& item : items) {
       Block block(input.child(item));
       std::string match;
       block.optional("match", match);
       if (const ConfigNode* pattern = item.find("match"))
-        compile_pattern(block.input().child(*pattern), match);
+        compiled.push_back(compile_pattern(block.input().child(*pattern), match));
       cases.push_back({match, value(block)});
       filled.push_back(block.finish());
     }

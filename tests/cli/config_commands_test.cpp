@@ -46,3 +46,29 @@ TEST_CASE("schedule draws and tabulates the rate") {
                  {"no/a.csv", "cannot be written"});
   check_mentions(run_optx(folder, "schedule a.yaml --steps 3 --csv a.yaml").err, {"the config itself"});
 }
+
+TEST_CASE("schedule replaces a file whole, and writes through to its standard output") {
+  const Folder folder;
+  folder.write("a.yaml", "constant_schedule: {value: 1}");
+  std::ifstream reader(folder.write("a.csv", "old"));
+  CHECK(run_optx(folder, "schedule a.yaml --steps 20000 --csv a.csv").succeeded);
+  CHECK(std::string(std::istreambuf_iterator<char>(reader), {}) == "old");
+  const std::string table = read_text(folder.path() / "a.csv");
+  CHECK((table.starts_with("step,learning_rate\n0,1\n") && table.ends_with("\n19998,1\n19999,1\n")));
+  CHECK((run_optx(folder, "schedule a.yaml --steps 20000 --csv /dev/stdout").out == table));
+}
+
+TEST_CASE("check and inspect print no control character") {
+  const Folder folder;
+  folder.write("key.yaml", R"(sgd: {"a\e[2J\u009bé": 1})");
+  check_mentions(run_optx(folder, "check key.yaml").err, {R"(sgd.a\x1b[2J\u009bé: unknown key)"});
+  folder.write("name.yaml", R"(named_chain: [{"a\e\u009b\u202eé)"
+                            "\x9b"
+                            R"(": zero_nans}])");
+  check_mentions(run_optx(folder, "check name.yaml").out, {R"("a\u001b\u009b\u202eé\x9b")"});
+
+  const std::string header =
+      R"({"__metadata__":{"k\u009b":"v\u001b"},"t\u009b\r":{"dtype":"U8","shape":[0],"data_offsets":[0,0]}})";
+  folder.write("a.safetensors", static_cast<char>(header.size()) + std::string(7, '\0') + header);
+  check_mentions(run_optx(folder, "inspect a.safetensors").out, {R"(t\u009b\r )", R"(k\u009b: v\x1b)"});
+}
