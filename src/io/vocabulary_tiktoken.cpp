@@ -62,7 +62,7 @@ Vocabulary read_tiktoken(const VocabularyText& input) {
   std::size_t number = 1;
   for (std::string_view rest = body_of(input.text); !rest.empty(); ++number) {
     const std::string_view line = take_line(rest);
-    if (line.empty()) continue;
+    if (line.find_first_not_of(kBlanks) == std::string_view::npos) continue;
     const std::optional<Entry> entry = entry_in(line);
     if (!entry) {
       fail(input.where,

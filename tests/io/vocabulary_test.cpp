@@ -53,7 +53,7 @@ TEST_CASE("vocabulary files give their tokens") {
        R"({"added_tokens": [], "model": {"vocab": [["<unk>", 0.0], ["a", -2.5]]}})",
        {"<unk>", "a"}},
       {"v.tiktoken",
-       "dGhl 3\r\n\r\nIHRoZQ== 0\r\n/wA= 1\r\n= 4",
+       "dGhl 3\r\n \r\nIHRoZQ== 0\r\n/wA= 1\r\n= 4",
        {" the", {"\xff\0", 2}, "<hole>", "the", ""}},
       {"tokenizer.model", "IQ== 0\ndGhl 1\n", {"!", "the"}},
       {"v.txt", "dGhl 0\nYW5k 1\n", {"the"}, {.format = VocabularyFormat::tiktoken, .size = 1}},
