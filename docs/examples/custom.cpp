@@ -36,6 +36,24 @@ optx::Transformation<BestLossState> scale_by_best_loss() {
                           {.name = "scale_by_best_loss", .extra_args = {"loss"}});
 }
 
+struct HighestState {
+  optx::Tree highest;
+  OPTX_STATE(HighestState, optx::holds::parameters(highest))
+};
+
+// The highest value that each parameter has had.
+optx::Transformation<HighestState> track_highest() {
+  const auto rule = [](auto update, auto param, auto& highest) {
+    highest = max(highest, param + update);
+    return update;
+  };
+  return {[](const optx::TreeView& params) { return HighestState{params.to_tree()}; },
+          [rule](optx::Updates& updates, HighestState& state) {
+            updates.when_final([&](optx::Updates& last) { last.map(rule, optx::parameters, state.highest); });
+          },
+          {.name = "track_highest", .needs_params = true}};
+}
+
 }  // namespace
 
 int main() {
@@ -47,4 +65,10 @@ int main() {
 
   tx.step(params, xt::xarray<float>{2, -1}, state, {{"loss", 2.0}});
   assert((params.tensor().to_vector() == std::vector<double>{-6, -4}));
+
+  optx::Tree weight = 1.0F;
+  auto tracked = optx::chain(track_highest(), optx::scale(0.5));
+  auto tracked_state = tracked.init(weight);
+  tracked.step(weight, optx::Tree(4.0F), tracked_state);
+  assert(std::get<0>(tracked_state).highest == optx::Tree(3.0F));
 }

@@ -54,7 +54,11 @@ bool learn_digits(const std::string& file) {
 
   const double share = accuracy(model.forward(data.test), labels_of(data.test));
   std::cout << "test accuracy: " << 100 * share << "%\n";
-  return share > 0.96;
+
+  model.register_parameter("gain", torch::ones({1}));
+  optx::libtorch::Optimizer wider(model, tx);
+  optx::carry_state(optimizer.optx_state(), wider.optx_state());
+  return share > 0.96 && wider.optx_state().find<optx::ScaleByAdamState>().count == steps;
 }
 
 /// Tells the kind of a word: word i is of kind i % 4.

@@ -17,11 +17,11 @@ struct CarryReport {
 /// Copies what matches from one composition's state into another's, fresh from `init`: to unfreeze a backbone
 /// or change the optimizer in mid-run.
 ///
-/// A leaf matches one of the same state struct, field, path and shape, wherever that stands in its
-/// composition. A struct's counts come from the struct that gave it most leaves, and stay fresh if none did.
-/// So give newly unfrozen leaves a group of their own, or Adam will correct their zero moments by the old
-/// count. A struct without leaves, such as a schedule's, takes the one in the same place, or else the next of
-/// its type. Injected hyperparameters are not carried.
+/// A leaf takes its state whole, with its own count of steps, from a struct of the same type and meaning,
+/// wherever that stands in its composition; otherwise it starts like a new leaf. Adamax's moments are not
+/// Adam's, and a momentum kept after the rate is not one kept before it. A struct's numbers, such as a
+/// schedule's count, come from the struct that had most of its leaves, and stay fresh if none had any.
+/// Injected hyperparameters are not carried.
 CarryReport carry_state(const StateView& from, const StateRef& into);
 
 }  // namespace optx

@@ -21,15 +21,25 @@ struct SaveCheckpointOptions {
 };
 
 /// Writes the parameters and the state as one safetensors file with checksums. It replaces `path` atomically
-/// and is on the disk when the call returns.
+/// and is on the disk when the call returns. Inside a SwapInAverages it still saves the trained values.
 void save_checkpoint(const std::filesystem::path& path, const TreeView& params, const StateView& state,
                      const SaveCheckpointOptions& options = {});
 
 struct RestoreCheckpointOptions {
-  /// A tensor that the file lacks keeps its value.
+  /// A tensor that the file lacks keeps its value, and its leaf its own count. A copy of a parameter, such as
+  /// an average, takes the restored parameter instead.
   bool allow_missing = false;
   /// A tensor that only the file has is passed over.
   bool allow_unexpected = false;
+  /// The numbers of inject_hyperparams that are not scheduled keep the values that the state has.
+  bool keep_hyperparams = false;
+};
+
+/// A number of inject_hyperparams that is not scheduled, and differs between a file and the state.
+struct ChangedHyperparam {
+  std::string name;  ///< Such as "state/hyperparams/learning_rate".
+  double saved = 0;  ///< The file's, which the run goes on with unless `keep_hyperparams` is set.
+  double given = 0;  ///< The state's, before the restore.
 };
 
 struct RestoredCheckpoint {
@@ -38,6 +48,8 @@ struct RestoredCheckpoint {
   /// Tensors' names, such as "params/dense/bias" and "state/0/mu/dense/bias".
   std::vector<std::string> missing{};
   std::vector<std::string> unexpected{};
+  std::vector<ChangedHyperparam> changed_hyperparams{};
+  OPTX_DETAIL_BINDS(metadata, extra, missing, unexpected)
 };
 
 /// Reads a checkpoint into the memory of `params` and of `state`, which comes from `init`. Tensors are
@@ -54,7 +66,8 @@ struct CheckpointManagerOptions {
 /// The checkpoint that a CheckpointManager resumed from.
 struct ResumedCheckpoint : RestoredCheckpoint {
   std::int64_t step = 0;
-  /// The error of each newer checkpoint that was passed over as damaged.
+  /// The error of each newer checkpoint that was passed over as damaged, and of any whose header is
+  /// destroyed.
   std::vector<std::string> damaged{};
 };
 
@@ -64,18 +77,19 @@ class CheckpointManager {
  public:
   explicit CheckpointManager(std::filesystem::path folder, const CheckpointManagerOptions& options = {});
 
-  /// Saves, making the folder if need be, and then removes the oldest checkpoints. Those after `step` stay.
+  /// Saves, making the folder if need be, and then removes the oldest checkpoints. Those after `step` are
+  /// abandoned: `restore` passes over them, and they stay until the run passes their step.
   void save(std::int64_t step, const TreeView& params, const StateView& state,
             const SaveCheckpointOptions& options = {}) const;
 
-  /// Restores the newest sound checkpoint; none if the folder holds no checkpoint. It is an error if all are
-  /// damaged, or if the newest sound one does not fit `params` and `state`.
+  /// Restores the newest sound checkpoint that is not abandoned; none if the folder holds no checkpoint. It
+  /// is an error if all are damaged, or if that one does not fit `params` and `state`.
   std::optional<ResumedCheckpoint> restore(const TreeRef& params, const StateRef& state,
                                            const RestoreCheckpointOptions& options = {}) const;
 
-  /// The step of the newest checkpoint that passes its checksums.
+  /// The step of the newest checkpoint that passes its checksums and is not abandoned.
   std::optional<std::int64_t> latest_step() const;
-  /// The steps that have a file, sound or not, in ascending order.
+  /// The steps that have a file, sound, damaged or abandoned, in ascending order.
   std::vector<std::int64_t> steps() const;
   std::filesystem::path path(std::int64_t step) const;
 

@@ -12,6 +12,7 @@
 #include "optx/extra_args.hpp"
 #include "optx/fields.hpp"
 #include "optx/lanes.hpp"
+#include "optx/meaning.hpp"
 #include "optx/optimizers/adam.hpp"
 #include "optx/optimizers/adam_variants.hpp"
 #include "optx/optimizers/factored.hpp"

@@ -109,7 +109,8 @@ class PerLeaf {
     return PerLeaf(detail::list_rule(std::move(children)));
   }
 
-  /// The first case that matches wins. A pattern that matches no leaf is an error at `init`.
+  /// The first case that matches wins, unless a later one that matches spells a longer name around it, as
+  /// "blocks.10" does around "blocks.1". A pattern that matches no leaf is an error at `init`.
   static PerLeaf patterns(const std::vector<Case>& cases) {
     std::vector<std::pair<std::string, detail::LeafValue>> erased;
     erased.reserve(cases.size());

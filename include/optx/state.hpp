@@ -24,7 +24,7 @@
 ///
 /// A field is a number, a bool, a Tensor, a Tree or another state. A Tree mirrors the parameters: it has a
 /// leaf of the same path and shape for each. List any other Tree as `optx::unmirrored(field)`.
-/// Checkpoints store these names.
+/// Checkpoints store these names. The markers of meaning.hpp say what a field holds.
 #define OPTX_STATE(Name, ...)                                      \
   static constexpr const char* optx_state_name() { return #Name; } \
   OPTX_FIELDS(__VA_ARGS__)
@@ -150,11 +150,11 @@ class State {
   detail::ErasedState state_;
 };
 
-/// True for the same structs with equal listed fields.
+/// True for the same structs with equal listed fields, whose leaves have missed the same steps.
 bool operator==(const StateView& a, const StateView& b);
 std::ostream& operator<<(std::ostream& stream, const StateView& state);
 
-/// The bytes that the state's numbers and arrays take.
+/// The bytes that the state's listed numbers and arrays take.
 std::size_t state_bytes(const StateView& state);
 
 }  // namespace optx

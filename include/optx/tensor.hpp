@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <type_traits>
@@ -17,6 +18,12 @@ namespace optx {
 
 /// For each axis, the distance between neighbours, counted in values.
 using Strides = std::array<std::ptrdiff_t, max_rank>;
+
+/// Which axes of a layer's weights are its inputs, for the stages that are not told by an option.
+enum class WeightLayout : std::uint8_t {
+  outputs_last,   ///< optax's: [in, out] and [height, width, in, out].
+  outputs_first,  ///< PyTorch's: [out, in] and [out, in, height, width].
+};
 
 /// Read-only memory with a dtype, a shape and strides.
 class TensorView {
@@ -34,6 +41,9 @@ class TensorView {
   std::size_t bytes() const { return size() * size_of(dtype_); }
   /// True if the values lie in row-major order without gaps.
   bool is_contiguous() const { return contiguous_; }
+  /// outputs_last unless it was set. It belongs to the view: a copy of the values does not keep it.
+  WeightLayout layout() const { return layout_; }
+  void set_layout(WeightLayout layout) { layout_ = layout; }
 
   /// The memory itself. It must be contiguous and hold values of type T.
   template <Element T>
@@ -53,6 +63,7 @@ class TensorView {
   const void* data_;
   DType dtype_;
   bool contiguous_ = true;
+  WeightLayout layout_ = WeightLayout::outputs_last;
   Shape shape_;
   Strides strides_{};
 };

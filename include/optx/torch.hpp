@@ -6,14 +6,15 @@
 #include <torch/optim/optimizer.h>
 
 #include <algorithm>
-#include <cstring>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <utility>
 #include <variant>
 #include <vector>
 
+#include "optx/detail/labelled_state.hpp"
 #include "optx/transformation.hpp"
 
 namespace optx {
@@ -44,13 +45,17 @@ inline TensorRef torch_memory(const std::string& name, const at::Tensor& tensor)
     refuse_torch(name, "a rank of at most " + std::to_string(max_rank), std::to_string(tensor.dim()));
   Strides strides{};
   std::copy(tensor.strides().begin(), tensor.strides().end(), strides.begin());
-  return {tensor.data_ptr(), torch_dtype(name, tensor.scalar_type()), Shape::from(tensor.sizes()), strides};
+  TensorRef memory(tensor.data_ptr(), torch_dtype(name, tensor.scalar_type()), Shape::from(tensor.sizes()),
+                   strides);
+  memory.set_layout(WeightLayout::outputs_first);
+  return memory;
 }
 
 /// One name, with every tensor that is tied to it.
 struct TorchLeaf {
   std::string name;
   std::vector<at::Tensor> tied;
+  std::vector<std::string> other_names{};
 
   TensorRef memory() const { return torch_memory(name, tied.front()); }
 
@@ -64,6 +69,13 @@ struct TorchLeaf {
     const at::Tensor& grad = tied.size() == 1 ? tied.front().grad() : summed_gradient(total);
     if (!grad.defined()) return absent;
     if (!grad.is_sparse()) return TensorView(torch_memory(name, grad));
+    // Zeroing a sparse tensor may make all its axes sparse.
+    if (grad.dim() > 0 && grad._nnz() == 0) {
+      const Shape shape = Shape::from(grad.sizes());
+      return RowSparseView{{nullptr, DType::i64, {0}},
+                           {nullptr, torch_dtype(name, grad.scalar_type()), shape.with(0, 0)},
+                           shape[0]};
+    }
     if (grad.sparse_dim() != 1)
       refuse_torch(name, "a gradient with one sparse axis", std::to_string(grad.sparse_dim()));
     const TensorView indices = torch_memory(name, grad._indices());
@@ -90,38 +102,13 @@ struct TorchLeaf {
   }
 };
 
-/// Calls `visit(label, memory)` for each array of a state. A label tells its path, dtype and shape.
-template <class Visit>
-void for_each_labelled_array(ErasedState state, const std::string& prefix, const Visit& visit) {
-  const auto label = [&](const std::string& path, const TensorRef& memory) {
-    visit("'" + path + "' of " + std::string(state.type->name) + " as " +
-              std::string(to_string(memory.dtype())) + to_string(memory.shape()),
-          memory);
-  };
-  state.type->visit(state.object, [&](std::string_view name, const Field& field) {
-    const std::string path = prefix + std::string(name);
-    if (const auto* inner = std::get_if<ErasedState>(&field))
-      return for_each_labelled_array(*inner, path + "/", visit);
-    if (const auto* scalar = std::get_if<Scalar>(&field))
-      return label(path, {scalar->data, scalar->dtype, {}});
-    if (const auto* tensor = std::get_if<Tensor*>(&field)) return label(path, (*tensor)->ref());
-    const auto* mirrored = std::get_if<Mirrored>(&field);
-    for (const NamedLeaf& each :
-         leaves(mirrored != nullptr ? *mirrored->tree : *std::get<Unmirrored>(field).tree)) {
-      if (each.leaf.kind() != TreeKind::tensor) continue;
-      const TensorView view = each.leaf.tensor();
-      label(path + "/" + each.path, {const_cast<void*>(view.data()), view.dtype(), view.shape()});
-    }
-  });
-}
-
 }  // namespace detail
 
 namespace libtorch {
 
 /// Tensors under PyTorch's names, dots included: a module's parameters, a dict, or a vector, whose names are
 /// "0", "1" and so on. Tensors of the same memory, shape and strides (tied weights) count once, under the
-/// first of their names.
+/// first of their names; `warm_start` finds them under any.
 class Tensors {
  public:
   Tensors(const torch::nn::Module& module) : Tensors(module.named_parameters()) {}
@@ -146,8 +133,7 @@ class Tensors {
   Borrowed as_dict(Make make) const {
     std::vector<typename Borrowed::Entry> entries;
     entries.reserve(leaves_.size());
-    for (const auto& [data, leaf] : leaves_)
-      entries.push_back({leaf->name, Borrowed::from_function(make(leaf))});
+    for (const auto& [data, leaf] : leaves_) entries.push_back({leaf->name, make(leaf)});
     return Borrowed::dict(std::move(entries));
   }
 
@@ -159,9 +145,13 @@ class Tensors {
     const void* data = detail::torch_memory(name, tensor).data();
     for (auto [same, end] = leaves_.equal_range(data); same != end; ++same) {
       std::vector<at::Tensor>& tied = same->second->tied;
-      if (std::any_of(tied.begin(), tied.end(), [&](const at::Tensor& each) { return each.is_same(tensor); }))
-        return;
-      if (tensor.numel() == 0 || tensor.dtype() != tied[0].dtype() || !tensor.is_set_to(tied[0])) continue;
+      const bool is_known =
+          std::any_of(tied.begin(), tied.end(), [&](const at::Tensor& each) { return each.is_same(tensor); });
+      if (!is_known &&
+          (tensor.numel() == 0 || tensor.dtype() != tied[0].dtype() || !tensor.is_set_to(tied[0])))
+        continue;
+      same->second->other_names.push_back(name);
+      if (is_known) return;
       tied.push_back(tensor);
       return distinct_.push_back(tensor);
     }
@@ -174,31 +164,38 @@ class Tensors {
 };
 
 // These trees keep the tensors alive and ask them for their memory on each use. A tensor that is not on the
-// CPU is an error.
+// CPU is an error. Their leaves have WeightLayout::outputs_first.
 
-/// The tensors' own memory, to be written. Each use bumps their version counters, so that autograd refuses a
-/// graph that was built before.
+/// The tensors' own memory, to be written. A step bumps the version counters of those that it changes, and
+/// any other use bumps all, so that autograd refuses a graph that was built before.
 inline TreeRef parameters(const Tensors& tensors) {
   // Building the tree looks at the memory too, and that is not a use.
   const auto built = std::make_shared<bool>(false);
-  const TreeRef tree = tensors.as_dict<TreeRef>(
-      [&](auto leaf) { return [=] { return *built ? leaf->memory_to_write() : leaf->memory(); }; });
+  const TreeRef tree = tensors.as_dict<TreeRef>([&](auto leaf) {
+    return detail::watched_leaf(
+        [=](bool to_write) { return to_write && *built ? leaf->memory_to_write() : leaf->memory(); },
+        leaf->other_names);
+  });
   *built = true;
   return tree;
 }
 
 /// The same, only to be read, which leaves the version counters alone.
 inline TreeView read_parameters(const Tensors& tensors) {
-  return tensors.as_dict<TreeView>([](auto leaf) { return [leaf] { return TensorView(leaf->memory()); }; });
+  return tensors.as_dict<TreeView>([](auto leaf) {
+    return TreeView(detail::watched_leaf([leaf](bool) { return leaf->memory(); }, leaf->other_names));
+  });
 }
 
 /// Their gradients: absent if undefined, row-sparse if sparse, and summed over tied tensors.
 inline TreeView gradients(const Tensors& tensors) {
-  return tensors.as_dict<TreeView>(
-      [](auto leaf) { return [leaf, total = at::Tensor()]() mutable { return leaf->gradient(total); }; });
+  return tensors.as_dict<TreeView>([](auto leaf) {
+    return TreeView::from_function([leaf, total = at::Tensor()]() mutable { return leaf->gradient(total); });
+  });
 }
 
-/// Steps tensors in place with any transformation. torch::save and torch::load keep its state.
+/// Steps tensors in place with any transformation. torch::save and torch::load keep its state. As in PyTorch,
+/// a parameter that is registered later is not trained.
 ///
 ///     optx::libtorch::Optimizer optimizer(model, optx::adamw(1e-3));
 class Optimizer : public torch::optim::Optimizer {
@@ -238,44 +235,46 @@ class Optimizer : public torch::optim::Optimizer {
   State& optx_state() { return optx_state_; }
   const State& optx_state() const { return optx_state_; }
 
+  /// The injected constants that the last `load` replaced with the archive's.
+  const std::vector<ChangedHyperparam>& changed_hyperparams() const { return changed_hyperparams_; }
+
   void save(torch::serialize::OutputArchive& archive) const override {
     c10::Dict<std::string, at::Tensor> arrays;
-    detail::for_each_labelled_array(
-        StateView(optx_state_).erased(), "", [&](const std::string& label, const TensorRef& memory) {
-          const at::Tensor bytes = at::empty({static_cast<std::int64_t>(memory.bytes())}, at::kByte);
-          if (memory.bytes() > 0) std::memcpy(bytes.data_ptr(), memory.data(), memory.bytes());
-          arrays.insert(label, bytes);
+    const Metadata metadata =
+        detail::save_labelled(optx_state_, [&](const std::string& label, std::span<const char> bytes) {
+          const at::Tensor copy = at::empty({static_cast<std::int64_t>(bytes.size())}, at::kByte);
+          std::copy(bytes.begin(), bytes.end(), static_cast<char*>(copy.data_ptr()));
+          arrays.insert(label, copy);
         });
+    c10::Dict<std::string, std::string> notes;
+    for (const auto& [key, value] : metadata) notes.insert(key, value);
     archive.write(kArchiveKey, c10::IValue(arrays));
+    archive.write(kMetadataKey, c10::IValue(notes));
   }
 
   /// The archive must be of the same transformation, names, dtypes and shapes. A refusal changes nothing.
   void load(torch::serialize::InputArchive& archive) override {
-    const auto refuse = [](const std::string& why) {
-      throw Error("libtorch::Optimizer::load: the archive " + why);
-    };
     c10::IValue saved;
-    if (!archive.try_read(kArchiveKey, saved) || !saved.isGenericDict()) refuse("holds no state of optx");
-    std::map<std::string, at::Tensor> unused;
-    for (const auto& entry : saved.toGenericDict())
-      unused.emplace(entry.key().toStringRef(), entry.value().toTensor());
-
-    std::vector<std::pair<TensorRef, at::Tensor>> copies;
-    detail::for_each_labelled_array(detail::erase(optx_state_), "",
-                                    [&](const std::string& label, const TensorRef& memory) {
-                                      const auto found = unused.extract(label);
-                                      if (!found || found.mapped().nbytes() != memory.bytes())
-                                        refuse("lacks " + label);
-                                      copies.emplace_back(memory, found.mapped().cpu().contiguous());
-                                    });
-    if (!unused.empty()) refuse("has " + unused.begin()->first + ", which the state lacks");
-    for (const auto& [memory, bytes] : copies) {
-      if (memory.bytes() > 0) std::memcpy(memory.data(), bytes.data_ptr(), memory.bytes());
+    if (!archive.try_read(kArchiveKey, saved) || !saved.isGenericDict())
+      throw Error("libtorch::Optimizer::load: the archive holds no state of optx");
+    std::vector<at::Tensor> kept;
+    std::map<std::string, std::span<const char>> arrays;
+    for (const auto& entry : saved.toGenericDict()) {
+      const at::Tensor& bytes = kept.emplace_back(entry.value().toTensor().cpu().contiguous());
+      arrays.emplace(entry.key().toStringRef(),
+                     std::span(static_cast<const char*>(bytes.data_ptr()), bytes.nbytes()));
     }
+    Metadata metadata;
+    if (c10::IValue notes; archive.try_read(kMetadataKey, notes) && notes.isGenericDict()) {
+      for (const auto& entry : notes.toGenericDict())
+        metadata.emplace(entry.key().toStringRef(), entry.value().toStringRef());
+    }
+    changed_hyperparams_ = detail::load_labelled(optx_state_, metadata, arrays);
   }
 
  private:
   static constexpr const char* kArchiveKey = "optx_state";
+  static constexpr const char* kMetadataKey = "optx_metadata";
 
   struct NoOptions : torch::optim::OptimizerOptions {
     std::unique_ptr<torch::optim::OptimizerOptions> clone() const override {
@@ -324,6 +323,7 @@ class Optimizer : public torch::optim::Optimizer {
   TreeView grads_;
   GradientTransformation transformation_;
   State optx_state_;
+  std::vector<ChangedHyperparam> changed_hyperparams_;
 };
 
 }  // namespace libtorch

@@ -20,6 +20,9 @@ namespace optx {
 struct Traits {
   /// For errors and `describe`.
   std::string name = "custom";
+  /// Such a stage is also shown the update with the moves of a lookahead, schedule_free or clip_variables
+  /// before it, as one from from_trees is. Any other is taken to change the update, and runs before those
+  /// moves.
   bool needs_params = false;
   /// The extra arguments that it cannot do without.
   std::vector<std::string> extra_args{};

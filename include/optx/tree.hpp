@@ -16,6 +16,9 @@
 
 namespace optx {
 
+/// The deepest that a tree may nest. Whatever walks or copies a deeper one refuses it.
+inline constexpr std::size_t max_tree_depth = 1024;
+
 enum class TreeKind : std::uint8_t { dict, list, tensor, absent, row_sparse };
 
 /// "dict", "list", "tensor", "absent" or "row-sparse".
@@ -99,6 +102,7 @@ class Tree {
     refuse_kind(wanted);
   }
   [[noreturn]] void refuse_kind(TreeKind wanted) const;
+  void move_containers_to(List& others);
 
   // In the order of TreeKind.
   std::variant<Dict, List, Tensor, Absent, std::shared_ptr<const RowSparse>> node_;

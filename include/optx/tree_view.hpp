@@ -197,6 +197,12 @@ struct TreeRef::Entry {
   TreeRef value;
 };
 
+namespace detail {
+/// A leaf that wants to know when it is written, and that files may hold under `other_keys` too.
+/// `find(true)` is called before a use that may write, and `find(false)` before one that will not.
+TreeRef watched_leaf(std::function<TensorRef(bool to_write)> find, std::vector<std::string> other_keys);
+}  // namespace detail
+
 /// A leaf and its path: the keys and list positions that lead to it, joined by "/".
 struct NamedLeaf {
   std::string path;

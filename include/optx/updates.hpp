@@ -17,6 +17,8 @@ namespace optx {
 struct Parameters {};
 inline constexpr Parameters parameters;
 
+class Updates;
+
 namespace detail {
 
 struct Scope;
@@ -65,6 +67,19 @@ T& keep_for_update(Scope& scope, T object) {
 void append_rule(Scope& scope, const RuleKernels& kernels, const void* rule,
                  std::initializer_list<Operand> operands);
 
+/// A callable `void(Updates&)` that lasts until the end of the update.
+struct Action {
+  template <class Function>
+  Action(Scope& scope, Function kept)
+      : function(&keep_for_update(scope, std::move(kept))),
+        call([](void* each, Updates& updates) { (*static_cast<Function*>(each))(updates); }) {}
+
+  void* function;
+  void (*call)(void*, Updates&);
+};
+
+void defer_to_end(const Scope& scope, Action action);
+
 }  // namespace detail
 
 /// The updates on their way through a transformation: the gradients, and the stages still to be run on them.
@@ -95,9 +110,17 @@ class Updates {
   /// Makes the updates zero. The parameters are then not touched unless a later stage changes that.
   void set_to_zero();
 
+  /// Calls `action(Updates&)` for these leaves once every later stage has had its turn, so that it sees the
+  /// update that is added to the parameters. It is for stages that follow the parameters, as an average does.
+  template <class Function>
+  void when_final(Function action) {
+    detail::defer_to_end(scope_, {scope_, std::move(action)});
+  }
+
   /// The L2 norm of all the updates. It runs the pending stages, and so costs a pass over memory.
   double norm();
-  /// Runs the pending stages, so that the state trees that they use can be read or changed.
+  /// Runs the pending stages, so that the state trees that they use can be read or changed. What the calling
+  /// stage, or one that it applied, keeps for the final update is done now too, and so misses later stages.
   void flush();
 
   /// A dense copy of the updates, in f32 or f64, with absent for leaves that are absent or not covered.

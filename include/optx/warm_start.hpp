@@ -54,8 +54,10 @@ struct WarmStartReport {
   std::vector<std::string> fresh{};
   /// What only the file has, by its old path.
   std::vector<std::string> unused{};
-  /// Sentences about what was done as asked but is likely a mistake: a remap that keeps no old value.
+  /// Sentences about what was done as asked but is likely a mistake: a remap that keeps no old value, or
+  /// an injected constant that the file has replaced.
   std::vector<std::string> warnings{};
+  OPTX_DETAIL_BINDS(loaded, remapped, fresh, unused)
 };
 
 /// Loads the chosen leaves of `params` from a checkpoint or any file that `load_tree` reads, converting
@@ -65,8 +67,8 @@ WarmStartReport warm_start(const std::filesystem::path& path, const TreeRef& par
                            const WarmStartOptions& options = {});
 
 /// Carries a checkpoint's optimizer state over in the same way: moments follow their leaves and rows, counts
-/// are copied, and the rest keeps what `init` gave it. Call `warm_start`, then `init`, then this with the
-/// same options, so that the copies of the parameters that some states hold start from the filled rows.
+/// are copied, and other leaves start like new ones. Call it after `warm_start`, with the same options, so
+/// that the copies of the parameters that some states hold start from the filled rows.
 WarmStartReport warm_start_state(const std::filesystem::path& path, const TreeView& params,
                                  const StateRef& state, const WarmStartOptions& options = {});
 

@@ -116,7 +116,7 @@ void inspect(const InspectArguments& arguments) {
 
   print_table(rows);
   std::cout << fmt::format("\ntensors: {}\nbytes: {}\n", archive.tensors.size(), inspector.total_bytes);
-  if (archive.is_checkpoint()) std::cout << "checkpoint: format " << detail::kFormatVersion << '\n';
+  if (archive.is_checkpoint()) std::cout << "checkpoint: format " << archive.format() << '\n';
   const Metadata metadata = detail::user_metadata(archive.metadata);
   std::cout << (metadata.empty() ? "metadata: none\n" : "metadata:\n");
   for (const auto& [key, value] : metadata)

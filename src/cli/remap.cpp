@@ -147,7 +147,9 @@ void write_copy(const std::string& path, const detail::Archive& archive, const R
     stored.read_block(piece.offset / detail::kBlockBytes, buffer);
     return buffer;
   };
-  detail::write_safetensors(kCommand, path, std::move(entries), archive.metadata,
+  Metadata metadata = archive.metadata;
+  if (!archive.is_checkpoint()) detail::add_framework(metadata);
+  detail::write_safetensors(kCommand, path, std::move(entries), std::move(metadata),
                             archive.has_checksums || archive.is_checkpoint(), source);
 }
 

@@ -60,9 +60,8 @@ class Builder {
   void add(const AdamW& adamw) {
     const double b1 = adamw.adam.beta_1, b2 = adamw.adam.beta_2, eps = adamw.adam.epsilon;
     if (adamw.adam.amsgrad) {
-      link(scale_by_amsgrad(
-          {.b1 = b1, .b2 = b2, .eps = eps, .bias_correction_mu = false, .bias_correction_nu = false}));
-      link(scale_by_schedule([=](std::int64_t step) { return adam_step_factor(b1, b2, step + 1); }));
+      link(amsgrad_stage({.b1 = b1, .b2 = b2, .eps = eps}, true));
+      link(scale_by_schedule(1.0));  // Stored checkpoints have a state for this link.
     } else {
       link(scale_by_keras_adam({b1, b2, eps}));
     }

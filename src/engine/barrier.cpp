@@ -38,6 +38,17 @@ void merge_scalings(Leaf& leaf, Arena& arena) {
   }
 }
 
+/// True if an operand of `sum` is the update, or is written by an operation before it.
+bool depends_on_pending(const TensorView* operand, const Op& sum) {
+  if (operand == nullptr) return true;
+  for (const Op* op = sum.previous; op != nullptr; op = op->previous) {
+    for (std::size_t i = 0; op->kind == Op::Kind::rule && i < op->kernels->operands; ++i) {
+      if ((op->kernels->writes >> i & 1U) != 0 && op->operands[i]->data() == operand->data()) return true;
+    }
+  }
+  return false;
+}
+
 class WholeLeafRun {
  public:
   WholeLeafRun(Leaf& leaf, WorkerScratch& scratch, std::size_t threads)
@@ -95,15 +106,16 @@ class WholeLeafRun {
 
   void finish_sums(const Op& stop, const Barrier& barrier) {
     const Op* first_sum = &stop;
-    bool reads_update = false;
+    bool waits = false;
     while (first_sum->previous != nullptr && first_sum->previous->kind == Op::Kind::sum) {
       first_sum = first_sum->previous;
-      reads_update = reads_update || first_sum->operands[0] == nullptr || first_sum->operands[1] == nullptr;
+      waits = waits || depends_on_pending(first_sum->operands[0], *first_sum) ||
+              depends_on_pending(first_sum->operands[1], *first_sum);
     }
     bool must_store = false;
-    for (const Op* op = leaf_.first; reads_update && op != first_sum; op = op->next)
+    for (const Op* op = leaf_.first; waits && op != first_sum; op = op->next)
       must_store = must_store || !op->replayable;
-    run_segment({&leaf_, reads_update ? leaf_.first : first_sum, &stop, must_store ? stored() : nullptr});
+    run_segment({&leaf_, waits ? leaf_.first : first_sum, &stop, must_store ? stored() : nullptr});
 
     LeafSums sums{leaf_, barrier.lazy_rows ? count_ : leaf_.shape->count(), {}, stop.operands};
     std::size_t index = 0;

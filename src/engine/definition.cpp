@@ -6,6 +6,7 @@
 
 #include "engine/sweep.hpp"
 #include "support/fail.hpp"
+#include "tree/swapped.hpp"
 
 namespace optx::detail {
 namespace {
@@ -25,7 +26,7 @@ void check_one(const Definition& definition, Updates& updates, ErasedState state
   state.type->visit(state.object, [&](std::string_view name, const Field& field) {
     if (const auto* mirrored = std::get_if<Mirrored>(&field)) bind_mirror(scope, *mirrored->tree, name);
     const auto* scalar = std::get_if<Scalar>(&field);
-    if (scalar != nullptr && scalar->dtype == DType::i64 && name == "count")
+    if (definition.built_in && scalar != nullptr && scalar->dtype == DType::i64 && name == "count")
       require_count(updates, name, *static_cast<const std::int64_t*>(scalar->data));
   });
   if (definition.check) definition.check(updates, state);
@@ -108,20 +109,40 @@ void require_count(const Updates& updates, std::string_view name, std::int64_t c
 
 DefinitionPtr define(Traits traits, const StateType* state_type, std::function<State(const TreeView&)> init,
                      std::function<void(Updates&, ErasedState)> update) {
-  return std::make_shared<const Definition>(
-      Definition{std::move(traits), state_type, std::move(init), std::move(update)});
+  // What a user's stage does is not known. One that reads the parameters may care where they end up.
+  const bool alters = !traits.needs_params;
+  auto run_own = [alters, update = std::move(update)](Updates& updates, ErasedState state) {
+    const std::size_t first = updates.scope().plan.deferred.size();
+    InnerUpdates own(updates);
+    own.scope().first_own_deferred = first;
+    own.scope().altered_outside = own.scope().altered_later;
+    own.scope().altered_later |= alters;
+    update(own, state);
+    finish_moves(updates.scope(), first);
+  };
+  return std::make_shared<const Definition>(Definition{.traits = std::move(traits),
+                                                       .state_type = state_type,
+                                                       .init = std::move(init),
+                                                       .update = std::move(run_own),
+                                                       .built_in = false,
+                                                       .effect = alters ? Effect::trims : Effect::none});
 }
 
 State init(const DefinitionPtr& definition, const TreeView& params) {
   State state;
-  together(require_defined(definition, "init", "this"),
-           [&] { state = definition->init(float_leaves(params)); });
+  together(require_defined(definition, "init", "this"), [&] {
+    const TreeView stepped = float_leaves(params);
+    state = definition->init(stepped);
+    open_ledgers(*definition, OpenPlan("init", stepped, &stepped).updates(), erase(state));
+  });
   return state;
 }
 
 void apply(const DefinitionPtr& definition, Updates& updates, ErasedState state) {
   keep_for_update(updates.scope(), definition);  // Pending stages refer to it, and it may be a temporary.
-  const auto open = [&] { return &updates; };
+  InnerUpdates inner(updates);
+  inner.scope().first_own_deferred = SIZE_MAX;
+  const auto open = [&] { return &inner; };
   check_and_update(require_defined(definition, updates.scope().plan.function, "this"), open, state);
 }
 
@@ -130,14 +151,19 @@ Tree update(const DefinitionPtr& definition, const TreeView& grads, ErasedState 
   std::optional<OpenPlan> plan;
   const auto open = [&] { return &plan.emplace("update", grads, params, &extra_args).updates(); };
   check_and_update(require_defined(definition, "update", "this"), open, state);
+  finish_deferred(plan->scope().plan);
   return finish_into_tree(plan->scope(), true);
 }
 
 void step(const DefinitionPtr& definition, const TreeRef& params, const TreeView& grads, ErasedState state,
           const ExtraArgs& extra_args) {
   std::optional<OpenPlan> plan;
-  const auto open = [&] { return &plan.emplace("step", grads, &params, &extra_args).updates(); };
+  const auto open = [&] {
+    require_not_swapped("step", state);
+    return &plan.emplace("step", grads, &params, &extra_args).updates();
+  };
   check_and_update(require_defined(definition, "step", "this"), open, state);
+  finish_deferred(plan->scope().plan);
   finish_in_place(plan->scope());
 }
 

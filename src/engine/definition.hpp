@@ -5,9 +5,11 @@
 #include <string>
 #include <utility>
 
+#include "engine/deferred.hpp"
 #include "engine/stages.hpp"
 #include "optx/transformation.hpp"
 #include "support/arguments.hpp"
+#include "tree/ledger.hpp"
 
 namespace optx::detail {
 
@@ -26,6 +28,20 @@ void note_unmatched(const Updates& updates, const LeafValues<T>& values) {
   std::vector<std::string>& all = *updates.scope().unmatched_patterns;
   all.insert(all.end(), patterns.begin(), patterns.end());
 }
+
+/// What a stage does to the update, apart from what its inner transformations do.
+enum class Effect : std::uint8_t {
+  /// It only looks, or acts on where the parameters end up.
+  none,
+  /// It changes values but keeps their units, as clipping and weight decay do.
+  trims,
+  scales,
+  /// Its result has other units, as that of scale_by_adam does.
+  rewrites,
+};
+
+/// The leaves for which a stage puts work off until the update is final.
+enum class Defers : std::uint8_t { none, half_leaves, all };
 
 struct Definition {
   Traits traits{};
@@ -50,6 +66,18 @@ struct Definition {
   bool mixes_rows = false;
   /// It relates leaves by other means than tree_sums, so one process must hold them all.
   bool needs_all_leaves = false;
+  /// False for a user's.
+  bool built_in = true;
+  Effect effect = Effect::rewrites;
+  bool negates = false;
+  /// An inner transformation changes the update.
+  bool inner_alters = false;
+  Defers defers = Defers::none;
+  /// Its state has no count, but its ledger tells which leaves are yet to take a step.
+  bool notes_first_steps = false;
+  StateFacts facts{};
+
+  bool alters() const { return effect != Effect::none || inner_alters; }
 };
 
 /// Refuses a default-constructed Transformation, as the argument `argument` of `function`.
@@ -59,6 +87,9 @@ const Definition& require_defined(const DefinitionPtr& definition, std::string_v
 /// Calls `visit` for a transformation and then, depth first, for all that it contains.
 void walk(const Definition& definition, Updates& updates, ErasedState state,
           FunctionRef<void(const Definition&, Updates&, ErasedState)> visit, std::string_view label = {});
+
+/// Fills in the ledgers of a state that is fresh from `definition.init`.
+void open_ledgers(const Definition& definition, Updates& updates, ErasedState state);
 
 /// Refuses a call that does not fit, at any depth.
 void check(const Definition& definition, Updates& updates, ErasedState state);
@@ -74,6 +105,29 @@ struct RunLink {
   void operator()(std::string_view, const DefinitionPtr& link, Updates& updates, ErasedState state) const {
     link->update(updates, state);
   }
+};
+
+/// The LinkVisitor that runs links which follow one another, and tells each whether a later one alters the
+/// update. The last that does is number `altering`, counted from 1.
+class RunInOrder {
+ public:
+  RunInOrder(const Updates& updates, std::size_t altering)
+      : first_deferred_(updates.scope().plan.deferred.size()), altering_(altering) {}
+
+  void operator()(std::string_view, const DefinitionPtr& link, Updates& updates, ErasedState state) {
+    Scope& scope = updates.scope();
+    const bool outside = scope.altered_later;
+    const bool inside = ++started_ < altering_;
+    scope.altered_later = outside || inside;
+    link->update(updates, state);
+    scope.altered_later = outside;
+    if (!inside) finish_moves(scope, first_deferred_);
+  }
+
+ private:
+  std::size_t first_deferred_;
+  std::size_t altering_;
+  std::size_t started_ = 0;
 };
 
 /// Builds a transformation:
@@ -114,6 +168,8 @@ class Stage {
   /// Declares an inner transformation, which `links` must visit.
   Stage& contains(const GradientTransformation& inner, std::string_view argument = "inner") {
     const Definition& contained = require_defined(inner.definition(), definition_->traits.name, argument);
+    if (definition_->effect == Effect::rewrites) definition_->effect = Effect::trims;
+    definition_->inner_alters |= contained.alters();
     return contained.agree ? set(definition_->agree, contained.agree) : *this;
   }
 
@@ -135,6 +191,17 @@ class Stage {
   Stage& needs_extra_args(std::vector<std::string> names) {
     return set(definition_->traits.extra_args, std::move(names));
   }
+  /// Without it a stage rewrites the update, and a wrapper trims it.
+  Stage& effect(Effect effect) { return set(definition_->effect, effect); }
+  /// For a stage that multiplies by this factor.
+  Stage& scales_by(double factor) {
+    definition_->negates = factor < 0;
+    return effect(factor == 1 ? Effect::none : factor == -1 ? Effect::trims : Effect::scales);
+  }
+  /// For a stage whose own work waits for the final update.
+  Stage& defers(Defers leaves = Defers::all) { return effect(Effect::none).set(definition_->defers, leaves); }
+  Stage& facts(StateFacts facts) { return set(definition_->facts, std::move(facts)); }
+  Stage& notes_first_steps() { return set(definition_->notes_first_steps, true); }
   Stage& mixes_rows() { return set(definition_->mixes_rows, true); }
   Stage& needs_all_leaves() { return set(definition_->needs_all_leaves, true); }
 
@@ -145,10 +212,10 @@ class Stage {
     return Transformation<S>(std::move(definition_));
   }
 
-  /// Comes last instead, for a combinator that only runs its links, in order.
+  /// Comes last instead, for a combinator that only runs its links, each on leaves of its own.
   template <class Links>
   Transformation<S> runs_links(Links visit_links) {
-    return links(visit_links).update([visit_links](Updates& updates, S& state) {
+    return effect(Effect::none).links(visit_links).update([visit_links](Updates& updates, S& state) {
       visit_links(updates, state, RunLink());
     });
   }

@@ -21,6 +21,7 @@ void require_fit(const Plan& plan, Leaf& leaf, DType dtype, const Shape& shape, 
 void set_dense_source(const Plan& plan, Leaf& leaf, const TensorView& gradient, std::string_view what) {
   require_fit(plan, leaf, gradient.dtype(), gradient.shape(), what);
   leaf.source = &gradient;
+  if (gradient.layout() == WeightLayout::outputs_first) leaf.layout = WeightLayout::outputs_first;
 }
 
 bool has_float_leaf(const Node& node) {
@@ -83,8 +84,10 @@ class Intake {
     const std::size_t ordinal = ordinal_++;
     plan_.route.pass(param.owned());
     const TensorView* tensor = param.owned_tensor();
+    const Borrowed* watcher =
+        param.borrowed() != nullptr && param.borrowed()->peek ? param.borrowed() : nullptr;
     if (tensor == nullptr) {
-      const LeafContent content = param.content();
+      const LeafContent content = watcher != nullptr ? watcher->peek() : param.content();
       if (std::holds_alternative<Absent>(content)) return;
       if (std::holds_alternative<RowSparseView>(content))
         fail(plan_.function, "expected a dense parameter at {}, got a row-sparse one", path.quoted());
@@ -96,7 +99,9 @@ class Intake {
                                                  .ordinal = ordinal,
                                                  .shape = &tensor->shape(),
                                                  .param = tensor,
-                                                 .dtype = tensor->dtype()}),
+                                                 .watcher = watcher,
+                                                 .dtype = tensor->dtype(),
+                                                 .layout = tensor->layout()}),
                   gradient);
   }
 
@@ -141,6 +146,7 @@ void set_source(Plan& plan, Leaf& leaf, const LeafContent& gradient, std::string
   if (const auto* sparse = std::get_if<RowSparseView>(&gradient)) {
     const LeafType* type = plan.arena.make(type_of(gradient).value_or(LeafType{}));
     require_fit(plan, leaf, type->dtype, type->shape, "row-sparse gradient");
+    if (sparse->values.layout() == WeightLayout::outputs_first) leaf.layout = WeightLayout::outputs_first;
     take_rows(plan, leaf, *sparse);
   }
 }

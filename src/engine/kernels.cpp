@@ -139,6 +139,7 @@ template ArrayKernels<double> array_kernels_for<double, Isa::OPTX_KERNEL_ISA>();
 OPTX_KERNELS(AddScaledRule);
 OPTX_KERNELS(ApplyRule);
 OPTX_KERNELS(LoadRule);
+OPTX_KERNELS(RefreshRule);
 OPTX_KERNELS(RoundRule);
 OPTX_KERNELS(ScaleRule);
 OPTX_KERNELS(ScalesRule);

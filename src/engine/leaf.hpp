@@ -60,9 +60,14 @@ struct Leaf {
   /// Null only while nothing has told it: for an absent gradient without parameters.
   const Shape* shape = nullptr;
   const TensorView* param = nullptr;
+  /// The parameter itself while `param` is its master weight, and otherwise null.
+  const TensorView* stored = nullptr;
+  /// To be told before the parameter is written.
+  const Borrowed* watcher = nullptr;
   /// The parameter's dtype, or without parameters the gradient's.
   DType dtype = DType::f32;
 
+  WeightLayout layout = WeightLayout::outputs_last;
   bool absent = false;
   /// The update is known to be zero.
   bool zero = false;
@@ -74,7 +79,12 @@ struct Leaf {
   bool source_is_scratch = false;
   bool replayable = true;
   bool has_barrier = false;
-
+  /// It counts as absent for the move that is running, and must not be filled in.
+  bool held = false;
+  /// A pending operation brings the master weight up to date.
+  bool refreshes_master = false;
+  /// How many of the plan's deferred actions came before the stage that froze this leaf.
+  std::uint32_t frozen_after = 0;
   /// The rows that the gradient named. They are remembered after the update has become dense.
   const Rows* rows = nullptr;
   /// What the first operation reads; null for zeros.
@@ -101,7 +111,7 @@ struct Leaf {
   void clear_ops() {
     first = last = nullptr;
     replayable = true;
-    has_barrier = false;
+    has_barrier = refreshes_master = false;
   }
 };
 

@@ -59,6 +59,7 @@ OpenPlan::OpenPlan(std::string_view function, const TreeView& grads, const TreeV
 void OpenPlan::GiveBack::operator()(Plan* plan) const {
   for (const auto& [object, destroy] : plan->destructors) destroy(object);
   plan->destructors.clear();
+  plan->deferred.clear();
   plan->leaves.clear();
   plan->route.restart();
   plan->arena.reset();

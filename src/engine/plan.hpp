@@ -1,6 +1,7 @@
 // Everything that one call of update or step works with.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
@@ -20,6 +21,14 @@ struct WorkerScratch {
   Arena temporaries;
 };
 
+/// Work that a stage has put off; see deferred.hpp.
+struct Deferred {
+  const Scope* scope;
+  Action action;
+  bool is_move;
+  bool done = false;
+};
+
 /// Its memory is reused by the calling thread's next call.
 struct Plan {
   /// The public function that was called, for errors.
@@ -35,6 +44,7 @@ struct Plan {
   /// For updates that must be stored between two sweeps.
   Arena spills;
   std::vector<std::pair<void*, void (*)(void*)>> destructors;
+  std::vector<Deferred> deferred;
   std::vector<WorkerScratch> workers;
   Route route;
 
@@ -63,6 +73,14 @@ struct Scope {
   const Link* link = nullptr;
   /// Row-sparse updates stay on their rows whatever the stage.
   bool lazy_rows = false;
+  /// A later stage may change the update.
+  bool altered_later = false;
+  /// The leaves are this process's share, and their updates leave it when the inner transformation returns.
+  bool sharded = false;
+  /// Within a user's stage, the first of the plan's deferred actions that it may own.
+  std::size_t first_own_deferred = SIZE_MAX;
+  /// Within a user's stage, `altered_later` as it is outside.
+  bool altered_outside = false;
   /// State of a half type is rounded stochastically.
   bool stochastic = false;
   /// With a leaf's path and a value's position, it gives the rules their random numbers.

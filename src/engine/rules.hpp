@@ -65,6 +65,20 @@ struct ApplyRule : BuiltinRule {
   }
 };
 
+/// Restarts a master weight from its parameter if something else has moved that.
+struct RefreshRule : BuiltinRule {
+  /// Of the parameter's dtype: its values are at most epsilon |value| + smallest apart.
+  double epsilon;
+  double smallest;
+
+  template <class V>
+  V operator()(V update, V param, V& master) const {
+    const auto only_rounded = abs(master - param) <= fma(abs(param), V(epsilon), V(smallest));
+    master = where(only_rounded, master, param);
+    return update;
+  }
+};
+
 struct ZeroRule : BuiltinRule {
   static constexpr bool keeps_zero = true;
 

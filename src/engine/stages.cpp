@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/columns.hpp"
+#include "engine/masters.hpp"
 #include "engine/sweep.hpp"
 #include "support/fail.hpp"
 
@@ -38,6 +39,14 @@ class Table {
 
   const TensorView** row(std::size_t leaf) const { return cells_.data() + leaf * width_; }
 
+  /// The row of a leaf that is about to get an operation on it.
+  const TensorView** use(std::size_t index) const {
+    Leaf& leaf = *scope_.leaves[index];
+    if (leaf.stored != nullptr && std::count(row(index), row(index + 1), leaf.param) > 0)
+      refresh_master(scope_, leaf);
+    return row(index);
+  }
+
  private:
   const Scope& scope_;
   std::size_t width_;
@@ -48,6 +57,15 @@ class Table {
 Table table_of(const Scope& scope, std::initializer_list<Input> inputs) {
   Table table(scope, inputs.size());
   for (const Input& input : inputs) table.add(input);
+  return table;
+}
+
+Table table_for(const Scope& scope, const RuleKernels& kernels, std::initializer_list<Operand> operands) {
+  if (operands.size() != kernels.operands)
+    fail(scope.where(), "its rule takes {} operands, got {}", kernels.operands, operands.size());
+  Table table(scope, operands.size());
+  for (const Operand& operand : operands)
+    table.add(operand.tree != nullptr ? Input(*operand.tree) : Input(parameters));
   return table;
 }
 
@@ -94,12 +112,13 @@ void append_barrier(Plan& plan, Leaf& leaf, const Barrier& barrier, const Tensor
   leaf.replayable = false;
 }
 
-void append_to_leaves(Scope& scope, const RuleKernels& kernels, const void* rule, const Table& table) {
+template <class RuleOf>
+void append_to_leaves(Scope& scope, const RuleKernels& kernels, RuleOf rule_of, const Table& table) {
   if (!kernels.keeps_zero && !scope.lazy_rows) densify(scope);
   for (std::size_t i = 0; i < scope.leaves.size(); ++i) {
     Leaf& leaf = *scope.leaves[i];
     if (leaf.absent || (leaf.zero && kernels.keeps_zero)) continue;
-    append_to_leaf(scope, leaf, kernels, rule, table.row(i));
+    append_to_leaf(scope, leaf, kernels, rule_of(i), table.use(i));
     leaf.zero = false;
   }
 }
@@ -111,7 +130,7 @@ Sums run_sums(Updates& updates, std::initializer_list<AnySum> sums, const Table&
   for (std::size_t i = 0; i < firsts.size(); ++i) {
     Leaf& leaf = *scope.leaves[i];
     const bool skipped = leaf.shape == nullptr || (skips_zero && (leaf.absent || leaf.zero));
-    firsts[i] = skipped ? nullptr : append_sums(scope.plan, leaf, sums, table.row(i));
+    firsts[i] = skipped ? nullptr : append_sums(scope.plan, leaf, sums, table.use(i));
   }
   Sums totals{};
   settle(scope.plan, scope.leaves, false, [&] {
@@ -147,19 +166,22 @@ Op& append_to_leaf(const Scope& scope, Leaf& leaf, const RuleKernels& kernels, c
 
 void append_rule(Scope& scope, const RuleKernels& kernels, const void* rule,
                  std::initializer_list<Operand> operands) {
-  if (operands.size() != kernels.operands)
-    fail(scope.where(), "its rule takes {} operands, got {}", kernels.operands, operands.size());
-  Table table(scope, operands.size());
-  for (const Operand& operand : operands)
-    table.add(operand.tree != nullptr ? Input(*operand.tree) : Input(parameters));
-  append_to_leaves(scope, kernels, rule, table);
+  append_to_leaves(
+      scope, kernels, [=](std::size_t) { return rule; }, table_for(scope, kernels, operands));
 }
 
-void append_rule_on_columns(Scope& scope, const RuleKernels& kernels, const void* rule,
+void append_rule_by_leaf(Scope& scope, const RuleKernels& kernels,
+                         FunctionRef<const void*(std::size_t)> rule_of,
+                         std::initializer_list<Operand> operands) {
+  append_to_leaves(scope, kernels, rule_of, table_for(scope, kernels, operands));
+}
+
+void append_rule_on_columns(Scope& scope, const RuleKernels& kernels,
+                            FunctionRef<const void*(std::size_t)> rule_of,
                             std::initializer_list<Column> operands) {
   Table table(scope, operands.size());
   for (const Column column : operands) table.add(column);
-  append_to_leaves(scope, kernels, rule, table);
+  append_to_leaves(scope, kernels, rule_of, table);
 }
 
 Column column_of_params(const Scope& scope) {
@@ -176,7 +198,7 @@ void densify(Scope& scope) {
 
 void fill_absent(Updates& updates) {
   for (Leaf* leaf : updates.scope().leaves) {
-    if (!leaf->absent || leaf->shape == nullptr) continue;
+    if (!leaf->absent || leaf->held || leaf->shape == nullptr) continue;
     leaf->absent = false;
     leaf->zero = true;
   }
@@ -225,7 +247,7 @@ void append_sums_barrier(Scope& scope, const Barrier& barrier, bool scales, std:
   for (std::size_t i = 0; i < scope.leaves.size(); ++i) {
     Leaf& leaf = *scope.leaves[i];
     if (leaf.absent) continue;
-    append_sums(scope.plan, leaf, sums, summed.row(i));
+    append_sums(scope.plan, leaf, sums, summed.use(i));
     own.scale = scales && !leaf.zero ? scope.plan.arena.make(ScalesRule{}) : nullptr;
     append_barrier(scope.plan, leaf, own, passed.row(i));
     if (own.scale != nullptr) append_to_leaf(scope, leaf, builtin_kernels<ScalesRule>(), own.scale, nullptr);
@@ -237,7 +259,7 @@ void append_whole_barrier(Scope& scope, const Barrier& barrier, std::initializer
   for (std::size_t i = 0; i < scope.leaves.size(); ++i) {
     Leaf& leaf = *scope.leaves[i];
     if (leaf.absent) continue;
-    append_barrier(scope.plan, leaf, barrier, passed.row(i));
+    append_barrier(scope.plan, leaf, barrier, passed.use(i));
     leaf.zero = false;
   }
 }

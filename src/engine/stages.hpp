@@ -50,10 +50,18 @@ Sums combine_across_processes(const Updates& updates, Sums sums);
 /// As Updates::scale, for a factor that may lie outside the range of a double.
 void scale_wide(Updates& updates, long double factor);
 
+/// As Updates::params, with `memory(leaf)` for each leaf.
+TreeView params_of(const Scope& scope, FunctionRef<const TensorView*(const Leaf&)> memory);
+
 /// Makes absent updates zero, so that later stages run on those leaves.
 void fill_absent(Updates& updates);
 /// Takes updates off their rows, so that later stages run on whole leaves.
 void densify(Scope& scope);
+
+/// As Updates::map, with the rule `rule_of(the leaf's position in the scope)`.
+void append_rule_by_leaf(Scope& scope, const RuleKernels& kernels,
+                         FunctionRef<const void*(std::size_t)> rule_of,
+                         std::initializer_list<Operand> operands);
 
 /// Low level: appends a rule to one leaf as it is.
 Op& append_to_leaf(const Scope& scope, Leaf& leaf, const RuleKernels& kernels, const void* rule,

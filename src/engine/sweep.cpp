@@ -163,7 +163,9 @@ void settle(Plan& plan, std::span<Leaf* const> leaves, bool always, FunctionRef<
 
 void finish_in_place(Scope& scope) {
   for (Leaf* leaf : scope.leaves) {
-    if (!leaf->absent && !leaf->zero) append_apply(scope, *leaf);
+    if (leaf->absent || leaf->zero) continue;
+    if (leaf->watcher != nullptr) leaf->watcher->read();
+    append_apply(scope, *leaf);
   }
   sweep(scope.plan, scope.leaves);
 }

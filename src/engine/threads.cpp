@@ -8,6 +8,7 @@
 #include <exception>
 
 #if defined(__x86_64__)
+#include <pthread.h>
 #include <xmmintrin.h>
 #endif
 
@@ -42,6 +43,13 @@ class FlushSubnormals {
 
   std::uint64_t saved_;
 };
+
+#ifndef KMP_VERSION_MAJOR  // LLVM's OpenMP sees to this itself.
+// A child inherits GNU OpenMP's record of its idle threads but not the threads, and would wait for them for
+// ever. So they end before a fork, and both processes start new ones when they next need them.
+[[maybe_unused]] const int kForkHandler =
+    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+#endif
 
 struct alignas(64) Queue {
   std::size_t next;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/deferred.hpp"
 #include "engine/intake.hpp"
+#include "engine/masters.hpp"
 #include "engine/rows.hpp"
 #include "engine/stages.hpp"
 #include "engine/sweep.hpp"
@@ -33,6 +35,11 @@ class LeafCursor {
   std::size_t ordinal_ = 0;
 };
 
+/// A user's wrapper that reads the update is shown the final one, if that can be known yet.
+void finish_own_if_last(const detail::Scope& scope) {
+  if (!scope.altered_outside) finish_deferred(scope.plan, scope.first_own_deferred);
+}
+
 /// Puts a leaf whose source is dense back on its rows, dropping the values of the others.
 void keep_named_rows(detail::Plan& plan, Leaf& leaf) {
   const DType dtype = leaf.source->dtype();
@@ -48,6 +55,7 @@ void keep_named_rows(detail::Plan& plan, Leaf& leaf) {
 void Updates::scale(double factor) { detail::scale_wide(*this, factor); }
 
 void Updates::set_to_zero() {
+  if (scope_.first_own_deferred != SIZE_MAX) cancel_moves(scope_);  // A user's stage means to hold still.
   for (Leaf* leaf : scope_.leaves) {
     if (leaf->absent || leaf->zero) continue;
     leaf->zero = true;
@@ -63,17 +71,22 @@ void Updates::set_to_zero() {
 }
 
 double Updates::norm() {
+  finish_own_if_last(scope_);
   return static_cast<double>(
       std::sqrt(detail::tree_sums(*this, {detail::squares_of(detail::the_update)})[0]));
 }
 
-void Updates::flush() { settle(scope_.plan, scope_.leaves, false); }
+void Updates::flush() {
+  finish_deferred(scope_.plan, scope_.first_own_deferred);
+  settle(scope_.plan, scope_.leaves, false);
+}
 
 Tree Updates::to_tree() {
+  finish_own_if_last(scope_);
   // Only the copy becomes dense.
   const detail::InnerUpdates sparse(*this, [](const Leaf& leaf) { return leaf.on_rows; });
   settle(scope_.plan, sparse.scope().leaves, true);
-  flush();
+  settle(scope_.plan, scope_.leaves, false);
   // What is still pending can be replayed, so the copy is made by running it and the leaves are put back.
   std::vector<Leaf> saved;
   saved.reserve(scope_.leaves.size());
@@ -85,7 +98,8 @@ Tree Updates::to_tree() {
 
 void Updates::assign(Tree updates) {
   const Node kept(detail::keep_for_update(scope_, std::move(updates)));
-  flush();
+  finish_own_if_last(scope_);
+  settle(scope_.plan, scope_.leaves, false);
   LeafCursor cursor(scope_);
   const auto difference =
       zip_leaves(Node(*scope_.plan.structure), kept, [&](const Path&, const Node&, const Node& update) {
@@ -101,13 +115,21 @@ void Updates::assign(Tree updates) {
 
 bool Updates::has_params() const { return scope_.plan.has_params; }
 
-TreeView Updates::params() const {
-  require_params(scope_);
-  LeafCursor cursor(scope_);
-  return view_leaves(Node(*scope_.plan.structure), [&](const Path&, const Node&) {
+TreeView detail::params_of(const Scope& scope, FunctionRef<const TensorView*(const Leaf&)> memory) {
+  require_params(scope);
+  refresh_masters_now(scope);
+  LeafCursor cursor(scope);
+  return view_leaves(Node(*scope.plan.structure), [&](const Path&, const Node&) {
     const Leaf* leaf = cursor.next();
-    return leaf != nullptr ? TreeView(*leaf->param) : TreeView(absent);
+    if (leaf == nullptr) return TreeView(absent);
+    TensorView param = *memory(*leaf);
+    param.set_layout(leaf->layout);
+    return TreeView(param);
   });
+}
+
+TreeView Updates::params() const {
+  return params_of(scope_, [](const Leaf& leaf) { return leaf.param; });
 }
 
 const ExtraArgs& Updates::extra_args() const { return *scope_.extra_args; }

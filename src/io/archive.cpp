@@ -20,6 +20,7 @@ void add_file(Archive& archive, std::string_view function, const fs::path& path,
   FileHeader header = read_header(*file);
   std::optional<Checksums> checksums = take_checksums(file->where(), header);
   archive.has_checksums = archive.has_checksums && checksums.has_value();
+  remove_added_framework(header.metadata);
   archive.metadata.merge(header.metadata);
   for (std::size_t i = 0; i < header.tensors.size(); ++i) {
     if (filter && !filter(header.tensors[i].name)) continue;
@@ -55,7 +56,9 @@ std::map<std::string, std::vector<std::string>> read_index(const InputFile& file
       fail(file.where(), "tensor {}: expected a file within the index's folder, got {}",
            in_quotes(path[1].key), value.describe());
     }
-    if (!filter || filter(path[1].key)) shards[std::string(value.text)].push_back(path[1].key);
+    // A shard is opened once, however its path is spelt.
+    if (!filter || filter(path[1].key))
+      shards[fs::path(value.text).lexically_normal().string()].push_back(path[1].key);
   });
   if (!has_map) fail(file.where(), "expected an index of shards, with the object 'weight_map'");
   for (auto& [shard, names] : shards) std::sort(names.begin(), names.end());

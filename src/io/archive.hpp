@@ -46,6 +46,7 @@ struct Archive {
   [[noreturn]] void refuse_missing(std::string_view name) const;
   std::vector<const StoredTensor*> all() const;
   bool is_checkpoint() const { return metadata.contains(kStateKey); }
+  std::string_view format() const { return format_of(metadata); }
 
   std::string where;
   /// Sorted by name.

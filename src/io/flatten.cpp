@@ -2,15 +2,17 @@
 
 #include <unordered_set>
 
+#include "io/flat_state.hpp"
 #include "io/json.hpp"
 #include "io/messages.hpp"
 #include "io/writer.hpp"
-#include "tree/state_fields.hpp"
+#include "tree/node.hpp"
+#include "tree/swapped.hpp"
 
 namespace optx::detail {
 namespace {
 
-/// Names leaves by their paths. Keys may hold "/", so two leaves can have one path: the later gets "~2".
+/// Names leaves by their paths.
 class Flattener {
  public:
   explicit Flattener(std::string_view where) : where_(where) {}
@@ -41,8 +43,7 @@ class Flattener {
   std::string add_leaf(const LeafContent& content, const std::string& path) {
     if (std::holds_alternative<RowSparseView>(content))
       fail(where_, "{}: expected a dense tensor, got a row-sparse one", in_quotes(path));
-    std::string name = path;
-    for (int copy = 2; !taken_.insert(name).second; ++copy) name = fmt::format("{}~{}", path, copy);
+    const std::string name = unused_name(path, taken_);
     const auto* tensor = std::get_if<TensorView>(&content);
     needs_layout = needs_layout || tensor == nullptr || name != path;
     leaves.push_back({name, tensor != nullptr ? std::optional(*tensor) : std::nullopt});
@@ -53,15 +54,19 @@ class Flattener {
   std::unordered_set<std::string> taken_{"__metadata__"};
 };
 
-void add_struct_names(ErasedState state, const std::string& place, Metadata& names) {
-  names.emplace(place, state.type->name);
-  for (const auto& [name, field] : fields_of(state)) {
-    if (const auto* inner = std::get_if<ErasedState>(&field))
-      add_struct_names(*inner, fmt::format("{}/{}", place, name), names);
-  }
+}  // namespace
+
+std::string unused_name(const std::string& path, std::unordered_set<std::string>& taken) {
+  std::string name = path;
+  for (int copy = 2; !taken.insert(name).second; ++copy) name = fmt::format("{}~{}", path, copy);
+  return name;
 }
 
-}  // namespace
+NamedLeaves named_leaves(std::string_view where, const TreeView& tree, const std::string& name) {
+  Flattener flattener(where);
+  std::string layout = flattener.add(Node(tree), name, 1);
+  return {std::move(flattener.leaves), std::move(layout)};
+}
 
 FileContents tree_contents(std::string_view where, const TreeView& tree, const Metadata& metadata) {
   require_user_metadata(where, metadata);
@@ -69,8 +74,9 @@ FileContents tree_contents(std::string_view where, const TreeView& tree, const M
   Flattener flattener(where);
   std::string layout = flattener.add(root, kRootLeafName, 0);
   FileContents contents{std::move(flattener.leaves), metadata};
+  add_framework(contents.metadata);
   if (flattener.needs_layout || root.is_leaf()) {
-    contents.metadata[kFormatKey] = kFormatVersion;
+    contents.metadata[kFormatKey] = kFirstFormat;
     contents.metadata[kTreeKey] = std::move(layout);
   }
   return contents;
@@ -79,25 +85,19 @@ FileContents tree_contents(std::string_view where, const TreeView& tree, const M
 FileContents checkpoint_contents(std::string_view where, const TreeView& params, const StateView& state,
                                  const TreeView& extra, const Metadata& metadata) {
   require_user_metadata(where, metadata);
-  Flattener flattener(where);
-  const std::string params_layout = flattener.add(Node(params), "params", 1);
-  for_each_array(state.erased(), [&](const StateArray& array) {
-    const TreeRef tree = tree_of(array.field);
-    flattener.add(Node(tree), "state/" + array.path, 1);
-  });
-  const std::string extra_layout = flattener.add(Node(extra), "extra", 1);
-
-  FileContents contents{std::move(flattener.leaves), metadata};
-  contents.metadata[kFormatKey] = kFormatVersion;
-  contents.metadata[kTreeKey] = fmt::format(R"({{"extra":{},"params":{}}})", extra_layout, params_layout);
-  contents.metadata[kStateKey] = json_object(where, struct_names(state));
+  NamedLeaves own = named_leaves(where, params, "params");
+  const NamedLeaves more = named_leaves(where, extra, "extra");
+  const FlatState flat(where, state);
+  FileContents contents{std::move(own.leaves), metadata};
+  for (FileLeaf& leaf : contents.leaves) {
+    if (leaf.memory) leaf.memory = trained_values(*leaf.memory);
+  }
+  for (const StateTensor& each : flat.tensors) contents.leaves.push_back({each.name, each.memory});
+  for (const StateTensor& each : flat.missed_steps()) contents.leaves.push_back({each.name, each.memory});
+  contents.leaves.insert(contents.leaves.end(), more.leaves.begin(), more.leaves.end());
+  contents.metadata.merge(flat.metadata(where));
+  contents.metadata[kTreeKey] = fmt::format(R"({{"extra":{},"params":{}}})", more.layout, own.layout);
   return contents;
-}
-
-Metadata struct_names(const StateView& state) {
-  Metadata names;
-  add_struct_names(state.erased(), "state", names);
-  return names;
 }
 
 void write_contents(std::string_view function, const std::filesystem::path& path,

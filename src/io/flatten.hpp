@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_set>
 #include <vector>
 
 #include "optx/state.hpp"
@@ -29,14 +30,23 @@ struct FileContents {
   Metadata metadata;
 };
 
+/// Keys may hold "/", so two leaves can have one path: the later gets "~2". The result is added to `taken`.
+std::string unused_name(const std::string& path, std::unordered_set<std::string>& taken);
+
+struct NamedLeaves {
+  std::vector<FileLeaf> leaves;
+  /// JSON in the shape of the tree, with a name or null for each leaf.
+  std::string layout;
+};
+
+/// The leaves of a tree that a checkpoint holds under `name`.
+NamedLeaves named_leaves(std::string_view where, const TreeView& tree, const std::string& name);
+
 FileContents tree_contents(std::string_view where, const TreeView& tree, const Metadata& metadata);
 
 /// The leaves are "params/PATH", then "state/FIELDS/PATH", then "extra/PATH".
 FileContents checkpoint_contents(std::string_view where, const TreeView& params, const StateView& state,
                                  const TreeView& extra, const Metadata& metadata);
-
-/// The name of each struct in a state, by its place: {"state": "chain", "state/0": "ScaleByAdamState"}.
-Metadata struct_names(const StateView& state);
 
 void write_contents(std::string_view function, const std::filesystem::path& path,
                     const FileContents& contents, bool with_checksums);

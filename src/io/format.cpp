@@ -13,6 +13,7 @@ namespace optx::detail {
 namespace {
 
 constexpr std::size_t kDigits = 16;
+constexpr const char* kFrameworkKey = "format";
 
 std::string hexadecimal(std::uint64_t value) { return fmt::format("{:016x}", value); }
 
@@ -51,11 +52,15 @@ bool passes_checksum(const FileHeader& header) {
 
 void require_known_version(std::string_view where, FileHeader& header) {
   const auto version = header.metadata.find(kFormatKey);
-  if (version == header.metadata.end() || version->second == kFormatVersion) return;
-  const std::string message =
-      fmt::format("expected format version {}, got {}: it needs a newer optx", kFormatVersion,
-                  in_quotes(std::exchange(version->second, kFormatVersion)));
-  if (passes_checksum(header)) fail_damaged(where, "{}, or its version is damaged", message);
+  if (version == header.metadata.end() || version->second == kFirstFormat ||
+      version->second == kCheckpointFormat)
+    return;
+  const std::string message = fmt::format("expected format version {} or {}, got {}: it needs a newer optx",
+                                          kFirstFormat, kCheckpointFormat, in_quotes(version->second));
+  for (const char* known : {kFirstFormat, kCheckpointFormat}) {
+    version->second = known;
+    if (passes_checksum(header)) fail_damaged(where, "{}, or its version is damaged", message);
+  }
   fail(where, "{}", message);
 }
 
@@ -68,7 +73,7 @@ void add_checksums(const std::vector<TensorEntry>& tensors, const Checksums& che
   for (const std::size_t i : name_order(tensors)) {
     for (const std::uint64_t block : checksums[i]) digits += hexadecimal(block);
   }
-  metadata[kFormatKey] = kFormatVersion;
+  metadata.emplace(kFormatKey, kFirstFormat);
   metadata[kChecksumsKey] = std::move(digits);
   metadata[kHeaderChecksumKey] = header_checksum(tensors, metadata);
 }
@@ -110,6 +115,14 @@ void require_user_metadata(std::string_view where, const Metadata& metadata) {
       fail(where, "the metadata key {} is reserved, as is any that starts with '{}'", in_quotes(key),
            kReservedPrefix);
   }
+}
+
+void add_framework(Metadata& metadata) {
+  if (metadata.emplace(kFrameworkKey, "pt").second) metadata[kAddedKey] = kFrameworkKey;
+}
+
+void remove_added_framework(Metadata& metadata) {
+  if (metadata.erase(kAddedKey) > 0) metadata.erase(kFrameworkKey);
 }
 
 Metadata user_metadata(Metadata metadata) {

@@ -17,7 +17,12 @@ inline constexpr const char* kTreeKey = "optx.tree";
 inline constexpr const char* kStateKey = "optx.state";
 inline constexpr const char* kChecksumsKey = "optx.checksums";
 inline constexpr const char* kHeaderChecksumKey = "optx.header_checksum";
-inline constexpr const char* kFormatVersion = "1";
+inline constexpr const char* kRulesKey = "optx.rules";
+inline constexpr const char* kLayoutsKey = "optx.layouts";
+inline constexpr const char* kAddedKey = "optx.added";
+/// A file that is not a checkpoint has not changed since the first.
+inline constexpr const char* kFirstFormat = "1";
+inline constexpr const char* kCheckpointFormat = "2";
 
 /// Each tensor is cut into blocks of this size, and each block has a checksum.
 inline constexpr std::size_t kBlockBytes = std::size_t{1} << 20;
@@ -35,8 +40,17 @@ void add_checksums(const std::vector<TensorEntry>& tensors, const Checksums& che
 /// Checks the header's version and own checksum, and takes the tensors' checksums, if it has them, out of it.
 std::optional<Checksums> take_checksums(std::string_view where, FileHeader& header);
 
+inline std::string_view format_of(const Metadata& metadata) {
+  const auto version = metadata.find(kFormatKey);
+  return version != metadata.end() ? std::string_view(version->second) : kFirstFormat;
+}
+
 /// Refuses reserved keys.
 void require_user_metadata(std::string_view where, const Metadata& metadata);
+/// Adds "format": "pt", without which transformers refuses a file, unless the metadata has that key.
+void add_framework(Metadata& metadata);
+void remove_added_framework(Metadata& metadata);
+
 /// Leaves reserved keys out.
 Metadata user_metadata(Metadata metadata);
 

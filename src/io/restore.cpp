@@ -3,21 +3,13 @@
 #include <set>
 
 #include "io/flatten.hpp"
-#include "io/json.hpp"
+
 #include "io/messages.hpp"
 #include "io/unflatten.hpp"
+#include "tree/swapped.hpp"
 
 namespace optx::detail {
 namespace {
-
-bool is_within_any(std::string_view name, const std::set<std::string_view>& parents) {
-  while (!parents.contains(name)) {
-    const std::size_t slash = name.rfind('/');
-    if (slash == std::string_view::npos) return false;
-    name = name.substr(0, slash);
-  }
-  return true;
-}
 
 void require_same_type(const Archive& archive, const StoredTensor& stored, const TensorView& memory) {
   const LeafType type = stored.type();
@@ -45,43 +37,49 @@ void require_checkpoint(const Archive& archive) {
     fail(archive.where, "expected a checkpoint, got a file without an optimizer's state; load_tree reads it");
 }
 
-void require_same_structs(const Archive& archive, const StateView& state) {
-  require_checkpoint(archive);
-  const Metadata expected = struct_names(state);
-  const auto compare = [&](JsonPath path, const JsonValue& stored) {
-    const auto here = path.size() == 1 ? expected.find(path[0].key) : expected.end();
-    if (here == expected.end() || here->second == stored.text) return;
-    fail(archive.where, "it holds another optimizer's state: expected {} at {}, got {}",
-         in_quotes(here->second), in_quotes(here->first), stored.describe());
-  };
-  scan_json(archive.where, archive.metadata.at(kStateKey), compare);
+Tensor load_tensor(const StoredTensor& stored) {
+  const LeafType type = stored.type();
+  Tensor tensor = Tensor::uninitialized(type.dtype, type.shape);
+  for (std::size_t block = 0; block < blocks_in(stored.bytes); ++block)
+    stored.read_block(block, static_cast<char*>(tensor.data()) + block * kBlockBytes);
+  return tensor;
 }
 
 PendingRestore::PendingRestore(std::string_view function, const std::filesystem::path& path,
                                const TreeRef& params, const StateRef& state,
                                const RestoreCheckpointOptions& options, AbsentState absent_state)
-    : archive_(function, path) {
-  require_same_structs(archive_, state);
-  const FileContents targets = checkpoint_contents(archive_.where, params, state, {}, {});
+    : archive_(function, path), keep_hyperparams_(options.keep_hyperparams) {
+  require_not_swapped(function, state.erased());
+  require_checkpoint(archive_);
+  require_same_optimizer(archive_.where, archive_.metadata, state);
+  SavedState saved{archive_.where, archive_.metadata, {}, [&](std::string_view name) {
+                     return load_tensor(archive_.at(name));
+                   }};
+  for (const StoredTensor& stored : archive_.tensors) saved.names.insert(saved.names.end(), stored.name);
+  const StateRestore& own = state_.emplace(state, saved);
+
   std::set<std::string_view> matched;
-  std::set<std::string_view> elsewhere;
-  for (const auto& [name, memory] : targets.leaves) {
-    if (!memory) {
-      if (absent_state == AbsentState::pass_over && is_within(name, "state")) elsewhere.insert(name);
-    } else if (const StoredTensor* stored = archive_.find(name)) {
-      require_same_type(archive_, *stored, *memory);
-      transfers_.push_back({stored, *memory});
-      matched.insert(name);
-    } else {
-      result_.missing.push_back(name);
-    }
-  }
+  const auto match = [&](const std::string& name, const TensorView& memory) {
+    const StoredTensor* stored = archive_.find(name);
+    if (stored == nullptr) return result_.missing.push_back(name), false;
+    require_same_type(archive_, *stored, memory);
+    transfers_.push_back({stored, memory});
+    matched.insert(stored->name);
+    return true;
+  };
+  const std::vector<FileLeaf> named = named_leaves(archive_.where, params, "params").leaves;
+  auto next = named.begin();
+  for_each_leaf(Node(params), [&](const Path& place, const Node&) {
+    const auto& [name, memory] = *next++;
+    if (memory && match(name, *memory)) restored_params_.emplace(place.hash, *memory);
+  });
+  for (const StateTensor* tensor : own.tensors()) match(tensor->name, tensor->memory);
 
   std::vector<const StoredTensor*> to_verify;
   for (const StoredTensor& stored : archive_.tensors) {
-    if (is_within(stored.name, "extra")) continue;
+    if (is_within(stored.name, "extra") || own.has_read(stored.name)) continue;
     if (!matched.contains(stored.name)) {
-      if (is_within_any(stored.name, elsewhere)) {
+      if (absent_state == AbsentState::pass_over && is_within(stored.name, "state")) {
         passed_over_.push_back(stored.name);
         continue;
       }
@@ -97,6 +95,7 @@ PendingRestore::PendingRestore(std::string_view function, const std::filesystem:
 
 RestoredCheckpoint PendingRestore::write() {
   read_tensors(transfers_, Verification::already_done);
+  if (state_) result_.changed_hyperparams = state_->finish(restored_params_, keep_hyperparams_);
   return std::move(result_);
 }
 

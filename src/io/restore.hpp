@@ -2,16 +2,18 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "io/archive.hpp"
+#include "io/state_restore.hpp"
 #include "optx/checkpoint.hpp"
 
 namespace optx::detail {
 
-/// What to do with the file's state tensors at or below a leaf that is absent in this process's state.
+/// What to do with the file's state tensors that this process's state lacks.
 enum class AbsentState : std::uint8_t { unexpected, pass_over };
 
 class PendingRestore {
@@ -32,6 +34,9 @@ class PendingRestore {
 
  private:
   Archive archive_;
+  std::optional<StateRestore> state_;
+  bool keep_hyperparams_;
+  std::unordered_map<PathHash, TensorView> restored_params_;
   std::vector<TensorTransfer> transfers_;
   std::vector<std::string> passed_over_;
   RestoredCheckpoint result_;
@@ -39,7 +44,7 @@ class PendingRestore {
 
 void require_checkpoint(const Archive& archive);
 
-/// Refuses a checkpoint in which some place of `state` holds a struct of another name.
-void require_same_structs(const Archive& archive, const StateView& state);
+/// Reads a whole tensor, and verifies it.
+Tensor load_tensor(const StoredTensor& stored);
 
 }  // namespace optx::detail

@@ -11,7 +11,6 @@ namespace optx::detail {
 namespace {
 
 using Kind = JsonValue::Kind;
-using LoadedTensors = std::map<std::string_view, Tensor>;
 
 LoadedTensors load_tensors(const std::vector<const StoredTensor*>& chosen) {
   LoadedTensors loaded;
@@ -26,14 +25,11 @@ LoadedTensors load_tensors(const std::vector<const StoredTensor*>& chosen) {
   return loaded;
 }
 
-/// Builds the file's layout and moves tensors from `loaded` into it. The others become absent.
-Tree from_layout(const Archive& archive, LoadedTensors& loaded) {
+/// Builds a layout and moves tensors from `loaded` into it. The others become absent.
+Tree from_layout(std::string_view where, std::string_view layout, LoadedTensors& loaded) {
   Tree root;
-  const auto layout = archive.metadata.find(kTreeKey);
-  if (layout == archive.metadata.end()) return root;
-  const std::string where = fmt::format("{}: {}", archive.where, kTreeKey);
   std::vector<Tree*> open;
-  scan_json(where, layout->second, [&](JsonPath path, const JsonValue& value) {
+  scan_json(where, layout, [&](JsonPath path, const JsonValue& value) {
     Tree node = absent;
     if (value.is(Kind::object) || value.is(Kind::array)) {
       node = value.is(Kind::array) ? Tree::list() : Tree();
@@ -74,19 +70,24 @@ bool prune(Tree& tree) {
   return holds_tensor;
 }
 
-void nest(const Archive& archive, Tree& root, std::string_view name, Tensor tensor) {
+/// `dicts` counts those that are made.
+void nest(std::string_view where, Tree& root, std::string_view name, Tensor tensor, std::size_t& dicts) {
+  // Two bytes of a name make a dict of hundreds.
+  constexpr std::size_t kMaxDicts = std::size_t{1} << 21;
   const auto require = [&](bool fits) {
-    if (!fits) fail_damaged(archive.where, "tensor {} has no place in {}", in_quotes(name), kTreeKey);
+    if (!fits) fail_damaged(where, "tensor {} has no place in {}", in_quotes(name), kTreeKey);
   };
   require(root.kind() == TreeKind::dict);
   Tree* parent = &root;
   std::string_view rest = name;
   for (std::size_t depth = 1, slash = 0; (slash = rest.find('/')) != std::string_view::npos; ++depth) {
     if (depth == kMaxFileDepth)
-      fail(archive.where, "tensor {}: expected a name of at most {} parts", in_quotes(name), kMaxFileDepth);
+      fail(where, "tensor {}: expected a name of at most {} parts", in_quotes(name), kMaxFileDepth);
     Tree& child = (*parent)[rest.substr(0, slash)];
     // Beside the tensor "a", the name "a/b" stays one key.
     if (child.kind() != TreeKind::dict) break;
+    if (child.size() == 0 && ++dicts > kMaxDicts)
+      fail(where, "expected names that nest into at most {} dicts, got more", kMaxDicts);
     parent = &child;
     rest.remove_prefix(slash + 1);
   }
@@ -98,9 +99,22 @@ void nest(const Archive& archive, Tree& root, std::string_view name, Tensor tens
 
 Tree read_tree(const Archive& archive, const std::vector<const StoredTensor*>& chosen, bool whole) {
   LoadedTensors loaded = load_tensors(chosen);
-  Tree root = from_layout(archive, loaded);
+  const auto layout = archive.metadata.find(kTreeKey);
+  Tree root;
+  if (layout != archive.metadata.end())
+    root = from_layout(fmt::format("{}: {}", archive.where, kTreeKey), layout->second, loaded);
   if (!whole && !prune(root)) root = Tree();
-  for (auto& [name, tensor] : loaded) nest(archive, root, name, std::move(tensor));
+  std::size_t dicts = 0;
+  for (auto& [name, tensor] : loaded) nest(archive.where, root, name, std::move(tensor), dicts);
+  return root;
+}
+
+Tree assemble_tree(std::string_view where, std::string_view name, std::string_view layout,
+                   LoadedTensors tensors) {
+  Tree root = from_layout(fmt::format("{}: {}", where, in_quotes(name)), layout, tensors);
+  std::size_t dicts = 0;
+  for (auto& [each, tensor] : tensors)
+    nest(where, root, each.substr(std::min(name.size() + 1, each.size())), std::move(tensor), dicts);
   return root;
 }
 

@@ -97,9 +97,16 @@ void plan_shape(const Archive& archive, WarmLeaf& leaf, const std::vector<std::s
 
 std::vector<WarmLeaf> warm_leaves(std::string_view where, const TreeView& tree) {
   std::vector<WarmLeaf> found;
-  for (const auto& [name, memory] : tree_contents(where, tree, {}).leaves) {
-    if (memory) found.push_back({tree.kind() == TreeKind::tensor ? "" : name, *memory});
-  }
+  const std::vector<FileLeaf> named = tree_contents(where, tree, {}).leaves;
+  auto next = named.begin();
+  for_each_leaf(Node(tree), [&](const Path& path, const Node& node) {
+    const auto& [name, memory] = *next++;
+    if (!memory) return;
+    WarmLeaf& leaf = found.emplace_back(WarmLeaf{path.depth == 0 ? "" : name, *memory});
+    if (node.borrowed() == nullptr || path.parent == nullptr) return;
+    for (const std::string& key : node.borrowed()->other_keys)
+      leaf.other_paths.push_back(joined_path(path.parent->text(), key));
+  });
   return found;
 }
 
@@ -128,24 +135,31 @@ std::vector<WarmLeaf> plan_parameters(std::string_view function, const Archive& 
   std::vector<WarmLeaf> plan = warm_leaves(archive.where, params);
   std::vector<std::string> sought;
   for (WarmLeaf& leaf : plan) {
-    if (include.matching(leaf.path).empty() != options.include.empty() ||
-        !exclude.matching(leaf.path).empty())
-      continue;
-    const auto rename = std::find_if(options.renames.begin(), options.renames.end(), [&](const Rename& each) {
-      return starts_with_parts(leaf.path, each.to);
-    });
-    const bool is_renamed = rename != options.renames.end();
-    leaf.old_path = is_renamed         ? before_rename(leaf.path, *rename)
-                    : options.old_path ? options.old_path(leaf.path)
-                                       : leaf.path;
-    std::string name = joined_path(archive.is_checkpoint() ? "params" : "", leaf.old_path);
-    if (name.empty()) name = kRootLeafName;
-    const std::vector<std::size_t> rules = remaps.matching(leaf.path);
-    leaf.stored = rules.empty() ? archive.find(name) : &archive.at(name);
-    sought.push_back(std::move(name));
-    if (leaf.stored == nullptr) continue;
-    if (is_renamed) renamed[static_cast<std::size_t>(rename - options.renames.begin())] = true;
-    plan_shape(archive, leaf, rules, options);
+    if (!exclude.matching(leaf.path).empty()) continue;
+    // A tied weight is loaded under the first of its names that is chosen and in the file.
+    std::vector<std::string> names{leaf.path};
+    names.insert(names.end(), leaf.other_paths.begin(), leaf.other_paths.end());
+    std::vector<std::size_t> rules;
+    const std::size_t first_sought = sought.size();
+    for (const std::string& path : names) {
+      if (include.matching(path).empty() != options.include.empty() || !exclude.matching(path).empty())
+        continue;
+      const std::vector<std::size_t> matching = remaps.matching(path);
+      if (rules.empty()) rules = matching;
+      if (leaf.stored != nullptr) continue;
+      const auto rename = std::find_if(options.renames.begin(), options.renames.end(),
+                                       [&](const Rename& each) { return starts_with_parts(path, each.to); });
+      const bool is_renamed = rename != options.renames.end();
+      leaf.old_path = is_renamed         ? before_rename(path, *rename)
+                      : options.old_path ? options.old_path(path)
+                                         : path;
+      const std::string name = joined_path(archive.is_checkpoint() ? "params" : "", leaf.old_path);
+      leaf.stored = archive.find(sought.emplace_back(name.empty() ? kRootLeafName : name));
+      if (is_renamed && leaf.stored != nullptr)
+        renamed[static_cast<std::size_t>(rename - options.renames.begin())] = true;
+    }
+    if (leaf.stored == nullptr && !rules.empty()) archive.refuse_missing(sought[first_sought]);
+    if (leaf.stored != nullptr) plan_shape(archive, leaf, rules, options);
   }
 
   include.require_all_used();

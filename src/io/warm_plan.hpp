@@ -20,6 +20,10 @@ struct WarmLeaf {
   const StoredTensor* stored = nullptr;
   /// None if it is loaded as it is.
   std::optional<Remapping> remapping{};
+  /// Further paths of a tied weight.
+  std::vector<std::string> other_paths{};
+  /// What its cells without an old value are to hold, if not what they have.
+  std::optional<TensorView> start{};
 };
 
 /// The tensors of `tree`, named as a file names them, but "" if the tree is one leaf.

@@ -3,6 +3,7 @@
 #include <optional>
 #include <set>
 
+#include "io/flat_state.hpp"
 #include "io/flatten.hpp"
 #include "io/messages.hpp"
 #include "io/restore.hpp"

@@ -119,6 +119,7 @@ Transformation<DataParallelState> data_parallel(const GradientTransformation& in
           })
           .links([=](Updates& updates, DataParallelState& state, LinkVisitor visit) {
             InnerUpdates held = held_updates(ranks, updates, state);
+            held.scope().sharded = sharded;
             visit({}, inner.definition(), held, erase(state.inner_state));
           })
           .update([=](Updates& updates, DataParallelState& state) {
@@ -127,8 +128,12 @@ Transformation<DataParallelState> data_parallel(const GradientTransformation& in
             held.scope().extra_args = &average_inputs(ranks, exchange, updates.scope());
             const Combiner combiner{add_across_ranks, &ranks};
             if (sharded) held.scope().combiner = &combiner;
+            Plan& plan = updates.scope().plan;
+            const std::size_t first = plan.deferred.size();
             run(inner, held, state.inner_state);
-            if (sharded) exchange.share_updates();
+            if (!sharded) return;
+            finish_deferred(plan, first);
+            exchange.share_updates();
           });
   auto definition = std::make_shared<Definition>(*stage.definition());
   definition->agree = [ranks](const std::exception* refusal) { ranks.agree(refusal); };

@@ -6,6 +6,7 @@
 #include "engine/definition.hpp"
 #include "transforms/common.hpp"
 #include "transforms/moments.hpp"
+#include "transforms/own_steps.hpp"
 #include "transforms/rules/prodigy.hpp"
 
 namespace optx {
@@ -58,7 +59,10 @@ Transformation<ProdigyState> prodigy(const ScalarOrSchedule& learning_rate, cons
         const auto [b1, b2] = options.betas;
         const double b3 = options.beta3.value_or(std::sqrt(b2));
         const double estimate = state.estim_lr;
-        const double rate = estimate * factor * debias_factor(b1, t) / std::sqrt(debias_factor(b2, t));
+        const double correction = adam_step_factor(b1, b2, t);
+        const double rate = estimate * factor * correction;
+        const OwnSteps steps = OwnSteps::take(updates, state.ledger, t);
+        steps.start_from_params(state.params0);
         const double growth = estimate / options.estim_lr0;
 
         const ProdigySumsRule rule{{}, b1,       b2,
@@ -70,7 +74,11 @@ Transformation<ProdigyState> prodigy(const ScalarOrSchedule& learning_rate, cons
         const auto proposed = static_cast<double>(options.estim_lr_coef * state.numerator_weighted / sums[1]);
         if (std::isfinite(proposed) && proposed > estimate) state.estim_lr = proposed;
 
-        updates.map(ProdigyDirectionRule{{}, state.estim_lr * options.eps}, state.exp_avg, state.exp_avg_sq);
+        const auto direction_at = [&, &betas = options.betas](std::int64_t own) {
+          return ProdigyDirectionRule{
+              {}, state.estim_lr * options.eps, adam_step_factor(betas[0], betas[1], own) / correction};
+        };
+        steps.map(direction_at, state.exp_avg, state.exp_avg_sq);
         if (weight_decay != 0) updates.map(AddScaledRule{{}, weight_decay}, parameters);
         updates.scale(-rate);
       });

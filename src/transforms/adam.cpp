@@ -2,6 +2,7 @@
 
 #include "engine/definition.hpp"
 #include "transforms/moments.hpp"
+#include "transforms/own_steps.hpp"
 #include "transforms/rules/adam.hpp"
 
 namespace optx {
@@ -17,25 +18,22 @@ Transformation<ScaleByAdamState> scale_by_adam(const ScaleByAdamOptions& options
       .float_dtype("mu_dtype", options.mu_dtype)
       .float_dtype("nu_dtype", options.nu_dtype);
   return detail::Stage<ScaleByAdamState>("scale_by_adam")
+      .facts({.rule = "adam"})
       .init([=](const TreeView& params) {
         return ScaleByAdamState{.mu = state_like(params, 0, options.mu_dtype),
                                 .nu = state_like(params, 0, options.nu_dtype)};
       })
       .update([=](Updates& updates, ScaleByAdamState& state) {
-        const std::int64_t t = ++state.count;
-        const detail::MeanWeights mean = detail::mean_weights(options.b1, t, options.nesterov);
-        const detail::AdamRule rule{{},
-                                    options.b1,
-                                    options.b2,
-                                    options.eps,
-                                    options.eps_root,
-                                    mean.mu,
-                                    mean.gradient,
-                                    debias_factor(options.b2, t)};
-        if (size_of(options.nu_dtype.value_or(DType::f32)) > 2) return updates.map(rule, state.mu, state.nu);
-        detail::SeededUpdates rounding(updates, options.key, t, "scale_by_adam");
+        const auto rule_at = [&o = options](std::int64_t t) {
+          const detail::MeanWeights mean = detail::mean_weights(o.b1, t, o.nesterov);
+          return detail::AdamRule{{},         o.b1,    o.b2,          o.eps,
+                                  o.eps_root, mean.mu, mean.gradient, debias_factor(o.b2, t)};
+        };
+        detail::SeededUpdates rounding(updates, options.key, ++state.count, "scale_by_adam");
         rounding.scope().stochastic = true;
-        rounding.map(rule, state.mu, state.nu);
+        const bool is_half = size_of(options.nu_dtype.value_or(DType::f32)) == 2;
+        detail::OwnSteps::take(is_half ? rounding : updates, state.ledger, state.count)
+            .map(rule_at, state.mu, state.nu);
       });
 }
 

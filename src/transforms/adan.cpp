@@ -2,6 +2,7 @@
 
 #include "engine/definition.hpp"
 #include "transforms/moments.hpp"
+#include "transforms/own_steps.hpp"
 #include "transforms/rules/adam_variants.hpp"
 
 namespace optx {
@@ -22,18 +23,19 @@ Transformation<ScaleByAdanState> scale_by_adan(const ScaleByAdanOptions& options
       })
       .check([](Updates& updates, ScaleByAdanState& state) { require_count(updates, "t", state.t); })
       .update([o = options](Updates& updates, ScaleByAdanState& state) {
-        const std::int64_t t = ++state.t;
-        const AdanRule rule{{},
-                            o.b1,
-                            o.b2,
-                            o.b3,
-                            o.eps,
-                            o.eps_root,
-                            debias_factor(o.b1, t),
-                            debias_factor(o.b2, t),
-                            debias_factor(o.b3, t),
-                            t == 1};
-        updates.map(rule, state.m, state.v, state.n, state.g);
+        const auto rule_at = [&](std::int64_t t) {
+          return AdanRule{{},
+                          o.b1,
+                          o.b2,
+                          o.b3,
+                          o.eps,
+                          o.eps_root,
+                          debias_factor(o.b1, t),
+                          debias_factor(o.b2, t),
+                          debias_factor(o.b3, t),
+                          t == 1};
+        };
+        OwnSteps::take(updates, state.ledger, ++state.t).map(rule_at, state.m, state.v, state.n, state.g);
       });
 }
 

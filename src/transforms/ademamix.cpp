@@ -3,6 +3,7 @@
 #include "engine/definition.hpp"
 #include "transforms/common.hpp"
 #include "transforms/moments.hpp"
+#include "transforms/own_steps.hpp"
 #include "transforms/rules/adam_variants.hpp"
 
 namespace optx {
@@ -19,27 +20,28 @@ Transformation<ScaleByAdemamixState> scale_by_ademamix(const ScaleByAdemamixOpti
       .non_negative("eps_root", options.eps_root)
       .float_dtype("mu_dtype", options.mu_dtype);
   require_rate(arguments, "alpha", options.alpha);
-  const auto next_rule = [o = options](Updates& updates, ScaleByAdemamixState& state) {
+  // The schedules are read at the shared count, and the corrections at each leaf's own.
+  const auto next_rules = [o = options](Updates& updates, ScaleByAdemamixState& state) {
     require_count(updates, "count_m2", state.count_m2);
     const double b3 = value_within(updates, "b3", o.b3, state.count_m2, 0, 1);
     const double alpha = value_at(updates, "alpha", o.alpha, state.count_m2);
-    const std::int64_t t = state.count + 1;
-    return AdemamixRule{
-        {}, o.b1, o.b2, b3, alpha, o.eps, o.eps_root, debias_factor(o.b1, t), debias_factor(o.b2, t)};
+    return [&o, b3, alpha](std::int64_t t) {
+      return AdemamixRule{
+          {}, o.b1, o.b2, b3, alpha, o.eps, o.eps_root, debias_factor(o.b1, t), debias_factor(o.b2, t)};
+    };
   };
   return Stage<ScaleByAdemamixState>("scale_by_ademamix")
       .init([dtype = options.mu_dtype](const TreeView& params) {
         return ScaleByAdemamixState{
             .m1 = state_like(params, 0, dtype), .m2 = state_like(params, 0, dtype), .nu = state_like(params)};
       })
-      .check(next_rule)
-      .update([next_rule, dtype = options.mu_dtype](Updates& updates, ScaleByAdemamixState& state) {
+      .check(next_rules)
+      .update([next_rules, dtype = options.mu_dtype](Updates& updates, ScaleByAdemamixState& state) {
         // The slow mean changes by less than a half type's spacing, so rounding to nearest would freeze it.
         SeededUpdates rounding(updates, 0, state.count, "scale_by_ademamix");
         rounding.scope().stochastic = true;
-        (dtype && size_of(*dtype) == 2 ? rounding : updates)
-            .map(next_rule(updates, state), state.m1, state.m2, state.nu);
-        ++state.count;
+        OwnSteps::take(dtype && size_of(*dtype) == 2 ? rounding : updates, state.ledger, ++state.count)
+            .map(next_rules(updates, state), state.m1, state.m2, state.nu);
         ++state.count_m2;
       });
 }

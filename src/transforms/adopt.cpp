@@ -4,6 +4,7 @@
 
 #include "engine/definition.hpp"
 #include "transforms/common.hpp"
+#include "transforms/own_steps.hpp"
 #include "transforms/rules/adam_variants.hpp"
 
 namespace optx {
@@ -17,22 +18,27 @@ Transformation<ScaleByAdamState> scale_by_adopt(const ScaleByAdoptOptions& optio
       .positive("eps", options.eps)
       .float_dtype("mu_dtype", options.mu_dtype);
   require_rate(arguments, "clip_value_fn", options.clip_value_fn);
-  const auto next_rule = [o = options](Updates& updates, ScaleByAdamState& state) {
-    if (state.count == 0) return AdoptRule{{}, 1, 0, o.eps, 0, false};
+  const auto rule_at = [o = options](const Updates& updates, std::int64_t t) {
+    if (t == 1) return AdoptRule{{}, 1, 0, o.eps, 0, false};
     constexpr double kNoLimit = std::numeric_limits<double>::infinity();
-    const double limit =
-        o.use_clipping ? value_within(updates, "clip_value_fn", o.clip_value_fn, state.count, 0, kNoLimit)
-                       : kNoLimit;
+    const double limit = o.use_clipping
+                             ? value_within(updates, "clip_value_fn", o.clip_value_fn, t - 1, 0, kNoLimit)
+                             : kNoLimit;
     return AdoptRule{{}, o.b1, o.b2, o.eps, limit, o.nesterov};
   };
   return Stage<ScaleByAdamState>("scale_by_adopt")
+      .facts({.rule = "adopt"})
       .init([dtype = options.mu_dtype](const TreeView& params) {
         return ScaleByAdamState{.mu = state_like(params, 0, dtype), .nu = state_like(params)};
       })
-      .check(next_rule)
+      .check([=](Updates& updates, ScaleByAdamState& state) {
+        OwnSteps(updates, state.ledger, state.count + 1).for_each_step([&](std::int64_t t) {
+          rule_at(updates, t);
+        });
+      })
       .update([=](Updates& updates, ScaleByAdamState& state) {
-        updates.map(next_rule(updates, state), state.mu, state.nu);
-        ++state.count;
+        OwnSteps::take(updates, state.ledger, ++state.count)
+            .map([&](std::int64_t t) { return rule_at(updates, t); }, state.mu, state.nu);
       });
 }
 

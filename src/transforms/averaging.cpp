@@ -1,10 +1,14 @@
 #include "optx/transforms/averaging.hpp"
 
+#include <cmath>
+
 #include "engine/definition.hpp"
 #include "engine/sweep.hpp"
 #include "support/fail.hpp"
+#include "transforms/own_steps.hpp"
 #include "transforms/rules/wrappers.hpp"
 #include "transforms/tracking.hpp"
+#include "tree/swapped.hpp"
 
 namespace optx {
 
@@ -19,21 +23,57 @@ double decay_at(const Updates& updates, const ScalarOrSchedule& decay, std::int6
   return value;
 }
 
+/// One step of an average, as it is for a leaf that has taken all of them.
+struct AverageStep {
+  std::int64_t count;
+  double decay;
+  double earlier_weight;
+  double weight;
+  bool debias;
+
+  ParamsEmaRule rule_at(std::int64_t t) const {
+    const bool is_late = t < count;
+    // Without the division, a late leaf counts as having stood still, or its average would be near 0.
+    if (!debias) return {{}, decay, is_late && t == 1 ? earlier_weight : 1};
+    const double own_weight = is_late ? 1 - std::pow(decay, static_cast<double>(t)) : weight;
+    return {{}, own_weight > 0 ? 1 - (1 - decay) / own_weight : decay};
+  }
+
+  void run(Updates& updates, ParamsEmaState& state) const {
+    observe_all_leaves(updates, [&] {
+      const OwnSteps steps = OwnSteps::take(updates, state.ledger, count);
+      if (debias || count > 1) steps.start_from_params(state.ema);
+      steps.map([&](std::int64_t t) { return rule_at(t); }, parameters, state.ema);
+    });
+  }
+};
+
+/// Without the leaves that it has not seen a step of, whose average is their value, unless it was set by
+/// hand.
+TreeView averages_in(const ParamsEmaState& state) {
+  const Origin* origin = state.ledger.origin.get();
+  if (origin == nullptr || (state.count == 0 && origin->facts.starts_from_zero && norm(state.ema) != 0))
+    return state.ema;
+  return started_leaves(state.ema, state.ledger, state.count);
+}
+
 }  // namespace
 
 Transformation<ParamsEmaState> params_ema(const ScalarOrSchedule& decay, const ParamsEmaOptions& options) {
   Arguments("params_ema").schedule("decay", decay).fraction("decay", decay.constant().value_or(0));
   return Stage<ParamsEmaState>("params_ema")
       .needs_params()
+      .defers()
+      .facts({.rule = options.debias ? "debiased" : "from zero", .starts_from_zero = !options.debias})
       .init([=](const TreeView& params) {
         return ParamsEmaState{.ema = options.debias ? state_copy_of(params) : state_like(params)};
       })
       .check([=](Updates& updates, ParamsEmaState& state) { decay_at(updates, decay, state.count); })
       .update([=](Updates& updates, ParamsEmaState& state) {
-        double kept = decay_at(updates, decay, state.count++);
-        state.total_weight = kept * state.total_weight + (1 - kept);
-        if (options.debias && state.total_weight > 0) kept = 1 - (1 - kept) / state.total_weight;
-        observe_all_leaves(updates, [&] { updates.map(ParamsEmaRule{{}, kept}, parameters, state.ema); });
+        const double now = decay_at(updates, decay, state.count);
+        const double earlier_weight = std::exchange(state.total_weight, now * state.total_weight + (1 - now));
+        const AverageStep step{++state.count, now, earlier_weight, state.total_weight, options.debias};
+        updates.when_final([&state, step](Updates& final) { step.run(final, state); });
       });
 }
 
@@ -41,7 +81,8 @@ SwapInAverages::SwapInAverages(const TreeRef& params, const StateView& state)
     : params_(params), trained_(params.to_tree()) {
   state.find<ParamsEmaState>();  // Refuses a state that has none.
   try {
-    for (const ParamsEmaState* each : state.find_all<ParamsEmaState>()) params_.copy_from(each->ema);
+    for (const ParamsEmaState* each : state.find_all<ParamsEmaState>()) params_.copy_from(averages_in(*each));
+    note_swap(params_, trained_, state);
   } catch (const Error&) {
     params_.copy_from(trained_);
     throw;
@@ -49,6 +90,7 @@ SwapInAverages::SwapInAverages(const TreeRef& params, const StateView& state)
 }
 
 SwapInAverages::~SwapInAverages() {
+  forget_swap(trained_);
   try {
     params_.copy_from(trained_);
   } catch (const Error&) {

@@ -9,12 +9,24 @@
 namespace optx {
 namespace detail {
 
+namespace {
+
+/// The number, from 1, of the last link that alters the update; 0 if none does.
+std::size_t last_altering(const std::vector<GradientTransformation>& links) {
+  std::size_t count = links.size();
+  while (count > 0 && !links[count - 1].definition()->alters()) --count;
+  return count;
+}
+
+}  // namespace
+
 DefinitionPtr define_chain(std::string name, std::vector<GradientTransformation> links,
                            State (*pack)(std::vector<State>&)) {
   decltype(Definition::agree) agree;
   for (const GradientTransformation& link : links) {
     if (require_defined(link.definition(), name, "links").agree) agree = link.definition()->agree;
   }
+  const std::size_t altering = last_altering(links);
   // A tuple and a vector of the same links serve alike, so the state is read through its field list.
   const auto visit_links = [links](Updates& updates, ErasedState state, LinkVisitor visit) {
     auto link = links.begin();
@@ -32,8 +44,9 @@ DefinitionPtr define_chain(std::string name, std::vector<GradientTransformation>
               states.push_back(link.definition()->init(params));
             return pack(states);
           },
-      .update = [visit_links](Updates& updates,
-                              ErasedState state) { visit_links(updates, state, RunLink()); },
+      .update = [visit_links, altering](
+                    Updates& updates,
+                    ErasedState state) { visit_links(updates, state, RunInOrder(updates, altering)); },
       .check =
           [length = links.size()](Updates& updates, ErasedState state) {
             std::size_t count = 0;
@@ -47,7 +60,9 @@ DefinitionPtr define_chain(std::string name, std::vector<GradientTransformation>
                  is_chain ? fmt::format("that of a chain of {}", count) : std::string(state.type->name));
           },
       .links = visit_links,
-      .agree = agree});
+      .agree = agree,
+      .effect = Effect::none,
+      .inner_alters = altering > 0});
 }
 
 GradientTransformation chain_called(std::string name, std::vector<GradientTransformation> links) {
@@ -88,8 +103,13 @@ GradientTransformation chain(std::vector<GradientTransformation> links) {
 Transformation<NamedStates> named_chain(std::vector<NamedTransformation> links) {
   detail::require_distinct("named_chain", "links", links);
   detail::Stage<NamedStates> stage("named_chain");
-  for (const auto& [name, link] : links) stage.contains(link);
-  return stage
+  std::vector<GradientTransformation> in_order;
+  for (const auto& [name, link] : links) stage.contains(in_order.emplace_back(link));
+  const auto visit_links = [links](Updates& updates, NamedStates& states, detail::LinkVisitor visit) {
+    for (const auto& [name, link] : links)
+      visit(name, link.definition(), updates, detail::erase(states.at(name)));
+  };
+  return stage.effect(detail::Effect::none)
       .init([links](const TreeView& params) {
         NamedStates states;
         for (const auto& [name, link] : links) states.emplace(name, link.definition()->init(params));
@@ -97,10 +117,11 @@ Transformation<NamedStates> named_chain(std::vector<NamedTransformation> links) 
       })
       .check(
           [links](Updates& updates, NamedStates& states) { detail::require_names(updates, states, links); })
-      .runs_links([links](Updates& updates, NamedStates& states, detail::LinkVisitor visit) {
-        for (const auto& [name, link] : links)
-          visit(name, link.definition(), updates, detail::erase(states.at(name)));
-      });
+      .links(visit_links)
+      .update(
+          [visit_links, altering = detail::last_altering(in_order)](Updates& updates, NamedStates& states) {
+            visit_links(updates, states, detail::RunInOrder(updates, altering));
+          });
 }
 
 }  // namespace optx

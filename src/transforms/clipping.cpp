@@ -18,10 +18,12 @@ long double clip_factor(long double norm, double limit) {
   return norm <= limit || std::isinf(norm) ? 1 : limit / norm;
 }
 
-AxisSet unit_axes(const Shape& shape, const std::optional<Axes>& chosen, FunctionRef<std::string()> leaf) {
+AxisSet unit_axes(const Shape& shape, WeightLayout layout, const std::optional<Axes>& chosen,
+                  FunctionRef<std::string()> leaf) {
   if (chosen) return checked_axes(*chosen, shape, "adaptive_grad_clip", leaf);
   if (std::count(shape.begin(), shape.end(), 1) + 1 >= static_cast<std::ptrdiff_t>(shape.rank()))
     return AxisSet().set();
+  if (layout == WeightLayout::outputs_first) return AxisSet().set().reset(0);
   if (shape.rank() > 5) {
     fail("adaptive_grad_clip", "expected a rank of at most 5 for {}, got shape {}; set `axis`", leaf(),
          to_string(shape));
@@ -33,7 +35,7 @@ AxisSet unit_axes(const Shape& shape, const std::optional<Axes>& chosen, Functio
 
 Transformation<EmptyState> clip(double max_delta) {
   Arguments("clip").limit("max_delta", max_delta);
-  return Stage<EmptyState>("clip").update([=](Updates& updates, EmptyState&) {
+  return Stage<EmptyState>("clip").effect(Effect::trims).update([=](Updates& updates, EmptyState&) {
     updates.map(ClipRule{{}, max_delta});
   });
 }
@@ -41,6 +43,7 @@ Transformation<EmptyState> clip(double max_delta) {
 Transformation<ClipByGlobalNormState> clip_by_global_norm(double max_norm) {
   Arguments("clip_by_global_norm").limit("max_norm", max_norm);
   return Stage<ClipByGlobalNormState>("clip_by_global_norm")
+      .effect(Effect::trims)
       .update([=](Updates& updates, ClipByGlobalNormState& state) {
         const long double norm = std::sqrt(tree_sums(updates, {squares_of(the_update)})[0]);
         state.norm = static_cast<double>(norm);
@@ -50,39 +53,46 @@ Transformation<ClipByGlobalNormState> clip_by_global_norm(double max_norm) {
 
 Transformation<EmptyState> clip_by_block_norm(double max_norm) {
   Arguments("clip_by_block_norm").limit("max_norm", max_norm);
-  return Stage<EmptyState>("clip_by_block_norm").update([=](Updates& updates, EmptyState&) {
-    with_leaf_sums(updates, {squares_of(the_update)}, {},
-                   [=](const LeafSums& leaf) { return clip_factor(leaf.norm(0), max_norm); });
-  });
+  return Stage<EmptyState>("clip_by_block_norm")
+      .effect(Effect::trims)
+      .update([=](Updates& updates, EmptyState&) {
+        with_leaf_sums(updates, {squares_of(the_update)}, {},
+                       [=](const LeafSums& leaf) { return clip_factor(leaf.norm(0), max_norm); });
+      });
 }
 
 Transformation<EmptyState> clip_by_block_rms(double threshold) {
   Arguments("clip_by_block_rms").limit("threshold", threshold);
-  return Stage<EmptyState>("clip_by_block_rms").update([=](Updates& updates, EmptyState&) {
-    with_leaf_sums(updates, {squares_of(the_update)}, {},
-                   [=](const LeafSums& leaf) { return clip_factor(leaf.rms(0), threshold); });
-  });
+  return Stage<EmptyState>("clip_by_block_rms")
+      .effect(Effect::trims)
+      .update([=](Updates& updates, EmptyState&) {
+        with_leaf_sums(updates, {squares_of(the_update)}, {},
+                       [=](const LeafSums& leaf) { return clip_factor(leaf.rms(0), threshold); });
+      });
 }
 
 Transformation<EmptyState> adaptive_grad_clip(double clipping, const AdaptiveGradClipOptions& options) {
   Arguments("adaptive_grad_clip").non_negative("clipping", clipping).non_negative("eps", options.eps);
   return Stage<EmptyState>("adaptive_grad_clip")
+      .effect(Effect::trims)
       .needs_params()
       .mixes_rows()
       .init([=](const TreeView& params) {
         for_each_tensor(params, [&](const Path& path, const TensorView& param) {
-          unit_axes(param.shape(), options.axis, [&] { return path.quoted(); });
+          unit_axes(param.shape(), param.layout(), options.axis, [&] { return path.quoted(); });
         });
         return EmptyState{};
       })
       .check([=](Updates& updates, EmptyState&) {
         for (const Leaf* leaf : updates.scope().leaves)
-          unit_axes(*leaf->shape, options.axis, [&] { return updates.scope().plan.path_of(*leaf); });
+          unit_axes(*leaf->shape, leaf->layout, options.axis,
+                    [&] { return updates.scope().plan.path_of(*leaf); });
       })
       .update([=](Updates& updates, EmptyState&) {
         transform_leaves(updates, {parameters}, [clipping, &options]<class T>(const WholeLeaf<T>& leaf) {
           using Wide = WiderThan<T>;
-          const Slices units(leaf.shape, unit_axes(leaf.shape, options.axis, [] { return std::string(); }));
+          const Slices units(leaf.shape, unit_axes(leaf.shape, leaf.leaf.layout, options.axis,
+                                                   [] { return std::string(); }));
           const auto weights =
               slice_norms(leaf, units, [param = leaf.open(0)](std::size_t i) { return param[i]; });
           const auto factors = slice_norms(leaf, units, [&](std::size_t i) { return leaf.in[i]; });

@@ -12,12 +12,19 @@ using namespace detail;
 
 Transformation<EmptyState> keep_params_nonnegative() {
   return Stage<EmptyState>("keep_params_nonnegative")
+      .effect(Effect::none)
       .needs_params()
-      .update([](Updates& updates, EmptyState&) { updates.map(NonNegativeRule{}, parameters); });
+      .update([](Updates& updates, EmptyState&) {
+        const auto bound = [](Updates& moved) { moved.map(NonNegativeRule{}, parameters); };
+        // It bounds where the parameters end up, so it must not overtake a move that waits.
+        const Plan& plan = updates.scope().plan;
+        has_waiting_move(plan, plan.deferred.size()) ? move_when_final(updates, bound) : bound(updates);
+      });
 }
 
 Transformation<ZeroNansState> zero_nans() {
   return Stage<ZeroNansState>("zero_nans")
+      .effect(Effect::trims)
       .init([](const TreeView& params) { return ZeroNansState{state_scalars(params, DType::boolean)}; })
       .check([](Updates& updates, ZeroNansState& state) {
         expect_scalars(updates, state.found_nan, "found_nan");

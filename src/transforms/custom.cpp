@@ -7,6 +7,7 @@ namespace optx {
 detail::DefinitionPtr detail::needing_all_leaves(const DefinitionPtr& definition) {
   auto marked = std::make_shared<Definition>(*definition);
   marked->needs_all_leaves = true;
+  marked->effect = Effect::none;  // It is given the parameters, whatever its traits say.
   return marked;
 }
 
@@ -23,6 +24,7 @@ Transformation<SnapshotState> snapshot(const std::string& measure_name,
                                        std::function<Tree(const TreeView&)> measure) {
   if (!measure) detail::Arguments("snapshot").refuse("measure", "a function", "an empty one");
   return detail::Stage<SnapshotState>("snapshot")
+      .effect(detail::Effect::none)
       .mixes_rows()
       .needs_all_leaves()
       .init([=](const TreeView& params) {

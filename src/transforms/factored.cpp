@@ -9,6 +9,7 @@
 #include "engine/definition.hpp"
 #include "support/fail.hpp"
 #include "transforms/common.hpp"
+#include "transforms/own_steps.hpp"
 #include "transforms/rules/rms.hpp"
 
 namespace optx {
@@ -147,10 +148,13 @@ void scale_factored(const WholeLeaf<T>& leaf, FactoredAxes axes, const Unfactore
   });
 }
 
-double decay_at(const Updates& updates, const ScaleByFactoredRmsOptions& options, std::int64_t count) {
+/// `own` is the number of updates that a leaf has had, of the `count` that the state has made.
+double decay_at(const Updates& updates, const ScaleByFactoredRmsOptions& options, std::int64_t count,
+                std::int64_t own) {
   std::int64_t step = 0;
   if (__builtin_sub_overflow(count, options.step_offset, &step))
     step = std::numeric_limits<std::int64_t>::max();
+  if (own != count) step = own < count ? std::min(step, own) : steps_between(step, count - own);
   if (!options.decay_rate_fn)
     return 1 - std::pow(std::max(static_cast<double>(step), 0.0) + 1, -options.decay_rate);
   return value_within(updates, "decay_rate_fn", options.decay_rate_fn(step, options.decay_rate), count, 0, 1);
@@ -176,11 +180,14 @@ Transformation<FactoredState> scale_by_factored_rms(const ScaleByFactoredRmsOpti
         expect_shapes(updates, state.v_row, "v_row", factoring.shape_without(&FactoredAxes::longest));
         expect_shapes(updates, state.v_col, "v_col", factoring.shape_without(&FactoredAxes::second));
         expect_shapes(updates, state.v, "v", factoring.full_shape());
-        decay_at(updates, options, state.count);
+        OwnSteps(updates, state.ledger, state.count + 1).for_each_step([&](std::int64_t t) {
+          decay_at(updates, options, state.count, t - 1);
+        });
       })
       .update([=](Updates& updates, FactoredState& state) {
-        const UnfactoredRule rule{{}, decay_at(updates, options, state.count), options.epsilon};
-        ++state.count;
+        auto rule_of = OwnSteps::take(updates, state.ledger, ++state.count).rules([&](std::int64_t t) {
+          return UnfactoredRule{{}, decay_at(updates, options, state.count - 1, t - 1), options.epsilon};
+        });
         Scope& scope = updates.scope();
         densify(scope);
         const Column v_row = bind_any_shape(scope, state.v_row);
@@ -189,6 +196,7 @@ Transformation<FactoredState> scale_by_factored_rms(const ScaleByFactoredRmsOpti
         for (std::size_t i = 0; i < scope.leaves.size(); ++i) {
           if (scope.leaves[i]->absent) continue;
           OneLeaf leaf(updates, i);
+          const UnfactoredRule& rule = *rule_of(i);
           if (const std::optional<FactoredAxes> axes = factoring.axes_of(*scope.leaves[i]->shape)) {
             transform_leaves(leaf, {},
                              [axes = *axes, rule, rows = v_row[i],

@@ -27,6 +27,7 @@ OPTX_KERNELS(BeliefRule);
 OPTX_KERNELS(ClipRule);
 OPTX_KERNELS(CorrectedMeanRule);
 OPTX_KERNELS(EmaRule);
+OPTX_KERNELS(KeepPairRule);
 OPTX_KERNELS(KerasRssRule);
 OPTX_KERNELS(LionRule);
 OPTX_KERNELS(NoiseRule);

@@ -7,6 +7,7 @@
 #include "engine/definition.hpp"
 #include "support/fail.hpp"
 #include "transforms/common.hpp"
+#include "transforms/own_steps.hpp"
 #include "transforms/rules/differences.hpp"
 
 namespace optx {
@@ -42,34 +43,72 @@ class Ring {
   Column leaves_;
 };
 
-/// Stores the newest pair in `s` and `y`. Returns s.y, y.y and g.g.
-Sums remember_pair(Updates& updates, ScaleByLBFGSState& state, Column s, Column y) {
+struct PairSums {
+  long double curvature;
+  long double y_squares;
+  long double g_squares;
+
+  // As in optax, a gradient that has not changed at all takes a slot, where it has no weight.
+  bool is_kept() const { return !(curvature <= 0 && y_squares > 0); }
+};
+
+/// Forms the newest pair and, if it is kept, stores it in `s` and `y`.
+PairSums remember_pair(Updates& updates, ScaleByLBFGSState& state, Column s, Column y) {
   const Scope& scope = updates.scope();
-  for (std::size_t i = 0; i < scope.leaves.size(); ++i) {
+  OwnSteps::take(updates, state.ledger, state.count + 1)
+      .map(
+          [](std::int64_t t) {
+            return SecantPairRule{{}, t == 1};
+          },
+          parameters, state.params, state.updates);
+  const Column previous_params = bind_mirror(scope, state.params);
+  const Column previous_grads = bind_mirror(scope, state.updates);
+  // An absent leaf keeps its previous values, and its part of the pair is zero.
+  const auto of_present = [&](Column column) {
+    return make_column(scope, [&](std::size_t i, const Leaf& leaf) {
+      static constexpr float kZero = 0;
+      return leaf.absent ? TensorView(&kZero, DType::f32, *leaf.shape, Strides{}) : *column[i];
+    });
+  };
+  const Column new_s = of_present(previous_params);
+  const Column new_y = of_present(previous_grads);
+  const Sums sums = tree_sums_of_columns(
+      updates,
+      {{SumKind::products, new_s, new_y}, {SumKind::squares, new_y, new_y}, {SumKind::squares, {}, {}}});
+  const PairSums pair{sums[0], sums[1], sums[2]};
+
+  for (std::size_t i = 0; pair.is_kept() && i < scope.leaves.size(); ++i) {
     if (!scope.leaves[i]->absent) continue;
     fill_with_zeros(*s[i]);
     fill_with_zeros(*y[i]);
   }
-  map_columns(
-      updates, SecantPairRule{{}, state.count == 0},
-      {column_of_params(scope), bind_mirror(scope, state.params), bind_mirror(scope, state.updates), s, y});
-  return tree_sums_of_columns(
-      updates, {{SumKind::products, s, y}, {SumKind::squares, y, y}, {SumKind::squares, {}, {}}});
+  map_columns(updates, KeepPairRule{{}, pair.is_kept()},
+              {column_of_params(scope), previous_params, previous_grads, s, y});
+  return pair;
 }
 
 void precondition(Updates& updates, ScaleByLBFGSState& state, bool scale_init_precond) {
   const std::span<double> weights = state.weights_memory.values<double>();
   const std::size_t slots = weights.size();
   const auto slot_of = [&](std::size_t age) {
-    return (static_cast<std::size_t>(state.count) + slots - 1 - age) % slots;
+    return (static_cast<std::size_t>(state.count - state.skipped) + slots - 1 - age) % slots;
   };
   const Ring s(updates.scope(), state.diff_params_memory);
   const Ring y(updates.scope(), state.diff_updates_memory);
-
-  const auto [curvature, y_squares, g_squares, unused] =
-      remember_pair(updates, state, s[slot_of(0)], y[slot_of(0)]);
-  const auto weight = static_cast<double>(1 / curvature);
-  weights[slot_of(0)] = std::isfinite(weight) ? weight : 0;
+  PairSums newest = remember_pair(updates, state, s[slot_of(0)], y[slot_of(0)]);
+  bool is_blind = state.count == 0;
+  if (newest.is_kept()) {
+    const auto weight = static_cast<double>(1 / newest.curvature);
+    weights[slot_of(0)] = std::isfinite(weight) ? weight : 0;
+  } else {
+    ++state.skipped;
+    // The first scale comes from the last pair that was kept.
+    const Column last_y = y[slot_of(0)];
+    is_blind = !(weights[slot_of(0)] > 0);
+    newest.curvature = is_blind ? 0 : 1 / weights[slot_of(0)];
+    newest.y_squares = is_blind ? 0 : tree_sums_of_columns(updates, {{SumKind::squares, last_y, last_y}})[0];
+  }
+  const auto [curvature, y_squares, g_squares] = newest;
 
   // The two-loop recursion. Each product with the update runs in one sweep with the addition before it.
   const auto weighted_dot = [&](const Ring& ring, std::size_t slot) {
@@ -79,15 +118,15 @@ void precondition(Updates& updates, ScaleByLBFGSState& state, bool scale_init_pr
   const std::span<double> alphas = updates.scope().plan.arena.array<double>(slots);
   for (std::size_t age = 0; age < slots; ++age) {
     const std::size_t slot = slot_of(age);
-    if (weights[slot] == 0) continue;
+    if (weights[slot] <= 0) continue;
     alphas[slot] = weighted_dot(s, slot);
     map_columns(updates, AddScaledRule{{}, -alphas[slot]}, {y[slot]});
   }
-  if (scale_init_precond && state.count == 0 && g_squares > 1) scale_wide(updates, 1 / std::sqrt(g_squares));
+  if (scale_init_precond && is_blind && g_squares > 1) scale_wide(updates, 1 / std::sqrt(g_squares));
   if (scale_init_precond && y_squares > 0) scale_wide(updates, curvature / y_squares);
   for (std::size_t age = slots; age-- > 0;) {
     const std::size_t slot = slot_of(age);
-    if (weights[slot] != 0)
+    if (weights[slot] > 0)
       map_columns(updates, AddScaledRule{{}, alphas[slot] - weighted_dot(y, slot)}, {s[slot]});
   }
 }
@@ -118,6 +157,7 @@ Transformation<ScaleByLBFGSState> scale_by_lbfgs(const ScaleByLbfgsOptions& opti
                  .weights_memory = Tensor::zeros(DType::f64, {slots})};
       })
       .check([=](Updates& updates, S& state) {
+        require_count(updates, "skipped", state.skipped);
         const Tensor& weights = state.weights_memory;
         if (weights.dtype() != DType::f64 || weights.shape() != Shape{slots}) {
           fail(updates.scope().where(), "expected the state's weights_memory to be f64[{}], got {}{}", slots,

@@ -4,8 +4,10 @@
 #include <cmath>
 #include <limits>
 
+#include "engine/masters.hpp"
 #include "support/fail.hpp"
 #include "transforms/common.hpp"
+#include "tree/elements.hpp"
 
 namespace optx::detail {
 namespace {
@@ -43,6 +45,7 @@ Line::Line(Updates& updates)
     : updates_(updates),
       direction_(updates.to_tree()),
       start_{0, finite_argument(updates, "value"), 0, updates.extra_args().tree("grad")} {
+  refresh_masters_now(updates.scope());
   start_.slope = dot(direction_, start_.grad);
 }
 
@@ -55,7 +58,20 @@ LinePoint Line::at(double rate) const {
   return {rate, value, slope, std::move(grad)};
 }
 
-void Line::move_to(const LinePoint& point, Tree& grad) && {
+std::int64_t Line::hash_at(double rate) const {
+  const Plan& plan = updates_.scope().plan;
+  const TreeView params = all_params(plan);
+  const Tree moved = rate == 0 ? params.to_tree() : add(params, direction_, rate);
+  if (std::none_of(plan.leaves.begin(), plan.leaves.end(),
+                   [](const Leaf& leaf) { return leaf.stored != nullptr; }))
+    return hash_of_point(moved);
+  // The caller will show the parameters, and not their master weights.
+  Tree rounded = zeros_like(*plan.structure);
+  TreeRef(rounded).copy_from(moved);
+  return hash_of_point(rounded);
+}
+
+void Line::step_to(const LinePoint& point, Tree& grad) {
   // The gradients may be the stored `grad` itself, so the updates must stop reading them before it changes.
   updates_.assign(std::move(direction_));
   if (point.rate == 0) {
@@ -66,6 +82,20 @@ void Line::move_to(const LinePoint& point, Tree& grad) && {
   if (stores_no_grad(grad)) return;
   // Adding to zeros gives the state's dtypes, and fills in a gradient that is row-sparse or absent.
   TreeRef(grad).copy_from(add(zeros_like(grad), point.grad));
+}
+
+std::int64_t hash_of_point(const TreeView& params) {
+  std::uint64_t hash = 0;
+  for_each_tensor(params, [&](const Path&, const TensorView& leaf) {
+    constexpr std::size_t kChunk = 512;
+    char bytes[kChunk * sizeof(double)];
+    for (std::size_t first = 0; first < leaf.size(); first += kChunk) {
+      const std::size_t count = std::min(kChunk, leaf.size() - first);
+      gather(leaf, first, count, bytes);
+      hash = hash_text(hash, {bytes, count * size_of(leaf.dtype())});
+    }
+  });
+  return static_cast<std::int64_t>(hash | 1U);  // 0 stands for no point.
 }
 
 double violation(double excess) {

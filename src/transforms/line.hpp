@@ -13,6 +13,9 @@ struct LinePoint {
   TreeView grad;
 };
 
+/// True for the `grad` of a state that stores none.
+inline bool stores_no_grad(const Tree& grad) { return grad.kind() == TreeKind::dict && grad.size() == 0; }
+
 class Line {
  public:
   /// Declares what a line search needs, and checks it before each call.
@@ -30,12 +33,19 @@ class Line {
   const LinePoint& start() const { return start_; }
   /// Calls value_fn.
   LinePoint at(double rate) const;
-  /// Ends the search: the updates become the step to `point`. Its gradient goes into `grad`, if that stores
-  /// one.
-  void move_to(const LinePoint& point, Tree& grad) &&;
+  /// Ends the search: the updates become the step to `point`, which the state remembers.
+  template <class S>
+  void move_to(const LinePoint& point, S& state) && {
+    state.learning_rate = point.rate;
+    state.value = point.value;
+    state.point = stores_no_grad(state.grad) ? 0 : hash_at(point.rate);
+    step_to(point, state.grad);
+  }
 
  private:
   static void check(Updates& updates, double last_rate, const Tree& stored_grad);
+  std::int64_t hash_at(double rate) const;
+  void step_to(const LinePoint& point, Tree& grad);
 
   Updates& updates_;
   Tree direction_;
@@ -45,7 +55,7 @@ class Line {
 /// By how much a condition `excess <= 0` fails; infinity for NaN.
 double violation(double excess);
 
-/// True for the `grad` of a state that stores none.
-inline bool stores_no_grad(const Tree& grad) { return grad.kind() == TreeKind::dict && grad.size() == 0; }
+/// Of all the values of a tree, whatever their strides.
+std::int64_t hash_of_point(const TreeView& params);
 
 }  // namespace optx::detail

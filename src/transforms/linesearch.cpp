@@ -55,10 +55,8 @@ Transformation<ScaleByBacktrackingLinesearchState> scale_by_backtracking_linesea
           rate *= options.decrease_factor;
         }
         if (std::isinf(info.decrease_error)) point = start;
-        state.learning_rate = point.rate;
-        state.value = point.value;
         state.info = info;
-        std::move(line).move_to(point, state.grad);
+        std::move(line).move_to(point, state);
       });
 }
 
@@ -66,17 +64,20 @@ double value_and_grad_from_state(const ValueAndGrad& value_fn, const TreeView& p
                                  const TreeRef& grad) {
   constexpr std::string_view kName = "value_and_grad_from_state";
   if (!value_fn) Arguments(kName).refuse("value_fn", "a function", "an empty one");
-  std::vector<std::pair<double, const Tree*>> stored;
+  std::vector<std::tuple<double, const Tree*, std::int64_t>> stored;
   for (const auto* search : state.find_all<ScaleByZoomLinesearchState>())
-    stored.emplace_back(search->value, &search->grad);
+    stored.emplace_back(search->value, &search->grad, search->point);
   for (const auto* search : state.find_all<ScaleByBacktrackingLinesearchState>())
-    stored.emplace_back(search->value, &search->grad);
+    stored.emplace_back(search->value, &search->grad, search->point);
   if (stored.size() != 1) fail(kName, "expected the state of one line search, got {}", stored.size());
-  const auto [value, known] = stored.front();
+  const auto [value, known, point] = stored.front();
   const std::size_t wanted = count_float_leaves(params);
   if (wanted > 0 && stores_no_grad(*known))
     fail(kName, "expected a line search that stores its gradient; set store_grad");
-  if (!std::isfinite(value) || count_float_leaves(*known) != wanted) return value_fn(params, grad);
+  if (!std::isfinite(value) || count_float_leaves(*known) != wanted || point != hash_of_point(params)) {
+    grad.copy_from(zeros_like(grad));
+    return value_fn(params, grad);
+  }
   grad.copy_from(*known);
   return value;
 }

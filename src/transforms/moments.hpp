@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstdint>
 
+#include "optx/transforms/adam_variants.hpp"
+
 namespace optx::detail {
 
 /// 1 / (1 - decay^count): the factor that undoes an average's start from zero.
@@ -22,6 +24,9 @@ inline MeanWeights mean_weights(double decay, std::int64_t count, bool nesterov)
   const double ahead = 1 - decay * std::pow(decay, static_cast<double>(count));
   return {decay / ahead, (1 - decay) * debias_factor(decay, count)};
 }
+
+/// scale_by_amsgrad. `as_keras` replaces its corrections with adam_step_factor.
+Transformation<ScaleByAmsgradState> amsgrad_stage(const ScaleByAmsgradOptions& options, bool as_keras);
 
 /// Both of Adam's corrections as one factor on the step, which is how TensorFlow applies them.
 inline double adam_step_factor(double b1, double b2, std::int64_t count) {

@@ -2,6 +2,7 @@
 
 #include "engine/definition.hpp"
 #include "transforms/moments.hpp"
+#include "transforms/own_steps.hpp"
 #include "transforms/rules/momentum.hpp"
 
 namespace optx {
@@ -26,14 +27,15 @@ Transformation<EmaState> ema(double decay, const EmaOptions& options) {
       .decay("decay", options.debias ? decay : 0)
       .float_dtype("accumulator_dtype", options.accumulator_dtype);
   return Stage<EmaState>("ema")
+      .effect(detail::Effect::trims)
       .init([=](const TreeView& params) {
         return EmaState{.ema = state_like(params, 0, options.accumulator_dtype)};
       })
       .update([=](Updates& updates, EmaState& state) {
-        ++state.count;
-        updates.map(
-            detail::EmaRule{{}, decay, options.debias ? detail::debias_factor(decay, state.count) : 1},
-            state.ema);
+        const auto rule_at = [&](std::int64_t t) {
+          return detail::EmaRule{{}, decay, options.debias ? detail::debias_factor(decay, t) : 1};
+        };
+        detail::OwnSteps::take(updates, state.ledger, ++state.count).map(rule_at, state.ema);
       });
 }
 

@@ -9,6 +9,7 @@
 #include "transforms/common.hpp"
 #include "transforms/moments.hpp"
 #include "transforms/newton_schulz.hpp"
+#include "transforms/own_steps.hpp"
 #include "transforms/rules/adam_variants.hpp"
 
 namespace optx {
@@ -23,6 +24,8 @@ using Numbers = std::optional<PerLeaf<MuonDimensionNumbers>>;
 struct MatrixAxes {
   AxisSet inputs;
   AxisSet outputs;
+  /// They come from a leaf whose outputs are first, and not from an option.
+  bool transposed = false;
 };
 
 std::size_t extent_of(const Shape& shape, AxisSet axes) {
@@ -71,9 +74,10 @@ struct MatrixReader {
       const Leaf& leaf = *scope.leaves[i];
       if (leaf.absent) continue;
       OneLeaf own(updates, i);
-      visit(own, *leaf.shape, axes_of(*leaf.shape, static_cast<const MuonDimensionNumbers*>(numbers[i]), [&] {
-              return scope.plan.path_of(leaf);
-            }));
+      MatrixAxes axes = axes_of(*leaf.shape, static_cast<const MuonDimensionNumbers*>(numbers[i]),
+                                [&] { return scope.plan.path_of(leaf); });
+      if (!given && leaf.layout == WeightLayout::outputs_first) axes = {axes.outputs, axes.inputs, true};
+      visit(own, *leaf.shape, axes);
     }
   }
 
@@ -100,8 +104,8 @@ template <class T>
 void orthogonalize_leaf(const WholeLeaf<T>& leaf, MatrixAxes axes, const NewtonSchulz& settings,
                         bool adaptive) {
   if (leaf.shape.count() == 0) return;
-  // A plain matrix is read as it lies, whichever axis holds its inputs.
-  if (leaf.shape.rank() == 2) axes = {AxisSet(1), AxisSet(2)};
+  // As in optax, a plain matrix is read as it lies, whichever axis an option gives its inputs.
+  if (leaf.shape.rank() == 2 && !axes.transposed) axes = {AxisSet(1), AxisSet(2)};
   std::span<const std::size_t> rows = offsets_of(leaf, axes.inputs);
   std::span<const std::size_t> columns = offsets_of(leaf, axes.outputs);
   if (rows.size() > columns.size()) std::swap(rows, columns);
@@ -168,8 +172,11 @@ Transformation<MuonState> scale_by_muon(const ScaleByMuonOptions& options) {
       })
       .check([=](Updates& updates, MuonState& state) { reader.check(updates, state.dimension_numbers); })
       .update([=](Updates& updates, MuonState& state) {
-        const MeanWeights mean = mean_weights(options.beta, ++state.count, options.nesterov);
-        updates.map(CorrectedMeanRule{{}, options.beta, mean.mu, mean.gradient}, state.mu);
+        const auto rule_at = [&](std::int64_t t) {
+          const MeanWeights mean = mean_weights(options.beta, t, options.nesterov);
+          return CorrectedMeanRule{{}, options.beta, mean.mu, mean.gradient};
+        };
+        OwnSteps::take(updates, state.ledger, ++state.count).map(rule_at, state.mu);
 
         // The leaves are finished later, when a wrapper may have dropped this transformation.
         const auto kept = updates.scope().plan.arena.array<std::array<double, 3>>(coefficients.rows.size());
@@ -188,6 +195,7 @@ Transformation<ScaleByShapeState> scale_by_shape(const ScaleByShapeOptions& opti
   Arguments("scale_by_shape").non_negative("consistent_rms", options.consistent_rms.value_or(0));
   const MatrixReader reader{"scale_by_shape", options.weight_dimension_numbers};
   return Stage<ScaleByShapeState>("scale_by_shape")
+      .effect(Effect::scales)
       .init([=](const TreeView& params) { return ScaleByShapeState{reader.resolve(params)}; })
       .check(
           [=](Updates& updates, ScaleByShapeState& state) { reader.check(updates, state.dimension_numbers); })

@@ -12,6 +12,7 @@ using namespace detail;
 Transformation<AddNoiseState> add_noise(double eta, double gamma, const AddNoiseOptions& options) {
   Arguments("add_noise").non_negative("eta", eta).non_negative("gamma", gamma);
   return Stage<AddNoiseState>("add_noise")
+      .effect(Effect::trims)
       .init([=](const TreeView&) { return AddNoiseState{.rng_key = options.key}; })
       .update([=](Updates& updates, AddNoiseState& state) {
         const double deviation = std::sqrt(eta / std::pow(static_cast<double>(++state.count), gamma));

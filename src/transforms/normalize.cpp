@@ -12,7 +12,7 @@ namespace optx {
 using namespace detail;
 
 Transformation<EmptyState> centralize() {
-  return Stage<EmptyState>("centralize").update([](Updates& updates, EmptyState&) {
+  return Stage<EmptyState>("centralize").effect(Effect::trims).update([](Updates& updates, EmptyState&) {
     InnerUpdates matrices(
         updates, [](const Leaf& leaf) { return !leaf.absent && !leaf.zero && leaf.shape->rank() > 1; });
     // Each row has its own mean, so a row-sparse update stays sparse.

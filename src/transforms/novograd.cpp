@@ -4,6 +4,7 @@
 
 #include "engine/definition.hpp"
 #include "transforms/common.hpp"
+#include "transforms/own_steps.hpp"
 #include "transforms/rules/momentum.hpp"
 
 namespace optx {
@@ -33,14 +34,16 @@ Transformation<ScaleByNovogradState> scale_by_novograd(const ScaleByNovogradOpti
       })
       .update([o = options](Updates& updates, S& state) {
         const double weight_decay = value_at(updates, "weight_decay", o.weight_decay, state.count);
-        const double b2 = state.count++ == 0 ? 0 : o.b2;
-        with_leaf_sums(updates, {squares_of(the_update)}, {any_shape(state.nu)},
-                       [b2, eps = o.eps, eps_root = o.eps_root](const LeafSums& leaf) -> long double {
-                         const long double nu = b2 * leaf.scalar(0) + (1 - b2) * leaf.sums[0];
-                         leaf.set_scalar(0, static_cast<double>(nu));
-                         const long double denominator = std::sqrt(nu + eps_root) + eps;
-                         return denominator == 0 ? 0 : 1 / denominator;
-                       });
+        const OwnSteps steps = OwnSteps::take(updates, state.ledger, ++state.count);
+        with_leaf_sums(
+            updates, {squares_of(the_update)}, {any_shape(state.nu)},
+            [steps, decay = o.b2, eps = o.eps, eps_root = o.eps_root](const LeafSums& leaf) -> long double {
+              const double b2 = steps.of(leaf.leaf) == 1 ? 0 : decay;
+              const long double nu = b2 * leaf.scalar(0) + (1 - b2) * leaf.sums[0];
+              leaf.set_scalar(0, static_cast<double>(nu));
+              const long double denominator = std::sqrt(nu + eps_root) + eps;
+              return denominator == 0 ? 0 : 1 / denominator;
+            });
         if (weight_decay != 0) updates.map(AddScaledRule{{}, weight_decay}, parameters);
         updates.map(TraceRule{{}, o.b1, false}, state.mu);
       });

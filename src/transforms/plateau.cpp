@@ -47,6 +47,7 @@ Transformation<ReduceLROnPlateauState> reduce_on_plateau(const ReduceOnPlateauOp
       .at_least("accumulation_size", options.accumulation_size, 1)
       .non_negative("min_scale", options.min_scale);
   return Stage<ReduceLROnPlateauState>("reduce_on_plateau")
+      .effect(Effect::trims)
       .needs_extra_args({"value"})
       .check([](Updates& updates, ReduceLROnPlateauState& state) {
         number_argument(updates, "value");

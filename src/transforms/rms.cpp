@@ -2,6 +2,7 @@
 
 #include "engine/definition.hpp"
 #include "transforms/moments.hpp"
+#include "transforms/own_steps.hpp"
 #include "transforms/rules/rms.hpp"
 
 namespace optx {
@@ -47,7 +48,8 @@ Transformation<ScaleByRmsState> scale_by_rms(const ScaleByRmsOptions& options) {
         return ScaleByRmsState{.nu = state_like(params, options.initial_scale)};
       })
       .update([=](Updates& updates, ScaleByRmsState& state) {
-        updates.map(RmsRule{{}, settings_at(options, ++state.count)}, state.nu);
+        const auto rule_at = [&](std::int64_t t) { return RmsRule{{}, settings_at(options, t)}; };
+        OwnSteps::take(updates, state.ledger, ++state.count).map(rule_at, state.nu);
       });
 }
 
@@ -58,7 +60,8 @@ Transformation<ScaleByRStdDevState> scale_by_stddev(const ScaleByStddevOptions& 
         return ScaleByRStdDevState{.mu = state_like(params), .nu = state_like(params, options.initial_scale)};
       })
       .update([=](Updates& updates, ScaleByRStdDevState& state) {
-        updates.map(StddevRule{{}, settings_at(options, ++state.count)}, state.mu, state.nu);
+        const auto rule_at = [&](std::int64_t t) { return StddevRule{{}, settings_at(options, t)}; };
+        OwnSteps::take(updates, state.ledger, ++state.count).map(rule_at, state.mu, state.nu);
       });
 }
 

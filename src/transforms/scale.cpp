@@ -9,10 +9,9 @@ using detail::Stage;
 
 namespace {
 
-Transformation<ScaleByScheduleState> scheduled(const char* function, const char* argument,
+Transformation<ScaleByScheduleState> scheduled(Stage<ScaleByScheduleState> stage, const char* argument,
                                                const ScalarOrSchedule& schedule, double sign) {
-  Arguments(function).schedule(argument, schedule);
-  return Stage<ScaleByScheduleState>(function)
+  return stage
       .check([=](Updates& updates, ScaleByScheduleState& state) {
         detail::value_at(updates, argument, schedule, state.count);
       })
@@ -26,30 +25,43 @@ Transformation<ScaleByScheduleState> scheduled(const char* function, const char*
 }  // namespace
 
 Transformation<EmptyState> identity() {
-  return Stage<EmptyState>("identity").update([](Updates&, EmptyState&) {});
+  return Stage<EmptyState>("identity").effect(detail::Effect::none).update([](Updates&, EmptyState&) {});
 }
 
 Transformation<EmptyState> set_to_zero() {
-  return Stage<EmptyState>("set_to_zero").update([](Updates& updates, EmptyState&) {
-    updates.set_to_zero();
-  });
+  return Stage<EmptyState>("set_to_zero")
+      .effect(detail::Effect::trims)
+      .update([](Updates& updates, EmptyState&) {
+        updates.set_to_zero();
+        cancel_moves(updates.scope());
+      });
 }
 
 Transformation<EmptyState> scale(double step_size) {
   Arguments("scale").finite("step_size", step_size);
-  return Stage<EmptyState>("scale").update([=](Updates& updates, EmptyState&) { updates.scale(step_size); });
+  return Stage<EmptyState>("scale").scales_by(step_size).update(
+      [=](Updates& updates, EmptyState&) { updates.scale(step_size); });
 }
 
 Transformation<ScaleByScheduleState> scale_by_schedule(const ScalarOrSchedule& step_size_fn) {
-  return scheduled("scale_by_schedule", "step_size_fn", step_size_fn, 1);
+  Arguments("scale_by_schedule").schedule("step_size_fn", step_size_fn);
+  // A schedule's sign is not known here, so its result counts as being in units of its own.
+  Stage<ScaleByScheduleState> stage("scale_by_schedule");
+  if (const std::optional<double> factor = step_size_fn.constant()) stage.scales_by(*factor);
+  return scheduled(stage, "step_size_fn", step_size_fn, 1);
 }
 
 Transformation<ScaleByScheduleState> scale_by_learning_rate(
     const std::optional<ScalarOrSchedule>& learning_rate, const ScaleByLearningRateOptions& options) {
   const ScalarOrSchedule rate = learning_rate.value_or(1.0);
-  Arguments("scale_by_learning_rate").non_negative("learning_rate", rate.constant().value_or(0));
-  return scheduled("scale_by_learning_rate", "learning_rate", rate,
-                   learning_rate && options.flip_sign ? -1 : 1);
+  Arguments("scale_by_learning_rate")
+      .non_negative("learning_rate", rate.constant().value_or(0))
+      .schedule("learning_rate", rate);
+  const double sign = learning_rate && options.flip_sign ? -1 : 1;
+  Stage<ScaleByScheduleState> stage("scale_by_learning_rate");
+  // Any rate counts as one, so that a change of rate keeps what later stages have summed.
+  stage.scales_by(sign).effect(learning_rate ? detail::Effect::scales : detail::Effect::none);
+  return scheduled(stage, "learning_rate", rate, sign);
 }
 
 }  // namespace optx

@@ -7,6 +7,7 @@
 #include "engine/sweep.hpp"
 #include "support/fail.hpp"
 #include "transforms/common.hpp"
+#include "transforms/own_steps.hpp"
 #include "transforms/rules/schedule_free.hpp"
 
 namespace optx {
@@ -28,6 +29,7 @@ Transformation<ScheduleFreeState> schedule_free(const GradientTransformation& ba
   };
   return Stage<S>("schedule_free")
       .needs_params()
+      .defers()
       .contains(base_optimizer, "base_optimizer")
       .init([=](const TreeView& params) {
         return S{.b1 = options.b1,
@@ -46,9 +48,18 @@ Transformation<ScheduleFreeState> schedule_free(const GradientTransformation& ba
         const double weight = std::pow(state.max_lr, options.weight_lr_power);
         state.weight_sum += weight;
         const double share = state.weight_sum > 0 ? weight / state.weight_sum : 0;
-        SeededUpdates(updates, 0, state.step_count++, "schedule_free")
-            .map(ScheduleFreeRule{{}, options.b1, share, options.state_dtype.value_or(DType::f32)},
-                 parameters, state.z);
+        const std::int64_t step = state.step_count++;
+        // A leaf that started late has fewer steps to share its average among.
+        const auto rule_at = [=](std::int64_t t) {
+          const double own = t < step && share > 0 ? std::max(share, 1 / static_cast<double>(t)) : share;
+          return ScheduleFreeRule{{}, options.b1, own, options.state_dtype.value_or(DType::f32)};
+        };
+        move_when_final(updates, [&state, step, rule_at](Updates& final) {
+          const SeededUpdates seeded(final, 0, step, "schedule_free");
+          const OwnSteps steps = OwnSteps::take(seeded, state.ledger, step);
+          steps.start_from_params(state.z);
+          steps.map(rule_at, parameters, state.z);
+        });
       });
 }
 
@@ -60,7 +71,7 @@ Tree schedule_free_eval_params(const StateView& state, const TreeView& params) {
   const TreeView target = average;
   for (const ScheduleFreeState* group : groups) {
     // x = p + (1 - 1 / b1) (z - p)
-    const TreeView z = group->z;
+    const TreeView z = started_leaves(group->z, group->ledger, steps_between(group->step_count, 1));
     OpenPlan plan(kName, z, &target, nullptr, "iterate");
     plan.updates().map(AddScaledRule{{}, -1}, parameters);
     plan.updates().scale(1 - 1 / group->b1);

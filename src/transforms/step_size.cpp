@@ -5,11 +5,40 @@
 #include <limits>
 
 #include "engine/definition.hpp"
+#include "engine/masters.hpp"
 #include "transforms/common.hpp"
+#include "transforms/own_steps.hpp"
+#include "tree/elements.hpp"
 
 namespace optx {
 
 using namespace detail;
+
+namespace {
+
+double first_distance(const TensorView& param, double reps_rel) { return reps_rel * (1 + norm(param)); }
+
+/// On its first step, a leaf whose parameter has changed since `init` starts from there.
+void restart_loaded_leaves(Updates& updates, ScaleByDistanceOverGradientsState& state, double reps_rel) {
+  const Scope& scope = updates.scope();
+  const Column sums = bind_any_shape(scope, state.grad_sum_of_squares);
+  const bool has_run =
+      std::any_of(sums.begin(), sums.end(), [](const TensorView* sum) { return sum->item() != 0; });
+  const OwnSteps steps = OwnSteps::take_uncounted(updates, state.ledger, has_run);
+  const Column starts = bind_mirror(scope, state.init_params);
+  const Column distances = bind_any_shape(scope, state.max_dist);
+  for (std::size_t i = 0; i < starts.size(); ++i) {
+    if (!steps.is_first(i)) continue;
+    refresh_masters_now(OneLeaf(updates, i).scope());
+    const TensorView& param = *scope.leaves[i]->param;
+    const Tensor start(param, starts[i]->dtype());
+    if (TreeView(start) == TreeView(*starts[i])) continue;
+    writable(*starts[i]).copy_from(start);
+    writable(*distances[i]).copy_from(Tensor(first_distance(param, reps_rel)));
+  }
+}
+
+}  // namespace
 
 Transformation<EmptyState> scale_by_polyak(const ScaleByPolyakOptions& options) {
   const Arguments arguments("scale_by_polyak");
@@ -37,20 +66,23 @@ Transformation<ScaleByDistanceOverGradientsState> scale_by_distance_over_gradien
       .float_dtype("param_dtype", options.param_dtype)
       .finite("global_scale", options.global_scale);
   using S = ScaleByDistanceOverGradientsState;
+
   return Stage<S>("scale_by_distance_over_gradients")
       .needs_params()
       .mixes_rows()
+      .notes_first_steps()
       .init([=](const TreeView& params) {
-        const auto first_distance = [&](const std::string&, const TensorView& param) -> Tree {
-          return options.reps_rel * (1 + norm(param));
+        const auto distance = [&](const std::string&, const TensorView& param) {
+          return first_distance(param, options.reps_rel);
         };
-        return S{map(params, first_distance), state_scalars(params), state_copy(params, options.param_dtype)};
+        return S{map(params, distance), state_scalars(params), state_copy(params, options.param_dtype)};
       })
       .check([](Updates& updates, S& state) {
         expect_scalars(updates, state.max_dist, "max_dist");
         expect_scalars(updates, state.grad_sum_of_squares, "grad_sum_of_squares");
       })
       .update([=](Updates& updates, S& state) {
+        restart_loaded_leaves(updates, state, options.reps_rel);
         with_leaf_sums(
             updates, {squared_differences_of(parameters, state.init_params), squares_of(the_update)},
             {any_shape(state.max_dist), any_shape(state.grad_sum_of_squares)},

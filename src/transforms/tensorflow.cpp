@@ -2,6 +2,7 @@
 
 #include "engine/definition.hpp"
 #include "transforms/moments.hpp"
+#include "transforms/own_steps.hpp"
 #include "transforms/rules/tensorflow.hpp"
 
 namespace optx {
@@ -14,13 +15,15 @@ Transformation<ScaleByAdamState> scale_by_keras_adam(const ScaleByKerasAdamOptio
       .decay("b2", options.b2)
       .non_negative("eps", options.eps);
   return Stage<ScaleByAdamState>("scale_by_keras_adam")
+      .facts({.rule = "adam"})
       .init([](const TreeView& params) {
         return ScaleByAdamState{.mu = state_like(params), .nu = state_like(params)};
       })
       .update([=](Updates& updates, ScaleByAdamState& state) {
-        const double correction = adam_step_factor(options.b1, options.b2, ++state.count);
-        updates.map(AdamRule{{}, options.b1, options.b2, options.eps, 0, correction, 0, 1}, state.mu,
-                    state.nu);
+        const auto rule_at = [&o = options](std::int64_t t) {
+          return AdamRule{{}, o.b1, o.b2, o.eps, 0, adam_step_factor(o.b1, o.b2, t), 0, 1};
+        };
+        OwnSteps::take(updates, state.ledger, ++state.count).map(rule_at, state.mu, state.nu);
       });
 }
 

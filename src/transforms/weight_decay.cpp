@@ -12,6 +12,7 @@ Transformation<AddDecayedWeightsState> add_decayed_weights(const ScalarOrSchedul
       .non_negative("weight_decay", weight_decay.constant().value_or(0));
   using S = AddDecayedWeightsState;
   return detail::Stage<S>("add_decayed_weights")
+      .effect(detail::Effect::trims)
       .needs_params()
       .init([mask = options.mask](const TreeView& params) {
         return S{.mask = mask.resolve(params, "add_decayed_weights: mask")};

@@ -138,10 +138,8 @@ Transformation<ScaleByZoomLinesearchState> scale_by_zoom_linesearch(
         Line line(updates);
         ZoomSearch search(line, options, max_linesearch_steps);
         const LinePoint point = search.run(keep && state.learning_rate > 0 ? state.learning_rate : 1);
-        state.learning_rate = point.rate;
-        state.value = point.value;
         state.info = search.info();
-        std::move(line).move_to(point, state.grad);
+        std::move(line).move_to(point, state);
       });
 }
 

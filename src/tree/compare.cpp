@@ -86,7 +86,7 @@ std::string text_of(const TensorView& tensor) {
   return text + (count < tensor.size() ? ", ...}" : "}");
 }
 
-void print(std::ostream& stream, const Node& node) {
+void print(std::ostream& stream, const Node& node, const detail::Path& path = {}) {
   if (node.is_leaf()) {
     const detail::LeafContent content = node.content();
     if (const auto* dense = std::get_if<TensorView>(&content)) {
@@ -105,7 +105,7 @@ void print(std::ostream& stream, const Node& node) {
   for (Node::Cursor child(node); child; child.next()) {
     stream << std::exchange(separator, ", ");
     if (!is_list) stream << child.key().name << ": ";
-    print(stream, child.node());
+    print(stream, child.node(), path.child(child.key()));
   }
   stream << (is_list ? ']' : '}');
 }

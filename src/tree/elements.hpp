@@ -12,6 +12,11 @@ void gather(const TensorView& tensor, std::size_t first, std::size_t count, void
 /// The reverse of gather. The caller vouches that the memory is writable.
 void scatter(const TensorView& tensor, std::size_t first, std::size_t count, const void* buffer);
 
+/// The caller vouches that the memory is writable, as a state's is.
+inline TensorRef writable(const TensorView& tensor) {
+  return {const_cast<void*>(tensor.data()), tensor.dtype(), tensor.shape(), tensor.strides()};
+}
+
 /// False for the dtypes whose bytes optx does not interpret.
 constexpr bool is_numeric(DType dtype) { return dtype <= DType::u64; }
 

@@ -6,6 +6,7 @@
 #include "support/arguments.hpp"
 #include "support/fail.hpp"
 #include "tree/pattern.hpp"
+#include "tree/pattern_choice.hpp"
 
 namespace optx {
 namespace detail {
@@ -108,7 +109,9 @@ class Resolver {
 };
 
 // Finds the leaf from the root on each use, since assigning to a Tree replaces all its nodes.
-TreeView follow_leaf(const TreeView& root, const Path& path) {
+TreeView follow_leaf(const TreeView& root, const Path& path, const Node& leaf) {
+  // A watched leaf finds its own memory, and must stay watched.
+  if (leaf.borrowed() != nullptr && leaf.borrowed()->peek) return leaf.view_within(root);
   std::vector<std::pair<std::string, Key>> steps;
   for (const Path* step = &path; step->parent != nullptr; step = step->parent)
     steps.emplace_back(step->key.name, step->key);
@@ -154,13 +157,11 @@ LeafRulePtr pattern_rule(const std::vector<std::pair<std::string, LeafValue>>& c
   std::vector<Pattern> patterns;
   patterns.reserve(cases.size());
   for (const auto& each : cases) patterns.emplace_back(each.first, "PerLeaf", "match");
-  const auto first_match = [patterns, cases](const LeafInfo& leaf) -> LeafValue {
-    for (std::size_t i = 0; i < patterns.size(); ++i) {
-      if (patterns[i].found_in(leaf.path)) return cases[i].second;
-    }
-    return nullptr;
+  const auto chosen = [patterns, cases](const LeafInfo& leaf) -> LeafValue {
+    const std::optional<std::size_t> index = choose_pattern(patterns, leaf.path);
+    return index ? cases[*index].second : nullptr;
   };
-  return share({.of_leaf = first_match, .must_match = patterns});
+  return share({.of_leaf = chosen, .must_match = patterns});
 }
 
 std::shared_ptr<const ResolvedLeaves> resolve(const LeafRule& rule, const TreeView& params,
@@ -187,10 +188,10 @@ TreeView hide_by_value(const TreeView& params, const ResolvedLeaves& values,
 TreeView filter_view(const TreeView& tree, const LeafRule& mask) {
   const ResolvedLeaves values = Resolver(tree, "filter: mask", false, true).run(mask);
   auto entry = values.entries.begin();
-  return view_leaves(Node(tree), [&](const Path& path, const Node&) {
+  return view_leaves(Node(tree), [&](const Path& path, const Node& leaf) {
     if (entry == values.entries.end() || entry->path != path.hash) return TreeView(absent);
     const auto* selected = static_cast<const bool*>((entry++)->value.get());
-    return selected != nullptr && *selected ? follow_leaf(tree, path) : TreeView(absent);
+    return selected != nullptr && *selected ? follow_leaf(tree, path, leaf) : TreeView(absent);
   });
 }
 

@@ -6,6 +6,8 @@
 
 namespace optx::detail {
 
+void refuse_depth() { fail("Tree", "expected a tree nested at most {} deep, got more", max_tree_depth); }
+
 TreeKind Node::kind() const {
   if (tree_ != nullptr) return tree_->kind();
   if (!is_leaf()) return borrowed_->kind;
@@ -42,6 +44,9 @@ TreeView Node::view_within(const TreeView& root) const {
 }
 
 TreeView Node::make_view(Borrowed borrowed) {
+  for (const TreeView& child : borrowed.children)
+    borrowed.depth = std::max(borrowed.depth, 1 + (child.borrowed_ ? child.borrowed_->depth : 0));
+  if (borrowed.depth > max_tree_depth) refuse_depth();
   return TreeView(std::make_shared<const Borrowed>(std::move(borrowed)));
 }
 

@@ -25,7 +25,15 @@ struct Borrowed {
   std::vector<TreeView> children{};
   std::function<LeafContent()> read{};
   std::function<const Tree&()> follow{};
+  /// If set, it stands in for `read` where nothing will be written, and `read` announces a write.
+  std::function<LeafContent()> peek{};
+  /// Further keys of the same dict under which a file may hold this leaf.
+  std::vector<std::string> other_keys{};
+  /// The levels of borrowed containers from here down.
+  std::size_t depth = 0;
 };
+
+[[noreturn]] void refuse_depth();
 
 /// A key of a dict, or a position in a list.
 struct Key {
@@ -67,6 +75,8 @@ class Node {
   }
   /// Null if the node is borrowed.
   const Tree* owned() const { return tree_; }
+  /// Null if the node belongs to a Tree.
+  const Borrowed* borrowed() const { return tree_ == nullptr ? borrowed_ : nullptr; }
   LeafContent content() const;
 
   std::optional<Node> find(const Key& key) const;
@@ -122,8 +132,12 @@ struct Path {
   const Path* parent = nullptr;
   Key key{};
   PathHash hash = 0;
+  std::size_t depth = 0;
 
-  Path child(const Key& next) const { return {this, next, extend(hash, next)}; }
+  Path child(const Key& next) const {
+    if (depth == max_tree_depth) refuse_depth();
+    return {this, next, extend(hash, next), depth + 1};
+  }
   std::string text() const;
   /// For messages: "'dense/bias'", or "the root".
   std::string quoted() const;

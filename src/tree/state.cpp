@@ -3,6 +3,7 @@
 #include <ostream>
 
 #include "support/fail.hpp"
+#include "tree/ledger.hpp"
 #include "tree/node.hpp"
 #include "tree/state_fields.hpp"
 
@@ -120,7 +121,11 @@ bool operator==(const StateView& a, const StateView& b) {
     if (inner != nullptr) return StateView(*inner) == StateView(std::get<detail::ErasedState>(y.second));
     return detail::tree_of(x.second) == detail::tree_of(y.second);
   };
-  return a.erased().type->name == b.erased().type->name &&
+  const auto missed = [](const StateView& state) {
+    const StateLedger* ledger = state.erased().type->ledger(state.erased().object);
+    return detail::missed_by_leaf(ledger != nullptr ? *ledger : StateLedger());
+  };
+  return a.erased().type->name == b.erased().type->name && missed(a) == missed(b) &&
          std::equal(left.begin(), left.end(), right.begin(), right.end(), same);
 }
 

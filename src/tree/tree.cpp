@@ -1,10 +1,29 @@
 #include "optx/tree.hpp"
 
 #include "support/fail.hpp"
+#include "tree/node.hpp"
 
 namespace optx {
 
 using detail::fail;
+
+namespace {
+
+/// Counts the copies that are under way, one inside another.
+class NestedCopy {
+ public:
+  NestedCopy() {
+    if (depth_ > max_tree_depth) detail::refuse_depth();
+    ++depth_;
+  }
+  NestedCopy(const NestedCopy&) = delete;
+  ~NestedCopy() { --depth_; }
+
+ private:
+  static inline thread_local std::size_t depth_ = 0;
+};
+
+}  // namespace
 
 std::string_view to_string(TreeKind kind) {
   constexpr std::string_view kNames[] = {"dict", "list", "tensor", "absent", "row-sparse"};
@@ -30,9 +49,29 @@ Tree Tree::list(List children) {
   return tree;
 }
 
-Tree::Tree(const Tree& other) = default;
+Tree::Tree(const Tree& other) : node_((NestedCopy(), other.node_)) {}
 Tree::Tree(Tree&& other) noexcept : node_(std::move(other.node_)) { other.node_.emplace<Dict>(); }
-Tree::~Tree() = default;
+// With a loop, since a tree may be too deep for recursion.
+Tree::~Tree() {
+  List rest;
+  move_containers_to(rest);
+  while (!rest.empty()) {
+    Tree last = std::move(rest.back());
+    rest.pop_back();
+    last.move_containers_to(rest);
+  }
+}
+
+void Tree::move_containers_to(List& others) {
+  const auto take = [&](Tree& child) {
+    if (child.size() > 0) others.push_back(std::move(child));
+  };
+  if (Dict* dict = std::get_if<Dict>(&node_)) {
+    for (auto& entry : *dict) take(entry.second);
+  } else if (List* list = std::get_if<List>(&node_)) {
+    for (Tree& child : *list) take(child);
+  }
+}
 
 Tree& Tree::operator=(Tree other) noexcept {
   node_ = std::move(other.node_);

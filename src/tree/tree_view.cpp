@@ -124,6 +124,14 @@ TreeRef TreeRef::from_function(std::function<TensorRef()> find) {
   return checked(TreeView::from_function([each = std::move(find)] { return TensorView(each()); }));
 }
 
+TreeRef detail::watched_leaf(std::function<TensorRef(bool to_write)> find,
+                             std::vector<std::string> other_keys) {
+  return Node::make_ref(Node::make_view({.kind = TreeKind::tensor,
+                                         .read = [find] { return TensorView(find(true)); },
+                                         .peek = [find] { return TensorView(find(false)); },
+                                         .other_keys = std::move(other_keys)}));
+}
+
 TreeRef TreeRef::trusted(TreeView view) {
   TreeRef ref;
   static_cast<TreeView&>(ref) = std::move(view);

@@ -78,6 +78,7 @@ Transformation<MultiStepsState> multi_steps(const GradientTransformation& inner,
 Transformation<ApplyEveryState> apply_every(std::int64_t k) {
   Arguments("apply_every").at_least("k", k, 1);
   return Stage<ApplyEveryState>("apply_every")
+      .effect(Effect::trims)
       .mixes_rows()
       .init([](const TreeView& params) {
         return ApplyEveryState{0, state_like(params), Accumulator::nothing_received(params)};

@@ -13,6 +13,7 @@ Transformation<ConditionalState> conditional(const char* function, const Gradien
                                              const StepCondition& condition, bool zero_otherwise) {
   if (!condition.holds) Arguments(function).refuse("should_transform_fn", "a function", "an empty one");
   return Stage<ConditionalState>(function)
+      .effect(zero_otherwise ? Effect::trims : Effect::none)
       .wraps(inner)
       .init([=](const TreeView& params) {
         return ConditionalState{0, inner.definition()->init(params)};

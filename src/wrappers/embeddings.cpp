@@ -58,10 +58,22 @@ void for_each_listed(const Scope& scope, const ClipVariablesState& state, Visit 
   }
 }
 
+void clip_listed(Updates& updates, const ClipVariablesState& state, double max_norm) {
+  for_each_listed(updates.scope(), state, [&](std::size_t index, AxisSet summed) {
+    OneLeaf one(updates, index);
+    const Leaf& leaf = *one.scope().leaves.front();
+    if (summed[0]) densify(one.scope());
+    const Rows* only = summed[0] || leaf.on_rows ? nullptr : leaf.rows;
+    transform_rows_or_leaves(one, {parameters},
+                             [=](const auto& work) { clip_slices(work, summed, only, max_norm); });
+  });
+}
+
 }  // namespace
 
 Transformation<LazyRowsState> lazy_rows(const GradientTransformation& inner) {
   return Stage<LazyRowsState>("lazy_rows")
+      .effect(Effect::none)
       .wraps(inner)
       .init([=](const TreeView& params) {
         LazyRowsState state{inner.definition()->init(params)};
@@ -82,6 +94,7 @@ Transformation<ClipVariablesState> clip_variables(const GradientTransformation& 
   return Stage<S>("clip_variables")
       .wraps(inner)
       .needs_params()
+      .defers()
       .init([=](const TreeView& params) {
         const LeafValues<Axes> listed = axes.resolve_listed(params, "clip_variables: axes");
         for_each_value(params, listed, [](const Path& path, const TensorView& param, const Axes& own) {
@@ -97,14 +110,7 @@ Transformation<ClipVariablesState> clip_variables(const GradientTransformation& 
       })
       .update([=](Updates& updates, S& state) {
         run(inner, updates, state.inner_state);
-        for_each_listed(updates.scope(), state, [&](std::size_t index, AxisSet summed) {
-          OneLeaf one(updates, index);
-          const Leaf& leaf = *one.scope().leaves.front();
-          if (summed[0]) densify(one.scope());
-          const Rows* only = summed[0] || leaf.on_rows ? nullptr : leaf.rows;
-          transform_rows_or_leaves(one, {parameters},
-                                   [=](const auto& work) { clip_slices(work, summed, only, max_norm); });
-        });
+        move_when_final(updates, [&state, max_norm](Updates& final) { clip_listed(final, state, max_norm); });
       });
 }
 

@@ -48,7 +48,12 @@ Transformation<InjectHyperparamsState> inject_hyperparams(
   if (!factory) Arguments("inject_hyperparams").refuse("factory", "a function", "an empty one");
   const Hyperparams values = first_values(hyperparams);
   const GradientTransformation first = factory(values);
+  StateFacts facts;
+  for (const auto& [name, value] : hyperparams) {
+    if (value.constant()) facts.constants.push_back(name);
+  }
   return Stage<S>("inject_hyperparams")
+      .facts(facts)
       .contains(first, "factory")
       .init([=](const TreeView& params) {
         return S{0, values, first.definition()->init(params)};

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/definition.hpp"
+#include "engine/masters.hpp"
 #include "optx/wrappers/accumulation.hpp"
 #include "support/fail.hpp"
 #include "transforms/rules/wrappers.hpp"
@@ -19,28 +20,44 @@ InnerUpdates half_leaves(const Updates& updates) {
   return {updates, [](const Leaf& leaf) { return is_half(leaf.dtype); }};
 }
 
-/// While it lives, these leaves have other parameters.
-class ReplacedParams {
+/// While it lives, these half-typed leaves are of f32, with their master weights for parameters.
+class MastersInPlace {
  public:
-  ReplacedParams(const Scope& scope, Column replacements)
-      : scope_(scope), others_(scope.plan.arena.array<const TensorView*>(replacements.size())) {
-    std::copy(replacements.begin(), replacements.end(), others_.begin());
-    swap();
+  MastersInPlace(const Scope& scope, Column masters)
+      : leaves_(scope.leaves), before_(scope.plan.arena.array<Before>(masters.size())) {
+    for (std::size_t i = 0; i < masters.size(); ++i) {
+      Leaf& leaf = *leaves_[i];
+      before_[i] = {leaf.param, leaf.stored, leaf.dtype};
+      if (leaf.stored == nullptr) leaf.stored = leaf.param;
+      leaf.param = masters[i];
+      leaf.dtype = DType::f32;
+      leaf.refreshes_master = false;
+    }
   }
-  ReplacedParams(const ReplacedParams&) = delete;
-  ~ReplacedParams() { swap(); }
+  MastersInPlace(const MastersInPlace&) = delete;
 
- private:
-  void swap() const {
-    for (std::size_t i = 0; i < others_.size(); ++i) {
-      Leaf& leaf = *scope_.leaves[i];
-      std::swap(leaf.param, others_[i]);
-      leaf.dtype = leaf.param->dtype();
+  ~MastersInPlace() {
+    for (std::size_t i = 0; i < before_.size(); ++i) {
+      leaves_[i]->dtype = before_[i].dtype;
+      if (stays_) continue;
+      leaves_[i]->param = before_[i].param;
+      leaves_[i]->stored = before_[i].stored;
     }
   }
 
-  const Scope& scope_;
-  Column others_;
+  /// Later stages see the master weights too.
+  void leave_in_place() { stays_ = true; }
+
+ private:
+  struct Before {
+    const TensorView* param;
+    const TensorView* stored;
+    DType dtype;
+  };
+
+  std::span<Leaf* const> leaves_;
+  std::span<Before> before_;
+  bool stays_ = false;
 };
 
 // For a rule that changes nothing where the update is zero, and so can leave sparse updates on their rows.
@@ -53,27 +70,49 @@ void append_where_moving(const Scope& scope, Leaf& leaf, const Rule* rule,
   append_to_leaf(scope, leaf, builtin_kernels<Rule>(), rule, kept.data());
 }
 
+/// Adds the updates to the master weights, and gives the leaves their own parameters back.
+void update_masters(const Scope& scope, Column masters) {
+  const auto* f16 = scope.plan.arena.make(MasterWeightRule{{}, refresh_rule(DType::f16)});
+  const auto* bf16 = scope.plan.arena.make(MasterWeightRule{{}, refresh_rule(DType::bf16)});
+  for (std::size_t i = 0; i < masters.size(); ++i) {
+    Leaf& leaf = *scope.leaves[i];
+    if (leaf.param != masters[i]) continue;  // A later master_weights has taken over.
+    leaf.param = std::exchange(leaf.stored, nullptr);
+    append_where_moving(scope, leaf, leaf.param->dtype() == DType::f16 ? f16 : bf16,
+                        {leaf.param, masters[i]});
+  }
+}
+
+void round_at_random(Updates& updates) {
+  const Scope& scope = updates.scope();
+  for (Leaf* leaf : scope.leaves)
+    append_where_moving(scope, *leaf, scope.plan.arena.make(RoundRule{{}, leaf->dtype}), {leaf->param});
+}
+
 TreeView with_masters(const TreeView& params, const Tree& master) {
   const std::vector<NamedLeaf> copies = leaves(master);
   auto copy = copies.begin();
   return view_leaves(Node(params), [&](const Path&, const Node& param) {
     const TreeView& own = (copy++)->leaf;
-    return own.kind() == TreeKind::absent ? param.view_within(params) : own;
+    if (own.kind() == TreeKind::absent) return param.view_within(params);
+    TensorView wide = own.tensor();
+    wide.set_layout(std::get<TensorView>(param.content()).layout());
+    return TreeView(wide);
   });
 }
 
 }  // namespace
 
 Transformation<MasterWeightsState> master_weights(const GradientTransformation& inner) {
-  const auto with_inner = [=](Updates& updates, MasterWeightsState& state, LinkVisitor visit) {
-    const InnerUpdates halves = half_leaves(updates);
-    const ReplacedParams replaced(halves.scope(), bind_mirror(halves.scope(), state.master, "master"));
-    visit({}, inner.definition(), updates, erase(state.inner_state));
-  };
   return Stage<MasterWeightsState>("master_weights")
       .contains(inner)
-      .links(with_inner)
+      .links([=](Updates& updates, MasterWeightsState& state, LinkVisitor visit) {
+        const InnerUpdates halves = half_leaves(updates);
+        const MastersInPlace wide(halves.scope(), bind_mirror(halves.scope(), state.master, "master"));
+        visit({}, inner.definition(), updates, erase(state.inner_state));
+      })
       .needs_params()
+      .defers(Defers::half_leaves)
       .init([=](const TreeView& params) {
         Tree master = map(params, [](const std::string&, const TensorView& param) {
           return is_half(param.dtype()) ? Tree(Tensor(param, DType::f32)) : Tree(absent);
@@ -89,16 +128,12 @@ Transformation<MasterWeightsState> master_weights(const GradientTransformation& 
         }
       })
       .update([=](Updates& updates, MasterWeightsState& state) {
-        with_inner(updates, state, RunLink());
-        const InnerUpdates halves = half_leaves(updates);
-        const Scope& scope = halves.scope();
-        const Column masters = bind_mirror(scope, state.master);
-        const auto* f16 = scope.plan.arena.make(MasterWeightRule{{}, 0x1p-10, 0x1p-24});
-        const auto* bf16 = scope.plan.arena.make(MasterWeightRule{{}, 0x1p-7, 0x1p-126});
-        for (std::size_t i = 0; i < masters.size(); ++i) {
-          Leaf& leaf = *scope.leaves[i];
-          append_where_moving(scope, leaf, leaf.dtype == DType::f16 ? f16 : bf16, {leaf.param, masters[i]});
-        }
+        InnerUpdates halves = half_leaves(updates);
+        const Column masters = bind_mirror(halves.scope(), state.master);
+        MastersInPlace wide(halves.scope(), masters);
+        run(inner, updates, state.inner_state);
+        wide.leave_in_place();
+        halves.when_final([masters](Updates& final) { update_masters(final.scope(), masters); });
       });
 }
 
@@ -107,15 +142,14 @@ Transformation<StochasticRoundingState> stochastic_rounding(const GradientTransf
   return Stage<StochasticRoundingState>("stochastic_rounding")
       .wraps(inner)
       .needs_params()
+      .defers(Defers::half_leaves)
       .init([=](const TreeView& params) {
         return StochasticRoundingState{0, inner.definition()->init(params)};
       })
       .update([=](Updates& updates, StochasticRoundingState& state) {
         run(inner, updates, state.inner_state);
-        const SeededUpdates halves(half_leaves(updates), options.key, state.count++, "stochastic_rounding");
-        const Scope& scope = halves.scope();
-        for (Leaf* leaf : scope.leaves)
-          append_where_moving(scope, *leaf, scope.plan.arena.make(RoundRule{{}, leaf->dtype}), {leaf->param});
+        SeededUpdates(half_leaves(updates), options.key, state.count++, "stochastic_rounding")
+            .when_final(&round_at_random);
       });
 }
 

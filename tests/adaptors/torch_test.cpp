@@ -1,3 +1,4 @@
+
 #include <torch/nn/modules/embedding.h>
 #include <torch/nn/modules/linear.h>
 #include <torch/optim/adamw.h>
@@ -9,6 +10,7 @@
 // libtorch has logging macros of this name.
 #undef CHECK
 #include "support/catch.hpp"
+#include "support/folder.hpp"
 
 using namespace optx;
 
@@ -146,6 +148,102 @@ TEST_CASE("autograd notices a step, but not a read") {
   loss.backward({}, true);
   optimizer.step();
   CHECK_THROWS_AS(loss.backward(), c10::Error);
+}
+
+TEST_CASE("a step leaves the versions of the tensors that it does not change") {
+  const at::Tensor weight = torch::ones({2}).requires_grad_();
+  const at::Tensor without_gradient = torch::ones({2});
+  const at::Tensor masked_out = torch::ones({2}).requires_grad_();
+  const at::Tensor input = torch::ones({2}).requires_grad_();
+  const at::Tensor loss = (input * without_gradient * masked_out).sum();
+  weight.mutable_grad() = masked_out.mutable_grad() = torch::ones({2});
+  libtorch::Optimizer(std::vector{weight, without_gradient, masked_out},
+                      selective_transform(chain(adamw(1), params_ema(0.5)), select({.include = {"2"}})))
+      .step();
+  CHECK(weight._version() > 0);
+  CHECK_NOTHROW(loss.backward());
+}
+
+TEST_CASE("a sparse gradient that has been zeroed has no rows") {
+  torch::nn::Embedding table(torch::nn::EmbeddingOptions(2, 2).sparse(true)._weight(torch::zeros({2, 2})));
+  libtorch::Optimizer optimizer(table, sgd(1));
+  table(torch::tensor({1})).sum().backward();
+  optimizer.step();
+  table->weight.mutable_grad().zero_();
+  optimizer.step();
+  CHECK(libtorch::parameters(table)["weight"].tensor().to_vector() == std::vector<double>{0, 0, -1, -1});
+}
+
+TEST_CASE("a leaf without gradients is corrected as in torch::optim::AdamW, across a save") {
+  Network ours;
+  Network theirs;
+  libtorch::Optimizer first(ours, adamw(0.01, {.weight_decay = 0.01}));
+  libtorch::Optimizer second(ours, adamw(0.01, {.weight_decay = 0.01}));
+  torch::optim::AdamW reference(theirs.parameters(), torch::optim::AdamWOptions(0.01));
+  for (const bool frozen : {true, false}) {
+    ours.hidden->weight.set_requires_grad(!frozen);
+    theirs.hidden->weight.set_requires_grad(!frozen);
+    if (!frozen) reload(first, second);
+    ours.train_with(frozen ? first : second, 30);
+    theirs.train_with(reference, 30);
+  }
+  CHECK(allclose(libtorch::parameters(ours), libtorch::parameters(theirs), 0, 1e-9));
+}
+
+TEST_CASE("an archive knows its rule, its snapshot's layout and its injected constants") {
+  Network network;
+  libtorch::Optimizer with_adam(network, adam(0.1));
+  CHECK_REFUSED(reload(libtorch::Optimizer(network, adamax(0.1)), with_adam), "another optimizer", "adamax");
+
+  const auto with_rate = [](double rate) {
+    return chain(snapshot("copy", [](const TreeView& tree) { return tree.to_tree(); }),
+                 inject_hyperparams([](const Hyperparams& h) { return sgd(h["rate"]); }, {{"rate", rate}}));
+  };
+  libtorch::Optimizer saved(network, with_rate(0.1));
+  libtorch::Optimizer loaded(network, with_rate(0.01));
+  network.output->bias.set_requires_grad(false);
+  network.train_with(saved, 1);
+  reload(saved, loaded);
+  CHECK(loaded.optx_state() == saved.optx_state());
+  CHECK(loaded.changed_hyperparams().at(0).given == 0.01);
+}
+
+TEST_CASE("a weight's first axis holds its outputs") {
+  const auto stepped = [](const GradientTransformation& tx, const at::Tensor& weight,
+                          const at::Tensor& grad) {
+    const at::Tensor own = weight.clone();
+    own.mutable_grad() = grad;
+    libtorch::Optimizer(std::vector{own}, tx).step();
+    return own;
+  };
+  const at::Tensor spike = torch::tensor({1.0F, 0.0F, 0.0F, 0.0F});
+  CHECK(stepped(muon(0.1), torch::zeros({4, 1}), spike.view({4, 1})).min().item<double>() ==
+        Approx(-0.139).margin(1e-3));
+  CHECK(stepped(muon(0.1), torch::zeros({1, 4}), spike.view({1, 4})).min().item<double>() ==
+        Approx(-0.070).margin(1e-3));
+
+  const at::Tensor units = torch::tensor({10.0F, 1.0F}).repeat_interleave(4);
+  for (const std::vector<std::int64_t>& shape : {std::vector<std::int64_t>{2, 4}, {2, 2, 2}, {2, 1, 2, 2}}) {
+    const at::Tensor weight = units.view(shape);
+    CHECK(stepped(chain(adaptive_grad_clip(0.1), sgd(1)), weight, torch::full(shape, 5.0F))
+              .allclose(0.9 * weight));
+    CHECK(stepped(chain(centralize(), sgd(1)), weight, weight).allclose(weight));
+  }
+}
+
+TEST_CASE("a tied weight is warm-started under any of its names") {
+  torch::nn::Module model;
+  const at::Tensor tied = model.register_parameter("embedding", torch::zeros({2}));
+  model.register_parameter("head", tied);
+  const test::Folder folder;
+  const auto load = [&](const Tree& file, const WarmStartOptions& options) {
+    save_tree(folder.path() / "model", file);
+    return warm_start(folder.path() / "model", libtorch::parameters(model), options);
+  };
+  CHECK(load({{"head", std::vector{5.0F, 6.0F}}}, {}).loaded == std::vector<std::string>{"embedding"});
+  CHECK(tied.equal(torch::tensor({5.0F, 6.0F})));
+  load({{"old", std::vector{7.0F}}}, {.renames = {{"old", "head"}}, .remaps = {{.pattern = "head"}}});
+  CHECK(tied.equal(torch::tensor({7.0F, 6.0F})));
 }
 
 TEST_CASE("what the adaptor cannot do is refused") {

@@ -19,7 +19,7 @@ TEST_CASE("inspect lists a file and verifies it") {
         "tensor        dtype  shape     norm  non-finite\n"
         "params/größe  f64    [2]     5e+200           0\n"
         "params/w\\x1b  f32    [2, 2]       5           2\n"
-        "\ntensors: 2\nbytes: 32\ncheckpoint: format 1\nmetadata:\n  note: a\\nb\nchecksums: ok\n");
+        "\ntensors: 2\nbytes: 32\ncheckpoint: format 2\nmetadata:\n  note: a\\nb\nchecksums: ok\n");
 
   flip_last_bit(folder.path() / "run");
   const Outcome damaged = run_optx(folder, "inspect run");

@@ -136,3 +136,18 @@ TEST_CASE("state that no rank holds is unexpected") {
   CHECK(mpi::restore_checkpoint(file, fewer.params, fewer.state, world().comm, {.allow_unexpected = true})
             .unexpected == std::vector<std::string>{"state/inner_state/trace/bias"});
 }
+
+TEST_CASE("each leaf's own count passes through a sharded checkpoint") {
+  const SharedFolder folder;
+  Run expected(adam(0.1));
+  Run sharded(parallel(adam(0.1), true));
+  expected.advance(0, 4);
+  sharded.advance(0, 4);
+  mpi::save_checkpoint(folder.path / "run", sharded.params, sharded.state, world().comm);
+  CHECK(load_tree(folder.path / "run")["state"]["0"]["missed_steps"]["bias"] == Tree(std::int64_t{2}));
+  Run resumed(sharded.tx);
+  mpi::restore_checkpoint(folder.path / "run", resumed.params, resumed.state, world().comm);
+  expected.advance(4, 6);
+  resumed.advance(4, 6);
+  CHECK(resumed.params == expected.params);
+}

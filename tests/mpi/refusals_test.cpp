@@ -102,3 +102,23 @@ TEST_CASE("bad arguments are refused by name") {
   check_all_refuse([&] { parallel(sgd(1), true).step(params, mixed_gradient(0, 0), replicated); },
                    {"shard_state"});
 }
+
+TEST_CASE("under shard_state, a stage that must see the final update cannot be followed from outside") {
+  const Tree params = mixed_params();
+  const auto followed = [](const GradientTransformation& inner, bool sharded) {
+    return chain(parallel(inner, sharded), scale(0.5));
+  };
+  check_all_refuse([&] { followed(master_weights(sgd(1)), true).init(params); },
+                   {"scale", "master_weights", "'half'", "inside data_parallel"});
+  check_all_refuse([&] { followed(lookahead(sgd(1), 2, 0.5), true).init(params); }, {"lookahead"});
+  CHECK_NOTHROW(followed(master_weights(sgd(1)), true).init(cast(params, DType::f32)));
+
+  const auto trained = [&](const GradientTransformation& tx) {
+    Tree result = params;
+    State state = tx.init(result);
+    for (int step = 0; step < 4; ++step) tx.step(result, mixed_gradient(0, step), state);
+    return result;
+  };
+  CHECK(trained(followed(master_weights(sgd(0.01)), false)) ==
+        trained(parallel(master_weights(chain(sgd(0.01), scale(0.5))), true)));
+}

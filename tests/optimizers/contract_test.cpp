@@ -4,9 +4,12 @@
 #include <cmath>
 #include <cstdlib>
 #include <random>
+#include <set>
 
 #include "config/transformation_recipes.hpp"
+#include "optx/carry_state.hpp"
 #include "optx/checkpoint.hpp"
+#include "optx/warm_start.hpp"
 #include "optx/wrappers/precision.hpp"
 #include "support/catch.hpp"
 #include "support/folder.hpp"
@@ -217,6 +220,78 @@ TEST_CASE("a leaf without gradients stays as it is, and the others do not notice
     CHECK((with.params["dense"]["bias"] == start["dense"]["bias"]));
     CHECK(allclose(without_bias(with.params), without.params, 1e-5, 1e-6));
     CHECK(is_finite(with.step(sample_tree(9)).step(sample_tree(10)).params));
+  });
+}
+
+TEST_CASE("a leaf whose first gradient comes late starts like a new one", "[contract]") {
+  // These read schedules, draw noise or relate the leaves to each other, all of which go by the calls.
+  const std::set<std::string> by_calls{"adam/half",
+                                       "add_noise",
+                                       "inject_hyperparams",
+                                       "lbfgs",
+                                       "noisy_sgd",
+                                       "prodigy",
+                                       "reduce_on_plateau",
+                                       "scale_by_lbfgs",
+                                       "scale_by_schedule",
+
+                                       "sgd/momentum",
+                                       "dynamic_loss_scale",
+                                       "scale_by_backtracking_linesearch",
+                                       "scale_by_zoom_linesearch"};
+  for_each_subject([&](const std::string& name, const GradientTransformation& tx) {
+    if (by_calls.contains(name)) return;
+    Run late(tx, sample_tree(0));
+    for (int step = 0; step < 4; ++step) {
+      Tree grads = sample_tree(step + 20);
+      grads["embedding"] = absent;
+      late.step(grads);
+    }
+    Run fresh(tx, late.params);
+    fresh.steps = late.steps;
+    for (int step = 0; step < kSteps; ++step) {
+      Tree grads = map(late.params, [](const std::string&, const TensorView&) { return absent; });
+      grads["embedding"] = sample_tree(step + 1)["embedding"];
+      late.step(grads);
+      fresh.step(grads);
+    }
+    CHECK(allclose(late.params["embedding"], fresh.params["embedding"], 1e-6, 1e-7));
+  });
+}
+
+TEST_CASE("weights that are loaded after init give the run that starts from them", "[contract]") {
+  for_each_subject([](const std::string&, const GradientTransformation& plain) {
+    for (const GradientTransformation& tx : {plain, GradientTransformation(master_weights(plain))}) {
+      Run direct(tx, mixed(sample_tree(0))), loaded(tx, mixed(scale(sample_tree(50), 1000)));
+      TreeRef(loaded.params).copy_from(direct.params);
+      for (int step = 0; step < kSteps; ++step) {
+        direct.step(mixed(sparse_gradients(step)));
+        loaded.step(mixed(sparse_gradients(step)));
+      }
+      CHECK((loaded.params == direct.params));
+    }
+  });
+}
+
+TEST_CASE("a state whose leaves have missed steps is carried, restored and warm-started whole",
+          "[contract]") {
+  const Folder folder;
+  for_each_subject([&](const std::string& name, const GradientTransformation& tx) {
+    Run old(tx, mixed(sample_tree(0)));
+    for (int step = 0; step < kSteps; ++step) {
+      Tree grads = mixed(sample_tree(step + 1));
+      grads["gain"] = absent;
+      if (step % 2 == 0) grads["embedding"] = absent;
+      old.step(grads);
+    }
+    save_checkpoint(folder.path() / "run", old.params, old.state);
+    Run restored(tx, old.params), warm = restored, carried = restored;
+    restore_checkpoint(folder.path() / "run", restored.params, restored.state);
+    CHECK((restored == old));
+    warm_start_state(folder.path() / "run", warm.params, warm.state);
+    CHECK((warm == old));
+    carry_state(old.state, carried.state);
+    if (name != "inject_hyperparams") CHECK((carried == old));  // Its numbers are not carried.
   });
 }
 

@@ -146,8 +146,27 @@ TEST_CASE("prodigy keeps its estimate through gradients of zero") {
   CHECK(params == vec({1, 2}));
 }
 
+TEST_CASE("Adan gives the steps of its authors' code, and Rprop those of PyTorch") {
+  check_values(vec(scalar_updates(adan(1), 0, {1, 3, -2})), {-1, -0.8474621, 0.0847238}, 2e-6);
+  check_values(vec(scalar_updates(rprop(0.5), 0, {2, 3, -1, -1})), {-0.5, -0.6, 0, 0.3});
+}
+
+TEST_CASE("L-BFGS leaves out a pair that curves downwards, and keeps the one before") {
+  const auto tx = scale_by_lbfgs({.memory_size = 1});
+  ScaleByLBFGSState state = tx.init(vec({0}));
+  Values directions;
+  // In one dimension the direction is g s / y. The pairs (s, y) are (1, -1), (1, 4), (1, -2), (0, 1), (1, 8).
+  for (const auto& [x, g] : {std::pair(0, 4), {1, 3}, {2, 7}, {3, 5}, {3, 6}, {4, 14}}) {
+    Tree direction;
+    std::tie(direction, state) = tx.update(vec({1.0 * g}), std::move(state), vec({1.0 * x}));
+    directions.push_back(direction.tensor().item());
+  }
+  check_values(vec(directions), {1, 1, 1.75, 1.25, 1.5, 1.75});
+  CHECK(state.skipped == 3);
+}
+
 TEST_CASE("rprop sees a flip between gradients whose product underflows") {
-  check_values(vec(scalar_updates(scale_by_rprop(1e-4), 0, {1, -1e-36})), {0, 0}, 0);
+  check_values(vec(scalar_updates(scale_by_rprop(1e-4), 0, {1, -1e-36})), {1e-4F, 0}, 0);
 }
 
 TEST_CASE("counts go on past 2^31") {

@@ -43,12 +43,37 @@ TEST_CASE("every checkpoint of the release opens and continues as it did") {
     save_checkpoint(again, run.params, run.state, {.metadata = load_metadata(entry.path())});
     CHECK(Resumed(again).state == run.state);
 
+    if (name.ends_with("adan") || name.ends_with("rprop")) continue;
     train(run.tx, run.params, run.state, kStepsAfter);
     check_close(run.params, run.recorded["params"]);
     if (run.recorded.contains("average"))
       check_close(run.state.find<ParamsEmaState>().ema, run.recorded["average"]);
   }
   CHECK(count == 118);
+}
+
+TEST_CASE("the checkpoints of Adan and Rprop continue by their papers' formulas") {
+  const std::string name = GENERATE("adan", "scale_by_adan", "rprop", "scale_by_rprop");
+  Resumed run(kFolder / "checkpoints" / (name + ".safetensors"));
+  const auto value = [](const Tree& tree) { return tree["conv"][0].tensor().to_vector()[1]; };
+  Tree grads = state_like(run.params);
+  bowl(run.params, grads);
+  const double g = value(grads);
+  double direction = 0;
+  if (name.ends_with("adan")) {
+    const auto& old = run.state.find<ScaleByAdanState>();
+    const double change = g - value(old.g);
+    const double m = (0.98 * value(old.m) + 0.02 * g) / (1 - std::pow(0.98, 4));
+    const double v = (0.92 * value(old.v) + 0.08 * change) / (1 - std::pow(0.92, 4));
+    const double n = (0.99 * value(old.n) + 0.01 * std::pow(g + 0.92 * change, 2)) / (1 - std::pow(0.99, 4));
+    direction = (m + 0.92 * v) / (std::sqrt(n + (name == "adan" ? 1e-8 : 0)) + 1e-8);
+  } else {
+    const auto& old = run.state.find<ScaleByRpropState>();
+    REQUIRE(g * value(old.prev_updates) > 0);
+    direction = std::copysign(1.2 * value(old.step_sizes), g);
+  }
+  const double factor = name == "adan" ? -0.05 : name == "rprop" ? -1 : 1;
+  CHECK(value(run.tx.update(grads, run.state, run.params).first) == Approx(factor * direction).epsilon(1e-6));
 }
 
 TEST_CASE("the recipe files of the release build optimizers that descend") {

@@ -195,6 +195,18 @@ TEST_CASE("layer-wise decay lowers the rate towards the input") {
   CHECK_REFUSED(scale_per_leaf(NAN).init(params), "'embed'", "nan");
 }
 
+TEST_CASE("a pattern does not take the leaves of one that spells a longer name") {
+  const Tree params{{"blocks.1.weight", 1.0F}, {"blocks.10.weight", 1.0F}, {"conv", 1.0F}, {"deconv", 1.0F}};
+  check_values(first_update(layerwise_decay({"blocks.1", "blocks.10"}, 0.5), params), {0.25, 0.5, 1, 1});
+  check_values(first_update(layerwise_decay({"1.weight", "^conv", "^conv"}, 0.5), params),
+               {0.125, 1, 0.25, 1});
+  const auto factors =
+      PerLeaf<double>::patterns({{"conv", 2}, {"deconv", 3}, {"blocks", 4}, {"blocks.10", 5}});
+  check_values(first_update(scale_per_leaf(factors), params), {4, 4, 2, 3});
+  CHECK_REFUSED(layerwise_decay({"blocks", "blocks.10"}, 0.5).init(params), "layerwise_decay",
+                "'blocks.10' gets no leaf", "'blocks' takes 'blocks.10.weight'");
+}
+
 TEST_CASE("carry_state unfreezes a backbone without disturbing the head") {
   Tree params{{"backbone", vec({1})}, {"head", vec({2})}};
   const Tree grads = params;
@@ -208,12 +220,13 @@ TEST_CASE("carry_state unfreezes a backbone without disturbing the head") {
   State state = after.init(params);
   const CarryReport report = carry_state(old, state);
   CHECK(report.fresh == Names{"inner_states/new/0/count", "inner_states/new/0/mu/backbone",
-                              "inner_states/new/0/nu/backbone"});
+                              "inner_states/new/0/nu/backbone", "inner_states/new/1/count",
+                              "inner_states/new/1/value"});
   CHECK(report.dropped == Names{"inner_states/train/1/trace/head"});
-  CHECK(state["new"].find<ScaleByScheduleState>().count == 3);
+  CHECK(state["new"].find<ScaleByScheduleState>().count == 0);
   const Tree updates = after.update(grads, state, params).first;
   CHECK(updates["head"] == before.update(grads, old, params).first["head"]);
-  check_values(updates["backbone"], {-1.0 / 13});
+  check_values(updates["backbone"], {-1.0 / 10});
 }
 
 TEST_CASE("snapshot keeps a measure of the updates that pass it") {

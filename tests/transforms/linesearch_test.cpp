@@ -4,6 +4,7 @@
 #include "optx/optimizers/lbfgs.hpp"
 #include "optx/optimizers/sgd.hpp"
 #include "optx/partition.hpp"
+#include "optx/wrappers/precision.hpp"
 #include "support/catch.hpp"
 #include "support/values.hpp"
 
@@ -67,6 +68,33 @@ TEST_CASE("the stored gradient may itself be passed as the gradient") {
   tx.step(params, stored, state, {{"value", bowl(params, stored)}, {"grad", stored}, {"value_fn", bowl}});
   check_values(params, {4});
   check_values(stored, {4});
+}
+
+TEST_CASE("the stored value and gradient serve only the point at which they were found") {
+  int calls = 0;
+  const ValueAndGrad accumulating = [&](const TreeView& x, const TreeRef& grad) {
+    ++calls;
+    const double offset = x.tensor().item() - 1;
+    grad.copy_from(add(grad, vec({2 * offset})));
+    return offset * offset;
+  };
+  const bool is_half = GENERATE(false, true);
+  const auto tx = master_weights(lbfgs());
+  Tree x = vec({3.5}, is_half ? DType::bf16 : DType::f64);
+  Tree grad = vec({99});
+  State state = tx.init(x);
+  for (int step = 0; step < 4; ++step) {
+    const int before = calls;
+    const double value = value_and_grad_from_state(accumulating, x, state, grad);
+    CHECK(calls - before == (step == 0 ? 1 : 0));
+    GradientTransformation(tx).step(x, grad, state,
+                                    {{"value", value}, {"grad", grad}, {"value_fn", accumulating}});
+  }
+  check_values(x, {1});
+  TreeRef(x).copy_from(vec({5}));
+  grad = vec({99});
+  CHECK(value_and_grad_from_state(accumulating, x, state, grad) == 16);
+  check_values(grad, {8});
 }
 
 TEST_CASE("a search refuses extra arguments that do not fit, before L-BFGS has advanced") {

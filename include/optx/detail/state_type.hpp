@@ -11,8 +11,10 @@
 #include <variant>
 #include <vector>
 
+#include "optx/detail/bindings.hpp"
 #include "optx/detail/function_ref.hpp"
 #include "optx/fields.hpp"
+#include "optx/meaning.hpp"
 #include "optx/tree.hpp"
 
 namespace optx {
@@ -49,6 +51,10 @@ struct StateType {
   void* (*clone)(const void*);
   void (*destroy)(void*);
   void (*visit)(void*, FieldVisitor);
+  /// The text of OPTX_STATE's list, with its markers.
+  std::string_view field_list;
+  /// Returns null for a state without one.
+  StateLedger* (*ledger)(void*);
 };
 
 template <class S>
@@ -122,10 +128,29 @@ constexpr std::string_view state_name() {
 }
 
 template <class S>
+constexpr std::string_view field_list() {
+  if constexpr (HasFields<S>) return S::optx_field_names();
+  return {};
+}
+
+template <class S>
+concept HasLedger = std::is_same_v<decltype(S::ledger), StateLedger>;
+
+template <class S>
+StateLedger* ledger_in([[maybe_unused]] void* state) {
+  if constexpr (HasLedger<S>) return &static_cast<S*>(state)->ledger;
+  return nullptr;
+}
+
+template <class S>
 const StateType& state_type() {
-  static const StateType type{state_name<S>(), typeid(S),
+  static const StateType type{state_name<S>(),
+                              typeid(S),
                               [](const void* state) -> void* { return new S(*static_cast<const S*>(state)); },
-                              [](void* state) { delete static_cast<S*>(state); }, &visit_state<S>};
+                              [](void* state) { delete static_cast<S*>(state); },
+                              &visit_state<S>,
+                              field_list<S>(),
+                              &ledger_in<S>};
   return type;
 }
 

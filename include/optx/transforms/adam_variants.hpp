@@ -26,7 +26,10 @@ struct ScaleByAmsgradState {
   Tree mu{};
   Tree nu{};
   Tree nu_max{};
-  OPTX_STATE(ScaleByAmsgradState, count, mu, nu, nu_max)
+  StateLedger ledger{};
+  OPTX_STATE(ScaleByAmsgradState, holds::step_count(count), holds::mean(mu), holds::mean_square(nu),
+             holds::mean_square(nu_max))
+  OPTX_DETAIL_BINDS(count, mu, nu, nu_max)
 };
 
 /// Adam with a denominator that never shrinks (Reddi et al. 2018, "On the Convergence of Adam and Beyond"):
@@ -61,7 +64,9 @@ struct ScaleByBeliefState {
   std::int64_t count = 0;
   Tree mu{};
   Tree nu{};
-  OPTX_STATE(ScaleByBeliefState, count, mu, nu)
+  StateLedger ledger{};
+  OPTX_STATE(ScaleByBeliefState, holds::step_count(count), holds::mean(mu), holds::mean_square(nu))
+  OPTX_DETAIL_BINDS(count, mu, nu)
 };
 
 /// Divides by the spread of the gradient around its mean (Zhuang et al. 2020, arXiv:2010.07468):

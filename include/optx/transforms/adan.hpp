@@ -21,7 +21,10 @@ struct ScaleByAdanState {
   Tree n{};
   Tree g{};            ///< The previous gradient.
   std::int64_t t = 0;  ///< Updates made.
-  OPTX_STATE(ScaleByAdanState, m, v, n, g, t)
+  StateLedger ledger{};
+  OPTX_STATE(ScaleByAdanState, holds::mean(m), holds::mean(v), holds::mean_square(n), holds::mean(g),
+             holds::step_count(t))
+  OPTX_DETAIL_BINDS(m, v, n, g, t)
 };
 
 /// Adaptive Nesterov momentum (Xie et al. 2022, arXiv:2208.06677). d is the gradient's change since the last
@@ -29,8 +32,8 @@ struct ScaleByAdanState {
 ///
 ///     m = b1 m + (1 - b1) g
 ///     v = b2 v + (1 - b2) d
-///     n = b3 n + (1 - b3) (g + (1 - b2) d)^2
-///     u = (m^ + (1 - b2) v^) / (sqrt(n^ + eps_root) + eps)
+///     n = b3 n + (1 - b3) (g + b2 d)^2
+///     u = (m^ + b2 v^) / (sqrt(n^ + eps_root) + eps)
 Transformation<ScaleByAdanState> scale_by_adan(const ScaleByAdanOptions& options = {});
 
 }  // namespace optx

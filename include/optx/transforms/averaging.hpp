@@ -19,16 +19,21 @@ struct ParamsEmaState {
   std::int64_t count = 0;
   double total_weight = 0;  ///< The moving average of the constant 1.
   Tree ema{};               ///< Ready to use: any division has been made.
-  OPTX_STATE(ParamsEmaState, count, total_weight, ema)
+  StateLedger ledger{};
+  OPTX_STATE(ParamsEmaState, holds::step_count(count), total_weight, holds::parameters(ema))
+  OPTX_DETAIL_BINDS(count, total_weight, ema)
 };
 
-/// Keeps ema = decay ema + (1 - decay) (p + u) and hands the update on unchanged, so it comes last in a chain
-/// (Polyak and Juditsky 1992). A schedule is given the number of updates already made. Needs `params`.
+/// Keeps ema = decay ema + (1 - decay) (p + u) and hands the update on unchanged (Polyak and Juditsky 1992).
+/// u is the final update, wherever this stands in the composition. A schedule is given the number of updates
+/// already made. Needs `params`.
 Transformation<ParamsEmaState> params_ema(const ScalarOrSchedule& decay,
                                           const ParamsEmaOptions& options = {});
 
 /// While it lives, the parameters hold the averages of every params_ema in the state. Their own values, of
 /// which it keeps a copy, come back when it dies. Their structure and shapes must not change in between.
+/// A leaf whose average has seen no step keeps its value. A checkpoint saved meanwhile holds the trained
+/// values, and a step or a restore of this state is refused.
 class SwapInAverages {
  public:
   SwapInAverages(const TreeRef& params, const StateView& state);

@@ -27,7 +27,10 @@ struct FactoredState {
   Tree v_row{};  ///< A factored leaf's shape without its longest axis; otherwise [1].
   Tree v_col{};  ///< A factored leaf's shape without its second longest axis; otherwise [1].
   Tree v{};      ///< The shape of a leaf that is not factored; otherwise [1].
-  OPTX_STATE(FactoredState, count, unmirrored(v_row), unmirrored(v_col), unmirrored(v))
+  StateLedger ledger{};
+  OPTX_STATE(FactoredState, holds::step_count(count), holds::mean_square(unmirrored(v_row)),
+             holds::mean_square(unmirrored(v_col)), holds::mean_square(unmirrored(v)))
+  OPTX_DETAIL_BINDS(count, v_row, v_col, v)
 };
 
 /// Adafactor's second moment (Shazeer and Stern 2018, arXiv:1804.04235). Of two equal axes the later counts
@@ -51,7 +54,9 @@ struct ScaleBySm3Options {
 struct ScaleBySM3State {
   Tree mu{};  ///< For each leaf, one vector an axis, end to end.
   Tree nu{};  ///< The momentum.
-  OPTX_STATE(ScaleBySM3State, unmirrored(mu), nu)
+  StateLedger ledger{};
+  OPTX_STATE(ScaleBySM3State, holds::mean_square(unmirrored(mu)), holds::mean(nu))
+  OPTX_DETAIL_BINDS(mu, nu)
 };
 
 /// SM3 (Anil et al. 2019, arXiv:1901.11150). A scalar counts as a vector of one.

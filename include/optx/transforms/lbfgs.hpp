@@ -22,12 +22,16 @@ struct ScaleByLBFGSState {
   Tree diff_params_memory{};   ///< A ring of s, along a new first axis of each leaf.
   Tree diff_updates_memory{};  ///< A ring of y, likewise.
   Tensor weights_memory{};     ///< A ring of 1 / s.y.
-  OPTX_STATE(ScaleByLBFGSState, count, params, updates, unmirrored(diff_params_memory),
-             unmirrored(diff_updates_memory), weights_memory)
+  std::int64_t skipped = 0;    ///< Pairs that were left out of the rings.
+  StateLedger ledger{};
+  OPTX_STATE(ScaleByLBFGSState, holds::step_count(count), holds::parameters(params), holds::mean(updates),
+             unmirrored(diff_params_memory), unmirrored(diff_updates_memory), weights_memory, skipped)
+  OPTX_DETAIL_BINDS(count, params, updates, diff_params_memory, diff_updates_memory, weights_memory)
 };
 
 /// u = H g, where H estimates the inverse Hessian from the latest changes s of the parameters and y of the
-/// gradient (Liu and Nocedal 1989). A pair with s.y = 0 is ignored. Needs `params`. From the oldest pair on:
+/// gradient (Liu and Nocedal 1989). A pair with s.y <= 0 would turn the step uphill, and is left out. Needs
+/// `params`. From the oldest pair on:
 ///
 ///     H = (I - s y' / s.y) H (I - y s' / s.y) + s s' / s.y
 Transformation<ScaleByLBFGSState> scale_by_lbfgs(const ScaleByLbfgsOptions& options = {});

@@ -34,7 +34,9 @@ struct ScaleByBacktrackingLinesearchState {
   double value = std::numeric_limits<double>::infinity();  ///< f at the new point.
   Tree grad{};                                             ///< Its gradient; empty without store_grad.
   BacktrackingLinesearchInfo info{};
-  OPTX_STATE(ScaleByBacktrackingLinesearchState, learning_rate, value, unmirrored(grad), info)
+  std::int64_t point = 0;  ///< A hash of the new point, if its gradient is stored.
+  OPTX_STATE(ScaleByBacktrackingLinesearchState, learning_rate, value, unmirrored(grad), info, point)
+  OPTX_DETAIL_BINDS(learning_rate, value, grad, info)
 };
 
 /// Shrinks the rate, at most `max_backtracking_steps` times, until Armijo's condition holds (Nocedal and
@@ -74,7 +76,9 @@ struct ScaleByZoomLinesearchState {
   double value = std::numeric_limits<double>::infinity();  ///< f at the new point.
   Tree grad{};                                             ///< Its gradient.
   ZoomLinesearchInfo info{};
-  OPTX_STATE(ScaleByZoomLinesearchState, learning_rate, value, grad, info)
+  std::int64_t point = 0;  ///< A hash of the new point.
+  OPTX_STATE(ScaleByZoomLinesearchState, learning_rate, value, grad, info, point)
+  OPTX_DETAIL_BINDS(learning_rate, value, grad, info)
 };
 
 /// Brackets a rate that meets the strong Wolfe conditions, then narrows in by interpolation (Nocedal and
@@ -88,8 +92,8 @@ struct ScaleByZoomLinesearchState {
 Transformation<ScaleByZoomLinesearchState> scale_by_zoom_linesearch(
     std::int64_t max_linesearch_steps, const ScaleByZoomLinesearchOptions& options = {});
 
-/// Returns f(params) and writes its gradient to `grad`. Both come from the line search in `state`, which met
-/// them in its last step; `value_fn` is called only if it holds no finite value yet.
+/// Returns f(params) and writes its gradient to `grad`. Both come from the line search in `state` if its last
+/// step ended at `params`. Otherwise `value_fn` is called, with `grad` set to zero.
 double value_and_grad_from_state(const ValueAndGrad& value_fn, const TreeView& params, const StateView& state,
                                  const TreeRef& grad);
 

@@ -16,7 +16,9 @@ struct TraceOptions {
 
 struct TraceState {
   Tree trace{};
-  OPTX_STATE(TraceState, trace)
+  StateLedger ledger{};
+  OPTX_STATE(TraceState, holds::mean(trace))
+  OPTX_DETAIL_BINDS(trace)
 };
 
 /// Momentum (Polyak 1964; Sutskever et al. 2013): u = trace = g + decay trace, with decay in [0, 1].
@@ -31,7 +33,9 @@ struct EmaOptions {
 struct EmaState {
   std::int64_t count = 0;
   Tree ema{};
-  OPTX_STATE(EmaState, count, ema)
+  StateLedger ledger{};
+  OPTX_STATE(EmaState, holds::step_count(count), holds::mean(ema))
+  OPTX_DETAIL_BINDS(count, ema)
 };
 
 /// An exponential moving average of the updates: u = ema = decay ema + (1 - decay) g.

@@ -51,7 +51,7 @@ struct ScaleByMuonOptions {
   /// What X is first divided by: its "frobenius" or "spectral" norm, the root of A's Frobenius norm
   /// ("schatten"), or, row by row, the root of the sum of |A| ("aol").
   std::string preconditioning = "frobenius";
-  /// Without them every leaf must have rank 2.
+  /// Without them every leaf must have rank 2, and its WeightLayout tells which axis holds the outputs.
   std::optional<PerLeaf<MuonDimensionNumbers>> weight_dimension_numbers{};
   OPTX_FIELDS(ns_coeffs, ns_steps, beta, eps, mu_dtype, nesterov, adaptive, preconditioning,
               weight_dimension_numbers)
@@ -61,7 +61,9 @@ struct MuonState {
   std::int64_t count = 0;
   Tree mu{};
   LeafValues<MuonDimensionNumbers> dimension_numbers{};
-  OPTX_STATE(MuonState, count, mu)
+  StateLedger ledger{};
+  OPTX_STATE(MuonState, holds::step_count(count), holds::mean(mu))
+  OPTX_DETAIL_BINDS(count, mu, dimension_numbers)
 };
 
 /// Orthogonalizes the bias-corrected momentum X (Jordan et al. 2024), transposed if it has more rows than
@@ -72,7 +74,7 @@ struct MuonState {
 Transformation<MuonState> scale_by_muon(const ScaleByMuonOptions& options = {});
 
 struct ScaleByShapeOptions {
-  /// Without them every leaf must have rank 2.
+  /// Without them every leaf must have rank 2, and its WeightLayout tells which axis holds the outputs.
   std::optional<PerLeaf<MuonDimensionNumbers>> weight_dimension_numbers{};
   /// The root mean square that an orthogonal update should get (arXiv:2502.16982); 0.2 is about AdamW's.
   std::optional<double> consistent_rms{};

@@ -15,7 +15,9 @@ struct ScaleByRssOptions {
 
 struct ScaleByRssState {
   Tree sum_of_squares{};
-  OPTX_STATE(ScaleByRssState, sum_of_squares)
+  StateLedger ledger{};
+  OPTX_STATE(ScaleByRssState, holds::mean_square(sum_of_squares))
+  OPTX_DETAIL_BINDS(sum_of_squares)
 };
 
 /// AdaGrad's root of summed squares (Duchi et al. 2011, JMLR 12):
@@ -36,7 +38,9 @@ struct ScaleByRmsOptions {
 struct ScaleByRmsState {
   std::int64_t count = 0;
   Tree nu{};
-  OPTX_STATE(ScaleByRmsState, count, nu)
+  StateLedger ledger{};
+  OPTX_STATE(ScaleByRmsState, holds::step_count(count), holds::mean_square(nu))
+  OPTX_DETAIL_BINDS(count, nu)
 };
 
 /// RMSProp's root mean square (Tieleman and Hinton 2012):
@@ -51,7 +55,9 @@ struct ScaleByRStdDevState {
   std::int64_t count = 0;
   Tree mu{};
   Tree nu{};
-  OPTX_STATE(ScaleByRStdDevState, count, mu, nu)
+  StateLedger ledger{};
+  OPTX_STATE(ScaleByRStdDevState, holds::step_count(count), holds::mean(mu), holds::mean_square(nu))
+  OPTX_DETAIL_BINDS(count, mu, nu)
 };
 
 /// Centered RMSProp (Graves 2013, arXiv:1308.0850), with nu as in scale_by_rms:
@@ -69,7 +75,9 @@ struct ScaleByAdadeltaOptions {
 struct ScaleByAdaDeltaState {
   Tree e_g{};  ///< Mean square of the gradients.
   Tree e_x{};  ///< Mean square of the updates.
-  OPTX_STATE(ScaleByAdaDeltaState, e_g, e_x)
+  StateLedger ledger{};
+  OPTX_STATE(ScaleByAdaDeltaState, holds::mean_square(e_g), holds::mean_square(e_x))
+  OPTX_DETAIL_BINDS(e_g, e_x)
 };
 
 /// AdaDelta (Zeiler 2012, arXiv:1212.5701):

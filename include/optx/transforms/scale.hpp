@@ -21,7 +21,9 @@ Transformation<EmptyState> scale(double step_size);
 struct ScaleByScheduleState {
   std::int64_t count = 0;
   double value = 0;  ///< What the schedule last gave: the rate last used, without its sign flipped.
-  OPTX_STATE(ScaleByScheduleState, count, value)
+  StateLedger ledger{};
+  OPTX_STATE(ScaleByScheduleState, holds::schedule_step(count), value)
+  OPTX_DETAIL_BINDS(count, value)
 };
 
 /// u = step_size_fn(count) g. A value that is not finite is an error.

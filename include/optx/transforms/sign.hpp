@@ -25,7 +25,9 @@ struct ScaleByLionOptions {
 struct ScaleByLionState {
   std::int64_t count = 0;
   Tree mu{};
-  OPTX_STATE(ScaleByLionState, count, mu)
+  StateLedger ledger{};
+  OPTX_STATE(ScaleByLionState, count, holds::mean(mu))
+  OPTX_DETAIL_BINDS(count, mu)
 };
 
 /// Lion (Chen et al. 2023, arXiv:2302.06675):
@@ -46,15 +48,16 @@ struct ScaleByRpropOptions {
 struct ScaleByRpropState {
   Tree step_sizes{};
   Tree prev_updates{};
-  OPTX_STATE(ScaleByRpropState, step_sizes, prev_updates)
+  StateLedger ledger{};
+  OPTX_STATE(ScaleByRpropState, step_sizes, holds::mean(prev_updates))
+  OPTX_DETAIL_BINDS(step_sizes, prev_updates)
 };
 
-/// Rprop (Riedmiller and Braun 1993): each value has its own step size, `learning_rate` at first. As in
-/// optax, a step is emitted one call after it is chosen, so the first update is 0. With s = g prev:
+/// Rprop (Riedmiller and Braun 1993): each value has its own step size, `learning_rate` at first. With
+/// s = g prev:
 ///
 ///     step = clip(step (s > 0 ? eta_plus : eta_minus)), or unchanged where s is 0
-///     u = s < 0 ? 0 : prev
-///     prev = s < 0 ? 0 : step sign(g)
+///     u = prev = s < 0 ? 0 : step sign(g)
 Transformation<ScaleByRpropState> scale_by_rprop(double learning_rate,
                                                  const ScaleByRpropOptions& options = {});
 

@@ -35,8 +35,10 @@ struct ScaleByDistanceOverGradientsState {
   Tree max_dist{};             ///< One scalar a leaf.
   Tree grad_sum_of_squares{};  ///< One scalar a leaf.
   Tree init_params{};
-  OPTX_STATE(ScaleByDistanceOverGradientsState, unmirrored(max_dist), unmirrored(grad_sum_of_squares),
-             init_params)
+  StateLedger ledger{};
+  OPTX_STATE(ScaleByDistanceOverGradientsState, unmirrored(max_dist),
+             holds::mean_square(unmirrored(grad_sum_of_squares)), holds::parameters(init_params))
+  OPTX_DETAIL_BINDS(max_dist, grad_sum_of_squares, init_params)
 };
 
 /// Layer-wise DoG (Ivgi et al. 2023, arXiv:2302.12022), with norms over each leaf. Needs `params`.

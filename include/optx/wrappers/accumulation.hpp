@@ -34,8 +34,10 @@ struct MultiStepsState {
   State inner_state{};
   Tree acc_grads{};  ///< The sum of the round's gradients.
   Tree received{};   ///< Which leaves and rows have had one.
-  OPTX_STATE(MultiStepsState, mini_step, gradient_step, has_updated, inner_state, acc_grads,
+  StateLedger ledger{};
+  OPTX_STATE(MultiStepsState, mini_step, gradient_step, has_updated, inner_state, holds::mean(acc_grads),
              unmirrored(received))
+  OPTX_DETAIL_BINDS(mini_step, gradient_step, has_updated, inner_state, acc_grads, received)
 };
 
 /// Runs `inner` once every k calls, on the mean of their gradients, and emits zeros in between: a batch k
@@ -49,7 +51,9 @@ struct ApplyEveryState {
   std::int64_t count = 0;  ///< Updates in the current round.
   Tree grad_acc{};
   Tree received{};
-  OPTX_STATE(ApplyEveryState, count, grad_acc, unmirrored(received))
+  StateLedger ledger{};
+  OPTX_STATE(ApplyEveryState, count, holds::mean(grad_acc), unmirrored(received))
+  OPTX_DETAIL_BINDS(count, grad_acc, received)
 };
 
 /// Emits the sum of the last k updates on every k-th call, and zeros in between. Later links still run on

@@ -15,7 +15,9 @@ struct LookaheadState {
   State inner_state{};
   std::int64_t steps_since_sync = 0;
   Tree slow{};  ///< The slow weights, which are the ones to evaluate.
-  OPTX_STATE(LookaheadState, inner_state, steps_since_sync, slow)
+  StateLedger ledger{};
+  OPTX_STATE(LookaheadState, inner_state, steps_since_sync, holds::parameters(slow))
+  OPTX_DETAIL_BINDS(inner_state, steps_since_sync, slow)
 };
 
 /// Lookahead (Zhang et al. 2019, arXiv:1907.08610). The parameters are the fast weights, which `inner` moves.

@@ -10,7 +10,7 @@ namespace optx {
 struct MasterWeightsState {
   State inner_state{};
   Tree master{};  ///< f32 copies of the f16 and bf16 leaves; absent for the others.
-  OPTX_STATE(MasterWeightsState, inner_state, unmirrored(master))
+  OPTX_STATE(MasterWeightsState, inner_state, holds::parameters(unmirrored(master)))
 };
 
 /// Trains an f32 copy of each half-typed parameter, which `inner` sees in its place, and sets the parameter

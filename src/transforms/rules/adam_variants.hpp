@@ -87,13 +87,12 @@ struct AdanRule : BuiltinRule {
   template <class V>
   V operator()(V g, V& m, V& v, V& n, V& previous) const {
     const V change = first ? V(0.0) : g - previous;
-    const V ahead = fma(V(1 - b2), change, g);
+    const V ahead = fma(V(b2), change, g);
     previous = g;
     m = moving_average(m, g, b1);
     v = moving_average(v, change, b2);
     n = moving_average(n, ahead * ahead, b3);
-    return ratio(fma(V(m_weight), m, v * ((1 - b2) * v_weight)),
-                 sqrt(fma(V(n_weight), n, V(eps_root))) + eps);
+    return ratio(fma(V(m_weight), m, v * (b2 * v_weight)), sqrt(fma(V(n_weight), n, V(eps_root))) + eps);
   }
 };
 

@@ -24,10 +24,12 @@ struct ProdigySumsRule : BuiltinRule {
 
 struct ProdigyDirectionRule : BuiltinRule {
   double eps;
+  /// Replaces the bias correction in the rate with the leaf's own.
+  double weight;
 
   template <class V>
   V operator()(V, V m, V v) const {
-    return ratio(m, sqrt(v) + eps);
+    return ratio(m * weight, sqrt(v) + eps);
   }
 };
 

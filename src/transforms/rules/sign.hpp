@@ -58,10 +58,8 @@ struct RpropRule : BuiltinRule {
     const V agreement = direction * previous;
     const auto flipped = agreement < 0.0;
     const V changed = min(max(step * where(flipped, V(eta_minus), V(eta_plus)), V(min_step)), V(max_step));
-    const V update = where(flipped, V(0.0), previous);
     step = where(agreement == 0.0, step, changed);
-    previous = where(flipped, V(0.0), step * direction);
-    return update;
+    return previous = where(flipped, V(0.0), step * direction);
   }
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/rule.hpp"
+#include "engine/rules.hpp"
 
 namespace optx::detail {
 
@@ -24,10 +25,12 @@ struct DrainRule : BuiltinRule {
 
 struct ParamsEmaRule : BuiltinRule {
   double decay;
+  /// A factor on the average so far.
+  double history = 1;
 
   template <class V>
   V operator()(V update, V param, V& average) const {
-    average = moving_average(average, param + update, decay);
+    average = moving_average(average * history, param + update, decay);
     return update;
   }
 };
@@ -44,15 +47,12 @@ struct LookaheadRule : BuiltinRule {
 };
 
 struct MasterWeightRule : BuiltinRule {
-  /// Of the parameter's dtype: its values are at most epsilon |value| + smallest apart.
-  double epsilon;
-  double smallest;
+  RefreshRule refresh;
 
   template <class V>
   V operator()(V update, V param, V& master) const {
-    // Rounding cannot explain a larger gap, so something else has moved the parameter.
-    const auto moved = abs(master - param) > fma(abs(param), V(epsilon), V(smallest));
-    master = where(moved, param, master) + update;
+    refresh(update, param, master);
+    master += update;
     return where(update == 0.0, update, master - param);
   }
 };

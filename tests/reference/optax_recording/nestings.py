@@ -96,8 +96,24 @@ def _recipe(rng, leaves, depth, may_stop=True):
     return {kind: body}
 
 
+def _without_lookaheads(node, taken):
+    """The same recipe with each lookahead's inner one in its place. `taken` gets their other arguments."""
+    if isinstance(node, list):
+        return [_without_lookaheads(item, taken) for item in node]
+    if not isinstance(node, dict):
+        return node
+    if "lookahead" in node:
+        taken.append({key: value for key, value in node["lookahead"].items() if key != "inner"})
+        return _without_lookaheads(node["lookahead"]["inner"], taken)
+    return {key: _without_lookaheads(value, taken) for key, value in node.items()}
+
+
 def nesting(seed):
     """A chain of two compositions, each up to three combinators deep."""
     rng = random.Random(seed)
     leaves = [(path, len(shape)) for path, shape, _ in LEAVES]
-    return {"chain": [_recipe(rng, leaves, 3, may_stop=False), _recipe(rng, leaves, 1)]}
+    first, last = _recipe(rng, leaves, 3, may_stop=False), _recipe(rng, leaves, 1)
+    # optx's lookahead waits for the stages after it and optax's does not, so one of those goes outside.
+    taken = []
+    recipe = {"chain": [_without_lookaheads(first, taken), last]}
+    return {"lookahead": {"inner": recipe, **taken[0]}} if taken else recipe

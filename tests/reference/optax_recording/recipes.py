@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from . import papers
+
 
 def selects(mask, path, rank):
     return (
@@ -110,6 +112,10 @@ def _with_scalars_as_vectors(factory):
 
 
 _ADAPTED = {
+    "adan": papers.adan,
+    "scale_by_adan": papers.scale_by_adan,
+    "rprop": papers.rprop,
+    "scale_by_rprop": papers.scale_by_rprop,
     "multi_steps": _multi_steps,
     "lookahead": _lookahead,
     "selective_transform": _selective_transform,

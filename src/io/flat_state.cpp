@@ -1,0 +1,166 @@
+#include "io/flat_state.hpp"
+
+#include <unordered_set>
+
+#include "io/flatten.hpp"
+#include "io/format.hpp"
+#include "io/json.hpp"
+#include "io/messages.hpp"
+
+namespace optx::detail {
+namespace {
+
+/// True if keys that hold "/" may give two leaves one path, as "a/b" beside "a" does.
+bool may_repeat_paths(const Node& node) {
+  if (node.is_leaf()) return false;
+  for (Node::Cursor child(node); child; child.next()) {
+    const std::string_view key = child.key().name;
+    for (std::size_t slash = key.find('/'); slash != std::string_view::npos;
+         slash = key.find('/', slash + 1)) {
+      if (node.find({key.substr(0, slash)})) return true;
+    }
+    if (may_repeat_paths(child.node())) return true;
+  }
+  return false;
+}
+
+/// Names the tensors of one field after another.
+class Namer {
+ public:
+  Namer(std::string_view where, std::vector<StateTensor>& tensors) : where_(where), tensors_(tensors) {}
+
+  void add(const StatePart& part, const PartField& field) {
+    const std::string prefix = name_of(part, field);
+    const TreeRef tree = tree_of(field.field);
+    const auto check = [&](const Path& path, const Node& leaf) {
+      if (leaf.kind() == TreeKind::row_sparse)
+        fail(where_, "{}: expected a dense tensor at {}, got a row-sparse one", in_quotes(prefix),
+             path.quoted());
+      if (path.depth >= kMaxFileDepth)
+        fail(where_, "{}: expected a tree nested at most {} deep, got more", in_quotes(prefix),
+             kMaxFileDepth);
+    };
+    for_each_leaf(Node(tree), check);
+    // A leaf's number among those of one path must not depend on which of them this group or process holds.
+    const bool names_absent = may_repeat_paths(Node(tree));
+    for_each_leaf(Node(tree), [&](const Path& path, const Node& leaf) {
+      const bool is_absent = leaf.kind() == TreeKind::absent;
+      if (is_absent && !names_absent) return;
+      std::string name = unused_name(path.depth == 0 ? prefix : prefix + "/" + path.text(), taken_);
+      if (!is_absent)
+        tensors_.push_back({std::move(name), std::get<TensorView>(leaf.content()), &part, &field, path.hash});
+    });
+  }
+
+ private:
+  std::string_view where_;
+  std::vector<StateTensor>& tensors_;
+  std::unordered_set<std::string> taken_;
+};
+
+Metadata rule_names(const std::vector<StatePart>& parts) {
+  Metadata names;
+  for (const StatePart& part : parts) {
+    if (part.origin() != nullptr && !part.origin()->facts.rule.empty())
+      names.emplace(name_of(part), part.origin()->facts.rule);
+  }
+  return names;
+}
+
+Metadata struct_names(const std::vector<StatePart>& parts) {
+  Metadata names;
+  for (const StatePart& part : parts) names.emplace(name_of(part), part.state.type->name);
+  return names;
+}
+
+void require_same_names(std::string_view where, const Metadata& stored, const Metadata& expected) {
+  for (const auto& [place, name] : expected) {
+    const auto found = stored.find(place);
+    if (found == stored.end() || found->second == name) continue;
+    fail(where, "it holds another optimizer's state: expected {} at {}, got {}", in_quotes(name),
+         in_quotes(place), in_quotes(found->second));
+  }
+}
+
+}  // namespace
+
+std::string name_of(const StatePart& part) {
+  std::string name = "state/" + part.place;
+  name.pop_back();
+  return name;
+}
+
+std::string name_of(const StatePart& part, const PartField& field) {
+  return "state/" + part.place + field.name;
+}
+
+std::string StateTensor::missed_steps_name() const {
+  return name_of(*part) + "/missed_steps" + name.substr(name_of(*part, *field).size());
+}
+
+FlatState::FlatState(std::string_view where, const StateView& state) : parts(parts_of(state.erased())) {
+  Namer namer(where, tensors);
+  for (const StatePart& part : parts) {
+    for (const PartField& field : part.fields) {
+      namer.add(part, field);
+      if (field.tree() != nullptr && field.holds("any_layout"))
+        layouts.emplace(name_of(part, field),
+                        named_leaves(where, *field.tree(), name_of(part, field)).layout);
+    }
+  }
+}
+
+std::vector<StateTensor> FlatState::missed_steps() const {
+  std::vector<StateTensor> found;
+  const StatePart* part = nullptr;
+  std::unordered_map<PathHash, const std::int64_t*> missed;
+  for (const StateTensor& tensor : tensors) {
+    if (std::exchange(part, tensor.part) != tensor.part) {
+      missed.clear();
+      const StateLedger* ledger = part->ledger();
+      for (std::size_t i = 0; ledger != nullptr && i < ledger->missed.size(); ++i) {
+        if (ledger->missed[i] != 0) missed.emplace(ledger->origin->leaves[i], &ledger->missed[i]);
+      }
+    }
+    if (!missed.contains(tensor.path) || tensor.field != part->leaf_tree()) continue;
+    found.push_back({tensor.missed_steps_name(),
+                     {missed.at(tensor.path), DType::i64, {}},
+                     part,
+                     tensor.field,
+                     tensor.path});
+  }
+  return found;
+}
+
+Metadata FlatState::metadata(std::string_view where) const {
+  Metadata entries{{kFormatKey, kCheckpointFormat}, {kStateKey, json_object(where, struct_names(parts))}};
+  if (const Metadata rules = rule_names(parts); !rules.empty())
+    entries[kRulesKey] = json_object(where, rules);
+  if (!layouts.empty()) entries[kLayoutsKey] = json_object(where, layouts);
+  return entries;
+}
+
+Metadata struct_names(const StateView& state) { return struct_names(parts_of(state.erased())); }
+
+void require_same_rules(std::string_view where, const Metadata& metadata, const StateView& state) {
+  require_same_names(where, read_object(where, metadata, kRulesKey), rule_names(parts_of(state.erased())));
+}
+
+void require_same_optimizer(std::string_view where, const Metadata& metadata, const StateView& state) {
+  require_same_names(where, read_object(where, metadata, kStateKey), struct_names(state));
+  require_same_rules(where, metadata, state);
+}
+
+Metadata read_object(std::string_view where, const Metadata& metadata, const char* key) {
+  Metadata entries;
+  const auto text = metadata.find(key);
+  if (text == metadata.end()) return entries;
+  scan_json(where, text->second, [&](JsonPath path, const JsonValue& value) {
+    if (!value.is(path.empty() ? JsonValue::Kind::object : JsonValue::Kind::string))
+      fail_damaged(where, "expected {} to be an object of strings, got {}", key, value.describe());
+    if (!path.empty()) entries.emplace(path[0].key, value.text);
+  });
+  return entries;
+}
+
+}  // namespace optx::detail

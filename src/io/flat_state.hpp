@@ -1,0 +1,58 @@
+// A state as named tensors, which is how checkpoints and libtorch's archives hold it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "optx/state.hpp"
+#include "optx/tree_file.hpp"
+#include "tree/state_parts.hpp"
+
+namespace optx::detail {
+
+struct StateTensor {
+  /// "state/FIELDS/PATH".
+  std::string name;
+  TensorView memory;
+  const StatePart* part;
+  const PartField* field;
+  /// Within the field's tree.
+  PathHash path;
+
+  /// The name of the steps that its leaf has missed: "missed_steps" in place of the field.
+  std::string missed_steps_name() const;
+};
+
+/// "state/0" for the place "0/".
+std::string name_of(const StatePart& part);
+std::string name_of(const StatePart& part, const PartField& field);
+
+/// It borrows the state. An absent leaf costs it no name, so a group costs nothing for other groups' leaves.
+struct FlatState {
+  FlatState(std::string_view where, const StateView& state);
+  FlatState(const FlatState&) = delete;
+
+  /// An i64 for each leaf that has missed a step. The others have no tensor.
+  std::vector<StateTensor> missed_steps() const;
+  /// The version, and the keys that describe the state.
+  Metadata metadata(std::string_view where) const;
+
+  const std::vector<StatePart> parts;
+  /// Of the listed fields.
+  std::vector<StateTensor> tensors;
+  /// Of the trees that may have any, by their names.
+  Metadata layouts;
+};
+
+/// The name of each struct in a state, by its place: {"state": "chain", "state/0": "ScaleByAdamState"}.
+Metadata struct_names(const StateView& state);
+
+/// Refuses a file's metadata if some struct of the state has another meaning there.
+void require_same_rules(std::string_view where, const Metadata& metadata, const StateView& state);
+/// The same, or if it has another name.
+void require_same_optimizer(std::string_view where, const Metadata& metadata, const StateView& state);
+
+/// The strings of the JSON object that `metadata` has at `key`, if it has that key.
+Metadata read_object(std::string_view where, const Metadata& metadata, const char* key);
+
+}  // namespace optx::detail

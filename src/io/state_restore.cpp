@@ -1,0 +1,134 @@
+#include "io/state_restore.hpp"
+
+#include <algorithm>
+
+#include "io/flatten.hpp"
+#include "io/messages.hpp"
+#include "io/unflatten.hpp"
+#include "optx/wrappers/inject.hpp"
+#include "tree/elements.hpp"
+
+namespace optx::detail {
+namespace {
+
+/// The numbers that states gained with format 2. For an older file they are 0.
+bool came_with_format_2(const StateTensor& tensor) {
+  constexpr std::pair<std::string_view, std::string_view> kFields[] = {
+      {"ScaleByBacktrackingLinesearchState", "point"},
+      {"ScaleByLBFGSState", "skipped"},
+      {"ScaleByZoomLinesearchState", "point"}};
+  const std::pair<std::string_view, std::string_view> field{tensor.part->state.type->name,
+                                                            tensor.field->name};
+  return std::count(std::begin(kFields), std::end(kFields), field) > 0;
+}
+
+}  // namespace
+
+std::int64_t read_missed_steps(std::string_view where, std::string_view name, const Tensor& stored) {
+  if (stored.dtype() != DType::i64 || stored.shape().rank() != 0) {
+    fail(where, "tensor {}: expected i64[], but the file has {}{}", in_quotes(name),
+         to_string(stored.dtype()), to_string(stored.shape()));
+  }
+  return stored.values<std::int64_t>()[0];
+}
+
+std::map<const StatePart*, PendingLedger> pending_ledgers(const FlatState& state) {
+  std::map<const StatePart*, PendingLedger> ledgers;
+  for (const StatePart& part : state.parts) {
+    if (part.ledger() != nullptr && part.leaf_tree() != nullptr)
+      ledgers.emplace(&part, PendingLedger{part.ages()});
+  }
+  return ledgers;
+}
+
+void keep_own_count(std::map<const StatePart*, PendingLedger>& ledgers, const StateTensor& tensor) {
+  const auto ledger = ledgers.find(tensor.part);
+  if (ledger != ledgers.end() && tensor.field->tree() != nullptr) ledger->second.missed.erase(tensor.path);
+}
+
+std::vector<std::pair<double*, ChangedHyperparam>> constant_hyperparams(const FlatState& state) {
+  std::vector<std::pair<double*, ChangedHyperparam>> found;
+  for (const StatePart& part : state.parts) {
+    auto* injected = part.as<InjectHyperparamsState>();
+    if (injected == nullptr || part.origin() == nullptr) continue;
+    const std::vector<std::string>& constants = part.origin()->facts.constants;
+    for (auto& [name, value] : injected->hyperparams) {
+      if (std::count(constants.begin(), constants.end(), name) > 0)
+        found.push_back({&value, {name_of(part) + "/hyperparams/" + name, 0, value}});
+    }
+  }
+  return found;
+}
+
+bool starts_from_params(const StateTensor& tensor) {
+  const Origin* origin = tensor.part->origin();
+  return tensor.field->holds("parameters") && (origin == nullptr || !origin->facts.starts_from_zero);
+}
+
+StateRestore::StateRestore(const StateRef& state, const SavedState& saved) : flat_(saved.where, state) {
+  read_free_trees(saved);
+  const bool is_first_format = format_of(saved.metadata) == kFirstFormat;
+  for (const StateTensor& tensor : flat_.tensors) {
+    if (free_trees_.contains(tensor.field->tree())) continue;
+    (is_first_format && came_with_format_2(tensor) ? newer_than_file_ : tensors_).push_back(&tensor);
+    if (!saved.names.contains(tensor.name)) missing_.push_back(&tensor);
+  }
+  read_ledgers(saved);
+  constants_ = constant_hyperparams(flat_);
+}
+
+void StateRestore::read_free_trees(const SavedState& saved) {
+  if (flat_.layouts.empty()) return;
+  const Metadata structs = read_object(saved.where, saved.metadata, kStateKey);
+  Metadata layouts = read_object(saved.where, saved.metadata, kLayoutsKey);
+  layouts.insert(flat_.layouts.begin(), flat_.layouts.end());  // For format 1, which has none.
+  for (const StatePart& part : flat_.parts) {
+    for (const PartField& field : part.fields) {
+      const std::string name = name_of(part, field);
+      if (!flat_.layouts.contains(name)) continue;
+      LoadedTensors loaded;
+      for (auto each = saved.names.lower_bound(name); each != saved.names.end() && each->starts_with(name);
+           ++each) {
+        if (is_within(*each, name)) loaded.emplace(*read_.insert(*each).first, saved.load(*each));
+      }
+      if (!loaded.empty() || structs.contains(name_of(part)))
+        free_trees_.emplace(field.tree(),
+                            assemble_tree(saved.where, name, layouts.at(name), std::move(loaded)));
+    }
+  }
+}
+
+void StateRestore::read_ledgers(const SavedState& saved) {
+  ledgers_ = pending_ledgers(flat_);
+  for (const StateTensor* tensor : tensors_) {
+    if (!ledgers_.contains(tensor->part) || tensor->field != tensor->part->leaf_tree()) continue;
+    std::int64_t& missed = ledgers_.at(tensor->part).missed[tensor->path];
+    const auto name = saved.names.find(tensor->missed_steps_name());
+    if (name != saved.names.end())
+      missed = read_missed_steps(saved.where, *read_.insert(*name).first, saved.load(*name));
+  }
+  for (const StateTensor* tensor : missing_) keep_own_count(ledgers_, *tensor);
+}
+
+std::vector<ChangedHyperparam> StateRestore::finish(const std::unordered_map<PathHash, TensorView>& params,
+                                                    bool keep_hyperparams) {
+  for (const StateTensor* tensor : newer_than_file_) writable(tensor->memory).copy_from(Tensor(0));
+  for (const StateTensor* tensor : missing_) {
+    const auto param = params.find(tensor->path);
+    if (param != params.end() && param->second.shape() == tensor->memory.shape() &&
+        starts_from_params(*tensor))
+      writable(tensor->memory).copy_from(param->second);
+  }
+  for (auto& [tree, stored] : free_trees_) *tree = std::move(stored);
+  for (auto& [part, ledger] : ledgers_) part->set_ages(ledger.ages, ledger.missed);
+
+  std::vector<ChangedHyperparam> changed;
+  for (auto& [value, constant] : constants_) {
+    constant.saved = *value;
+    if (constant.saved != constant.given) changed.push_back(constant);
+    if (keep_hyperparams) *value = constant.given;
+  }
+  return changed;
+}
+
+}  // namespace optx::detail

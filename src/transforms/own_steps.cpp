@@ -1,0 +1,109 @@
+#include "transforms/own_steps.hpp"
+
+#include <algorithm>
+
+#include "engine/masters.hpp"
+#include "tree/elements.hpp"
+
+namespace optx::detail {
+namespace {
+
+// An absent gradient without parameters may stand for an integer leaf, which no ledger lists.
+bool may_be_unlisted(const Leaf& leaf) { return leaf.shape == nullptr; }
+
+/// Calls `visit(position in the scope, position in the ledger)`. False if the two have different leaves.
+template <class Visit>
+bool for_each_entry(const Scope& scope, const StateLedger& ledger, Visit visit) {
+  if (!ledger.origin) return false;
+  const std::vector<PathHash>& listed = ledger.origin->leaves;
+  std::size_t entry = 0;
+  for (std::size_t i = 0; i < scope.leaves.size(); ++i) {
+    if (entry < listed.size() && listed[entry] == scope.leaves[i]->path) {
+      visit(i, entry++);
+    } else if (!may_be_unlisted(*scope.leaves[i])) {
+      return false;
+    }
+  }
+  return entry == listed.size();
+}
+
+void cover(StateLedger& ledger, const Scope& scope) {
+  std::vector<PathHash> leaves;
+  for (const Leaf* leaf : scope.leaves) {
+    if (!may_be_unlisted(*leaf)) leaves.push_back(leaf->path);
+  }
+  cover_leaves(ledger, std::move(leaves));
+}
+
+}  // namespace
+
+OwnSteps::OwnSteps(const Updates& updates, const StateLedger& ledger, std::int64_t step)
+    : scope_(updates.scope()),
+      leaves_(scope_.leaves),
+      steps_(scope_.plan.arena.array<std::int64_t>(scope_.leaves.size())) {
+  const auto read = [&](const StateLedger& from) {
+    std::fill(steps_.begin(), steps_.end(), step);
+    return for_each_entry(scope_, from, [&](std::size_t i, std::size_t entry) {
+      if (from.missed[entry] != 0)
+        steps_[i] = std::max<std::int64_t>(steps_between(step, from.missed[entry]), 1);
+    });
+  };
+  fits_ = read(ledger);
+  if (fits_) return;
+  StateLedger fitted = ledger;
+  cover(fitted, scope_);
+  read(fitted);
+}
+
+OwnSteps OwnSteps::take(const Updates& updates, StateLedger& ledger, std::int64_t step) {
+  const OwnSteps steps(updates, ledger, step);
+  if (!steps.fits_) cover(ledger, steps.scope_);
+  for_each_entry(steps.scope_, ledger, [&](std::size_t i, std::size_t entry) {
+    ledger.missed[entry] = step - steps[i] + (steps.scope_.leaves[i]->absent ? 1 : 0);
+  });
+  return steps;
+}
+
+OwnSteps OwnSteps::take_uncounted(const Updates& updates, StateLedger& ledger, bool has_run) {
+  std::vector<std::int64_t>& waiting = ledger.missed;
+  if (has_run && std::count(waiting.begin(), waiting.end(), 0) == 0)
+    std::fill(waiting.begin(), waiting.end(), 0);
+  const OwnSteps steps(updates, ledger, 2);
+  if (!steps.fits_) cover(ledger, steps.scope_);
+  for_each_entry(steps.scope_, ledger, [&](std::size_t i, std::size_t entry) {
+    if (!steps.scope_.leaves[i]->absent) waiting[entry] = 0;
+  });
+  return steps;
+}
+
+std::int64_t OwnSteps::of(const Leaf& leaf) const {
+  // Leaves lie in the order of their addresses.
+  return steps_[static_cast<std::size_t>(std::lower_bound(leaves_.begin(), leaves_.end(), &leaf) -
+                                         leaves_.begin())];
+}
+
+void OwnSteps::for_each_step(FunctionRef<void(std::int64_t)> check) const {
+  std::int64_t last = 0;
+  for (std::size_t i = 0; i < steps_.size(); ++i) {
+    if (!scope_.leaves[i]->absent && steps_[i] != last) check(last = steps_[i]);
+  }
+}
+
+void OwnSteps::start_from_params(const Tree& copy, bool absent_too) const {
+  const auto starts = [&](std::size_t i) { return absent_too ? steps_[i] == 1 : is_first(i); };
+  std::size_t next = 0;
+  const InnerUpdates starting(Updates(scope_), [&](const Leaf&) { return starts(next++); });
+  if (starting.scope().leaves.empty()) return;
+  refresh_masters_now(starting.scope());
+  const Column copies = bind_mirror(scope_, copy);
+  for (std::size_t i = 0; i < copies.size(); ++i) {
+    if (starts(i)) writable(*copies[i]).copy_from(*scope_.leaves[i]->param);
+  }
+}
+
+TreeView started_leaves(const Tree& tree, const StateLedger& ledger, std::int64_t count) {
+  auto missed = missed_by_leaf(ledger);
+  return hide_leaves(tree, [&](const Path& path, const Node&) { return count > missed[path.hash]; });
+}
+
+}  // namespace optx::detail

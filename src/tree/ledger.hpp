@@ -1,0 +1,61 @@
+// The inside of a state's StateLedger.
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "optx/meaning.hpp"
+#include "tree/node.hpp"
+
+namespace optx::detail {
+
+/// What the stages before a stage have made of one leaf's gradient.
+struct Signal {
+  /// False in a state that was put together by hand.
+  bool known = false;
+  bool negated = false;
+  /// Multiplied by a rate or another factor.
+  bool scaled = false;
+  /// The sum of the hashed names of the stages that gave it other units, such as scale_by_adam.
+  std::uint64_t rules = 0;
+  /// The same for users' stages, of which it is not known.
+  std::uint64_t unknown = 0;
+  /// The built-in stages of the whole composition turn the update downhill, so no user's stage is its rate.
+  bool descends = false;
+};
+
+/// What a stage says about its state.
+struct StateFacts {
+  /// Tells apart the formulas that fill one struct with different things, such as "adam" and "adamax".
+  std::string_view rule{};
+  /// The injected hyperparameters that are not scheduled.
+  std::vector<std::string> constants{};
+  /// Its copy of the parameters is an average that starts from zero.
+  bool starts_from_zero = false;
+};
+
+struct Origin {
+  std::string stage{};
+  StateFacts facts{};
+  /// Other processes hold further leaves of this stage.
+  bool sharded = false;
+  /// In the tree's order. `inputs` and the ledger's `missed` have an entry for each.
+  std::vector<PathHash> leaves{};
+  std::vector<Signal> inputs{};
+};
+
+// A leaf's own count is its state's count less the steps that it missed. So a count that is set by hand holds
+// for every leaf. In a state without a count, a leaf has "missed" 1 until its first step.
+
+/// The leaves that have missed steps, with how many.
+std::unordered_map<PathHash, std::int64_t> missed_by_leaf(const StateLedger& ledger);
+
+/// Makes the ledger that of these leaves, keeping what it knows of them. Users may build a state by hand, and
+/// add leaves to one.
+void cover_leaves(StateLedger& ledger, std::vector<PathHash> leaves);
+
+/// count - missed, kept within what a count can be, whatever a file or an edit has put there.
+std::int64_t steps_between(std::int64_t count, std::int64_t missed);
+
+}  // namespace optx::detail
