@@ -27,7 +27,8 @@ NAME_PATTERNS = [
 def public_lines(text: str) -> Iterator[str]:
     """The lines outside namespace detail."""
     hidden = False
-    for line in text.splitlines():
+    # The formatter gives a namespace of one line no closing comment.
+    for line in re.sub(r"namespace detail \{\n.*\n\}\n", "", text).splitlines():
         if re.match(r"namespace (\w+::)*detail \{", line):
             hidden = True
         elif hidden and re.match(r"\}  // namespace (\w+::)*detail", line):
