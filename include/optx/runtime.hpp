@@ -1,4 +1,5 @@
 // What the engine uses of the machine. Threads are OpenMP's: set OMP_NUM_THREADS or call omp_set_num_threads.
+// Without either, a container's CPU quota limits them.
 #pragma once
 
 #include <string_view>

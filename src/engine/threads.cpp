@@ -4,13 +4,11 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdint>
+#include <cstdlib>
 #include <exception>
 
-#if defined(__x86_64__)
-#include <pthread.h>
-#include <xmmintrin.h>
-#endif
+#include "engine/cpu_quota.hpp"
+#include "engine/float_mode.hpp"
 
 namespace optx::detail {
 namespace {
@@ -18,31 +16,6 @@ namespace {
 constexpr std::size_t kMaxThreads = 256;
 // Below this a further thread costs more than it saves.
 constexpr std::size_t kValuesPerThread = 16384;
-
-/// Moments that decay into the subnormal range would otherwise make every later step many times slower.
-class FlushSubnormals {
- public:
-  FlushSubnormals() : saved_(mode()) { set_mode(saved_ | kFlush); }
-  ~FlushSubnormals() { set_mode(saved_); }
-  FlushSubnormals(const FlushSubnormals&) = delete;
-
- private:
-#if defined(__x86_64__)
-  static constexpr std::uint64_t kFlush = 0x8040;  // Flush results, and read subnormal inputs as zero.
-  static std::uint64_t mode() { return _mm_getcsr(); }
-  static void set_mode(std::uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
-#else
-  static constexpr std::uint64_t kFlush = 1U << 24;
-  static std::uint64_t mode() {
-    std::uint64_t fpcr = 0;
-    asm volatile("mrs %0, fpcr" : "=r"(fpcr));
-    return fpcr;
-  }
-  static void set_mode(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
-#endif
-
-  std::uint64_t saved_;
-};
 
 #ifndef KMP_VERSION_MAJOR  // LLVM's OpenMP sees to this itself.
 // A child inherits GNU OpenMP's record of its idle threads but not the threads, and would wait for them for
@@ -56,19 +29,28 @@ struct alignas(64) Queue {
   std::size_t end;
 };
 
+/// OpenMP's count, but no more than a container's quota unless the user has chosen one.
+std::size_t team_size() {
+  static const std::optional<std::size_t> quota =
+      std::getenv("OMP_NUM_THREADS") == nullptr ? cpu_quota() : std::nullopt;
+  static const int processors = omp_get_num_procs();
+  const int threads = omp_get_max_threads();
+  return std::min(static_cast<std::size_t>(threads),
+                  threads == processors ? quota.value_or(SIZE_MAX) : SIZE_MAX);
+}
+
 }  // namespace
 
-std::size_t available_threads() {
-  return omp_in_parallel() != 0 ? 1 : std::min(static_cast<std::size_t>(omp_get_max_threads()), kMaxThreads);
-}
+std::size_t available_threads() { return omp_in_parallel() != 0 ? 1 : std::min(team_size(), kMaxThreads); }
 
 std::size_t threads_for(std::size_t values) {
   return values < 2 * kValuesPerThread ? 1 : std::min(values / kValuesPerThread, available_threads());
 }
 
 void run_tasks(std::size_t tasks, std::size_t threads, FunctionRef<void(std::size_t, std::size_t)> run) {
+  const FloatMode mode = FloatMode::current().flushing();
   if (threads <= 1 || tasks <= 1) {
-    const FlushSubnormals guard;
+    const ScopedFloatMode flushing(mode);
     for (std::size_t task = 0; task < tasks; ++task) run(task, 0);
     return;
   }
@@ -76,12 +58,15 @@ void run_tasks(std::size_t tasks, std::size_t threads, FunctionRef<void(std::siz
   for (std::size_t i = 0; i < threads; ++i) queues[i] = {tasks * i / threads, tasks * (i + 1) / threads};
   std::exception_ptr failure;
 
-#pragma omp parallel num_threads(threads)
+  // A thread that is born here inherits this one's mode, and goes back to it afterwards.
+  const ScopedFloatMode callers(ScopedFloatMode::outside());
+  // The whole team starts even if some have no work: GNU OpenMP would end those that a smaller one left out.
+#pragma omp parallel num_threads(team_size())
   {
-    const FlushSubnormals guard;
+    const ScopedFloatMode flushing(mode);
     const auto thread = static_cast<std::size_t>(omp_get_thread_num());
     try {
-      for (std::size_t i = 0; i < threads; ++i) {
+      for (std::size_t i = 0; thread < threads && i < threads; ++i) {
         Queue& queue = queues[(thread + i) % threads];
         const auto take = [&] {
           return std::atomic_ref<std::size_t>(queue.next).fetch_add(1, std::memory_order_relaxed);

@@ -11,7 +11,8 @@ std::size_t available_threads();
 /// How many of them are worth starting for this many values.
 std::size_t threads_for(std::size_t values);
 
-/// Calls `run(task, thread)` once for each task, with subnormal numbers flushed to zero. Each thread starts
+/// Calls `run(task, thread)` once for each task, in the caller's rounding mode and with subnormal numbers
+/// flushed to zero. Each thread starts
 /// on its own range of tasks, whose memory it is likely to have cached, and then helps the others. The first
 /// exception is thrown again once all threads have stopped.
 void run_tasks(std::size_t tasks, std::size_t threads,

@@ -76,7 +76,7 @@ FileContents tree_contents(std::string_view where, const TreeView& tree, const M
   FileContents contents{std::move(flattener.leaves), metadata};
   add_framework(contents.metadata);
   if (flattener.needs_layout || root.is_leaf()) {
-    contents.metadata[kFormatKey] = kFirstFormat;
+    contents.metadata.emplace(kFormatKey, kFirstFormat);
     contents.metadata[kTreeKey] = std::move(layout);
   }
   return contents;

@@ -58,7 +58,7 @@ void require_known_version(std::string_view where, FileHeader& header) {
   const std::string message = fmt::format("expected format version {} or {}, got {}: it needs a newer optx",
                                           kFirstFormat, kCheckpointFormat, in_quotes(version->second));
   for (const char* known : {kFirstFormat, kCheckpointFormat}) {
-    version->second = known;
+    version->second = std::string(known);
     if (passes_checksum(header)) fail_damaged(where, "{}, or its version is damaged", message);
   }
   fail(where, "{}", message);
@@ -118,7 +118,7 @@ void require_user_metadata(std::string_view where, const Metadata& metadata) {
 }
 
 void add_framework(Metadata& metadata) {
-  if (metadata.emplace(kFrameworkKey, "pt").second) metadata[kAddedKey] = kFrameworkKey;
+  if (metadata.emplace(kFrameworkKey, "pt").second) metadata.emplace(kAddedKey, kFrameworkKey);
 }
 
 void remove_added_framework(Metadata& metadata) {

@@ -1,0 +1,90 @@
+// How the engine's threads get along with the program's own.
+#include <omp.h>
+
+#include <cfenv>
+#include <limits>
+#include <thread>
+
+#include "engine/cpu_quota.hpp"
+#include "optx/optimizers/adam.hpp"
+#include "optx/transforms/scale.hpp"
+#include "support/catch.hpp"
+#include "support/folder.hpp"
+#include "support/values.hpp"
+
+namespace optx::test {
+namespace {
+
+volatile double smallest_normal = std::numeric_limits<double>::min();
+
+/// The threads of a parallel region of the program's own for which `test` holds.
+template <class Test>
+int count_threads(Test test) {
+  int count = 0;
+#pragma omp parallel reduction(+ : count)
+  count += test() ? 1 : 0;
+  return count;
+}
+
+void step_once(const GradientTransformation& tx, std::size_t size) {
+  Tree params = Tensor::full(DType::f32, {size}, 1);
+  State state = tx.init(params);
+  tx.step(params, Tree(params), state);
+}
+
+TEST_CASE("threads that a step starts do not go on flushing subnormal numbers") {
+  int flushing = -1;
+  // A new thread has no team yet, so the step has to start one.
+  std::thread([&] {
+    const ThreadCount two(2);
+    step_once(lamb(0.1), 1 << 18);
+    flushing = count_threads([] { return smallest_normal / 2 == 0; });
+  }).join();
+  CHECK(flushing == 0);
+}
+
+TEST_CASE("every thread rounds as the caller does, and only during the call") {
+  const Tree grads = uniform({1 << 20}, 1, DType::f64);
+  const auto update_on = [&](int threads, int rounding) {
+    const ThreadCount count(threads);
+    std::fesetround(rounding);
+    Tree update = scale(0.1).update(grads, {}).first;
+    std::fesetround(FE_TONEAREST);
+    return update;
+  };
+  const Tree nearest = update_on(2, FE_TONEAREST);
+  const Tree upward = update_on(1, FE_UPWARD);
+  CHECK((upward != nearest));
+  for (int trial = 0; trial < 3; ++trial) CHECK((update_on(2, FE_UPWARD) == upward));
+  const ThreadCount two(2);
+  CHECK(count_threads([] { return std::fegetround() != FE_TONEAREST; }) == 0);
+}
+
+TEST_CASE("a small step does not end the threads of the program's team") {
+  const ThreadCount four(4);
+  const auto is_new = [] {
+    static thread_local bool seen = false;
+    return !std::exchange(seen, true);
+  };
+  count_threads(is_new);
+  step_once(adam(0.1), 40'000);
+  CHECK(count_threads(is_new) == 0);
+}
+
+TEST_CASE("a container's quota is read from either version of cgroups") {
+  const Folder folder;
+  CHECK(!detail::cpu_quota(folder.path()));
+  std::filesystem::create_directory(folder.path() / "cpu");
+  folder.write("cpu/cpu.cfs_period_us", "100000\n");
+  folder.write("cpu/cpu.cfs_quota_us", "-1\n");
+  CHECK(!detail::cpu_quota(folder.path()));
+  folder.write("cpu/cpu.cfs_quota_us", "200000\n");
+  CHECK(detail::cpu_quota(folder.path()) == 2U);
+  folder.write("cpu.max", "max 100000\n");
+  CHECK(!detail::cpu_quota(folder.path()));
+  folder.write("cpu.max", "250000 100000\n");
+  CHECK(detail::cpu_quota(folder.path()) == 3U);
+}
+
+}  // namespace
+}  // namespace optx::test
