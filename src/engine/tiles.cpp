@@ -122,7 +122,8 @@ class TileRunner {
     for (std::size_t i = 0; i < kernels.operands; ++i) {
       if ((kernels.writes >> i & 1U) == 0) continue;
       const TensorView& operand = *op.operands[i];
-      if (tile_.operands[i] != stored[i]) from_native(native_[i], operand.dtype(), stored[i]);
+      if (tile_.operands[i] != stored[i])
+        from_native(native_[i], operand.dtype(), stored[i], op.stochastic ? mix(tile_.seed, i) | 1U : 0);
       if (stored[i] != raw_[i]) continue;
       if (leaf_.on_rows) {
         scatter_rows(operand, *leaf_.rows, offset_, count_, raw_[i]);
@@ -186,17 +187,29 @@ class TileRunner {
     return buffer;
   }
 
-  void from_native(T* buffer, DType dtype, void* values) const {
+  /// With a seed, a half type is rounded stochastically.
+  void from_native(T* buffer, DType dtype, void* values, std::uint64_t seed) const {
     if (converts_halves(dtype)) {
-      run_conversion(StoreRule{}, buffer, buffer, values, dtype);
+      run_conversion(StoreRule{}, buffer, buffer, values, dtype, seed);
+    } else if (seed != 0 && size_of(dtype) == 2) {
+      // Only floats have a kernel for it, and it works on whole cache lines of them.
+      alignas(kLineBytes) float floats[kTile] = {};
+      alignas(kLineBytes) std::uint16_t halves[kTile] = {};
+      convert(buffer, kDType, floats, DType::f32, tile_.count);
+      run_conversion(StoreRule{}, floats, floats, halves, dtype, seed);
+      std::memcpy(values, halves, tile_.count * size_of(dtype));
     } else {
       convert(buffer, kDType, values, dtype, tile_.count);
     }
   }
 
   template <class Rule>
-  void run_conversion(const Rule& rule, const void* in, T* out, void* halves, DType dtype) const {
-    builtin_kernels<Rule>().mixed({&rule, in, out, tile_.count, {halves}, 0, 0, {DType::f32, dtype}, false});
+  void run_conversion(const Rule& rule, const void* in, void* out, void* halves, DType dtype,
+                      std::uint64_t seed = 0) const {
+    constexpr std::size_t kFloats = kLineBytes / sizeof(float);
+    const std::size_t count = (tile_.count + kFloats - 1) / kFloats * kFloats;
+    builtin_kernels<Rule>().mixed(
+        {&rule, in, out, count, {halves}, seed, tile_.position, {DType::f32, dtype}, seed != 0});
   }
 
   const Segment& segment_;

@@ -45,6 +45,12 @@ TEST_CASE("every checkpoint of the release opens and continues as it did") {
 
     if (name.ends_with("adan") || name.ends_with("rprop")) continue;
     train(run.tx, run.params, run.state, kStepsAfter);
+    if (name == "adam_half") {
+      // Its f64 leaf's bf16 moments are now rounded at random, so each step of 0.05 may differ by their
+      // spacing.
+      CHECK(allclose(run.params["conv"], run.recorded["params"]["conv"], 0, kStepsAfter * 0.05 * 0x1p-6));
+      run.params["conv"] = run.recorded["params"]["conv"];
+    }
     check_close(run.params, run.recorded["params"]);
     if (run.recorded.contains("average"))
       check_close(run.state.find<ParamsEmaState>().ema, run.recorded["average"]);

@@ -46,6 +46,14 @@ TEST_CASE("the second moment of a bf16 leaf decays, in f32 and in bf16") {
   CHECK(state_bytes(narrow) - 8 == (state_bytes(wide) - 8) / 2);
 }
 
+TEST_CASE("half-typed moments are rounded at random beside f64 parameters too") {
+  const Tree ones = filled(DType::f64, 1003, 1);
+  const auto tx = scale_by_adam({.nu_dtype = GENERATE(DType::bf16, DType::f16)});
+  ScaleByAdamState state = tx.init(ones);
+  for (int i = 0; i < 2000; ++i) state = tx.update(ones, std::move(state)).second;
+  CHECK(mean(state.nu) == Approx(1 - std::pow(0.999, 2000)).margin(5e-3));
+}
+
 TEST_CASE("a small step is not rounded away") {
   const DType dtype = GENERATE(DType::bf16, DType::f16);
   const double rate = dtype == DType::bf16 ? 0x1p-10 : 0x1p-13;
