@@ -7,17 +7,26 @@
 #include <type_traits>
 #include <vector>
 
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(data, bytes) ((void)(data), (void)(bytes))
+#define ASAN_UNPOISON_MEMORY_REGION(data, bytes) ((void)(data), (void)(bytes))
+#endif
+
 namespace optx::detail {
 
-/// Hands out memory that is all given up at once, and keeps it for the next time.
+/// Hands out memory that is all given up at once, and keeps it for the next time. To AddressSanitizer, what
+/// has not been handed out is out of bounds.
 class Arena {
  public:
   void* allocate(std::size_t bytes) {
-    bytes = (bytes + 15) & ~std::size_t{15};
-    if (bytes > left_) grow(bytes);
-    left_ -= bytes;
-    next_ += bytes;
-    return next_ - bytes;
+    const std::size_t taken = (bytes + 15) & ~std::size_t{15};
+    if (taken > left_) grow(taken);
+    left_ -= taken;
+    next_ += taken;
+    ASAN_UNPOISON_MEMORY_REGION(next_ - taken, bytes);
+    return next_ - taken;
   }
 
   /// Uninitialised, and aligned to a cache line if it is long.

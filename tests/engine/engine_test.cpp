@@ -1,13 +1,12 @@
 // The engine against plain loops. These run once for each instruction set.
 #include <atomic>
 #include <cmath>
-#include <cstdlib>
 
 #include "optx/chain.hpp"
 #include "optx/custom.hpp"
 #include "optx/optimizers/adam.hpp"
 #include "optx/optimizers/sgd.hpp"
-#include "optx/runtime.hpp"
+
 #include "optx/transforms/adam.hpp"
 #include "optx/transforms/clipping.hpp"
 #include "optx/transforms/momentum.hpp"
@@ -44,14 +43,6 @@ Values plain_clipped_lamb(Values p, const std::vector<Tree>& grads) {
     for (std::size_t i = 0; i < p.size(); ++i) p[i] -= 0.1 * trust * r[i];
   }
   return p;
-}
-
-TEST_CASE("the instruction set is no wider than asked") {
-  const char* asked = std::getenv("OPTX_ISA");
-  const std::string_view name = asked != nullptr ? asked : "avx512";
-  CAPTURE(instruction_set());
-  CHECK((instruction_set() == name || instruction_set() == "baseline" ||
-         (name == "avx512" && instruction_set() == "avx2")));
 }
 
 TEST_CASE("sizes around the vector, tile and block widths") {

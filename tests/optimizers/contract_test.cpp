@@ -14,6 +14,7 @@
 #include "support/catch.hpp"
 #include "support/folder.hpp"
 #include "support/transformations.hpp"
+#include "support/values.hpp"
 
 namespace optx::test {
 namespace {
@@ -43,7 +44,9 @@ struct Run {
     return *this;
   }
 
-  bool operator==(const Run& other) const { return params == other.params && state == other.state; }
+  bool operator==(const Run& other) const {
+    return identical_bits(params, other.params) && identical_bits(state, other.state);
+  }
 
   GradientTransformation tx;
   Tree params;
@@ -118,8 +121,8 @@ TEST_CASE("update changes no argument, and step gives its bits", "[contract]") {
         CHECK((run == before));
         run.step(grads);
         CHECK((grads == grads_before));
-        CHECK((run.params == apply_updates(before.params, updates)));
-        CHECK((run.state == next));
+        CHECK(identical_bits(run.params, apply_updates(before.params, updates)));
+        CHECK(identical_bits(run.state, next));
       }
     }
   });
@@ -324,7 +327,7 @@ TEST_CASE("column-major memory gives the same result", "[contract]") {
       tx.step(params, column_major(grads, storage), state, run.extra_args(grads));
       run.step(grads);
     }
-    CHECK((params == run.params));
+    CHECK(identical_bits(params, run.params));
   });
 }
 

@@ -3,10 +3,10 @@
 #include <omp.h>
 
 #include <cmath>
-#include <cstring>
 #include <random>
 
 #include "support/catch.hpp"
+#include "tree/state_fields.hpp"
 
 namespace optx::test {
 
@@ -46,11 +46,34 @@ void check_values(const TreeView& tree, const Values& expected, double tolerance
   }
 }
 
+namespace {
+
+void append_bytes(std::string& bytes, const TreeView& tree) {
+  for (const auto& [path, leaf] : leaves(tree)) {
+    if (leaf.kind() == TreeKind::absent) continue;
+    const Tensor values(leaf.kind() == TreeKind::tensor ? leaf.tensor() : leaf.row_sparse().values);
+    bytes.append(static_cast<const char*>(values.data()), values.bytes());
+  }
+}
+
+}  // namespace
+
 bool identical_bits(const TreeView& a, const TreeView& b) {
-  const Values left = flat(a);
-  const Values right = flat(b);
-  return a == b &&
-         (left.empty() || std::memcmp(left.data(), right.data(), left.size() * sizeof(double)) == 0);
+  std::string left, right;
+  append_bytes(left, a);
+  append_bytes(right, b);
+  return a == b && left == right;
+}
+
+bool identical_bits(const StateView& a, const StateView& b) {
+  const auto bytes_of = [](const StateView& state) {
+    std::string bytes;
+    detail::for_each_array(state.erased(), [&](const detail::StateArray& array) {
+      append_bytes(bytes, detail::tree_of(array.field));
+    });
+    return bytes;
+  };
+  return a == b && bytes_of(a) == bytes_of(b);
 }
 
 Tree train(const GradientTransformation& tx, Tree params, const std::vector<Tree>& grads,
@@ -65,7 +88,7 @@ Tree train(const GradientTransformation& tx, Tree params, const std::vector<Tree
     pure_state = std::move(next);
   }
   CHECK(identical_bits(params, pure));
-  CHECK(state == pure_state);
+  CHECK(identical_bits(state, pure_state));
   return params;
 }
 

@@ -20,8 +20,9 @@ Tree rows_of(const std::vector<std::int64_t>& indices, Tensor values, std::size_
 Values flat(const TreeView& tree);
 /// Checks |value - expected| <= tolerance * (1 + |expected|).
 void check_values(const TreeView& tree, const Values& expected, double tolerance = 1e-6);
-/// Unlike ==, it tells 0 from -0.
+/// Unlike ==, it tells 0 from -0, and one NaN from another.
 bool identical_bits(const TreeView& a, const TreeView& b);
+bool identical_bits(const StateView& a, const StateView& b);
 
 /// The parameters after a step for each gradient. It checks that the pure interface gives the same bits.
 Tree train(const GradientTransformation& tx, Tree params, const std::vector<Tree>& grads,

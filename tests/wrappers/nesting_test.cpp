@@ -185,7 +185,7 @@ TEST_CASE("nestings on half types and lazy rows give the same bits fused or not,
     train(fused, start, grads);
     for (Tree& each : grads) each = to_dense(each);
     const Tx unfused = Nesting({.seed = seed, .unfused = true, .sees_rows = true}).build(depth);
-    CHECK(train(fused, start, grads) == train(unfused, start, grads));
+    CHECK(identical_bits(train(fused, start, grads), train(unfused, start, grads)));
   }
 }
 
