@@ -1,4 +1,4 @@
-// Transformations one after another. However they nest, a step is one pass over memory.
+// Transformations one after another. However they nest, element-wise stages share one pass over memory.
 #pragma once
 
 #include <functional>
