@@ -72,14 +72,12 @@ void append_where_moving(const Scope& scope, Leaf& leaf, const Rule* rule,
 
 /// Adds the updates to the master weights, and gives the leaves their own parameters back.
 void update_masters(const Scope& scope, Column masters) {
-  const auto* f16 = scope.plan.arena.make(MasterWeightRule{{}, refresh_rule(DType::f16)});
-  const auto* bf16 = scope.plan.arena.make(MasterWeightRule{{}, refresh_rule(DType::bf16)});
   for (std::size_t i = 0; i < masters.size(); ++i) {
     Leaf& leaf = *scope.leaves[i];
     if (leaf.param != masters[i]) continue;  // A later master_weights has taken over.
     leaf.param = std::exchange(leaf.stored, nullptr);
-    append_where_moving(scope, leaf, leaf.param->dtype() == DType::f16 ? f16 : bf16,
-                        {leaf.param, masters[i]});
+    const MasterWeightRule rule{{}, refresh_rule(leaf.param->dtype()), !leaf.refreshes_master};
+    append_where_moving(scope, leaf, scope.plan.arena.make(rule), {leaf.param, masters[i]});
   }
 }
 

@@ -48,10 +48,12 @@ struct LookaheadRule : BuiltinRule {
 
 struct MasterWeightRule : BuiltinRule {
   RefreshRule refresh;
+  /// False if an earlier operation has done that.
+  bool refreshes;
 
   template <class V>
   V operator()(V update, V param, V& master) const {
-    refresh(update, param, master);
+    if (refreshes) refresh(update, param, master);
     master += update;
     return where(update == 0.0, update, master - param);
   }
