@@ -52,7 +52,7 @@ struct AverageStep {
 /// hand.
 TreeView averages_in(const ParamsEmaState& state) {
   const Origin* origin = state.ledger.origin.get();
-  if (origin == nullptr || (state.count == 0 && origin->facts.starts_from_zero && norm(state.ema) != 0))
+  if (origin != nullptr && origin->facts.starts_from_zero && state.count == 0 && norm(state.ema) != 0)
     return state.ema;
   return started_leaves(state.ema, state.ledger, state.count);
 }

@@ -90,6 +90,7 @@ void OwnSteps::for_each_step(FunctionRef<void(std::int64_t)> check) const {
 }
 
 void OwnSteps::start_from_params(const Tree& copy, bool absent_too) const {
+  if (!fits_) return;  // The state was put together by hand, copy and all.
   const auto starts = [&](std::size_t i) { return absent_too ? steps_[i] == 1 : is_first(i); };
   std::size_t next = 0;
   const InnerUpdates starting(Updates(scope_), [&](const Leaf&) { return starts(next++); });
@@ -102,6 +103,7 @@ void OwnSteps::start_from_params(const Tree& copy, bool absent_too) const {
 }
 
 TreeView started_leaves(const Tree& tree, const StateLedger& ledger, std::int64_t count) {
+  if (!ledger.origin) return tree;
   auto missed = missed_by_leaf(ledger);
   return hide_leaves(tree, [&](const Path& path, const Node&) { return count > missed[path.hash]; });
 }

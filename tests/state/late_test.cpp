@@ -61,6 +61,12 @@ TEST_CASE("what was set by hand before the first step is kept") {
   const SwapInAverages swapped(averaged.params, averaged.state);
   CHECK(averaged["w"] == 7);
 
+  ScheduleFreeState built{.b1 = 0.5, .z = 3.0};
+  check_values(schedule_free_eval_params(built, Tree(1.0)), {-1});
+  Tree param = 1.0;
+  schedule_free(identity(), 1).step(param, Tree(1.0), built);
+  check_values(built.z, {4});
+
   SteadyRun run(scale_by_distance_over_gradients(), {{"w", 1.1}});
   run.state.as<ScaleByDistanceOverGradientsState>().max_dist["w"] = 0.5;
   CHECK(run.next_move("w") == Approx(0.5));
