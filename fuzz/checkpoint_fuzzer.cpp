@@ -2,7 +2,10 @@
 
 #include "input.hpp"
 #include "io/writer.hpp"
+#include "optx/chain.hpp"
 #include "optx/checkpoint.hpp"
+#include "optx/custom.hpp"
+#include "optx/transforms/adam.hpp"
 
 namespace {
 
@@ -13,7 +16,22 @@ struct OwnState {
   OPTX_STATE(OwnState, count, history)
 };
 
+/// The run of seeds/checkpoint/format-2.safetensors, which has missed steps and a layout. It must go on.
+void resume(const std::filesystem::path& path) {
+  const auto copy = [](const optx::TreeView& tree) { return tree.to_tree(); };
+  const auto tx = optx::chain(optx::scale_by_adam(), optx::snapshot("seen", copy));
+  const optx::Tree start{{"a", 1.0F}, {"b", 2.0F}};
+  optx::Tree params = start;
+  auto state = tx.init(params);
+  if (fuzz::succeeds([&] { optx::restore_checkpoint(path, params, state, {.allow_missing = true}); })) {
+    fuzz::succeeds([&] { tx.step(params, start, state); });
+  } else {
+    fuzz::require(params == start && optx::StateView(state) == tx.init(start));
+  }
+}
+
 void read(const std::filesystem::path& path) {
+  resume(path);
   fuzz::succeeds([&] { optx::load_tree(path); });
   fuzz::succeeds([&] { optx::load_tree(path, {.only = {"params"}}); });
 
