@@ -158,7 +158,7 @@ TEST_CASE("L-BFGS leaves out a pair that curves downwards, and keeps the one bef
   // In one dimension the direction is g s / y. The pairs (s, y) are (1, -1), (1, 4), (1, -2), (0, 1), (1, 8).
   for (const auto& [x, g] : {std::pair(0, 4), {1, 3}, {2, 7}, {3, 5}, {3, 6}, {4, 14}}) {
     Tree direction;
-    std::tie(direction, state) = tx.update(vec({1.0 * g}), std::move(state), vec({1.0 * x}));
+    std::tie(direction, state) = tx.update(vec({1.0 * g}), state, vec({1.0 * x}));
     directions.push_back(direction.tensor().item());
   }
   check_values(vec(directions), {1, 1, 1.75, 1.25, 1.5, 1.75});
