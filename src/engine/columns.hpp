@@ -17,17 +17,14 @@ Column make_column(const Scope& scope, ViewOf view_of) {
   return column;
 }
 
-void append_rule_on_columns(Scope& scope, const RuleKernels& kernels,
-                            FunctionRef<const void*(std::size_t)> rule_of,
+void append_rule_on_columns(Scope& scope, const RuleKernels& kernels, const void* rule,
                             std::initializer_list<Column> operands);
 
 /// As Updates::map. Each tensor must have as many values as its leaf.
 template <class Rule>
 void map_columns(Updates& updates, const Rule& rule, std::initializer_list<Column> operands) {
   Scope& scope = updates.scope();
-  const void* const kept = scope.plan.arena.make(rule);
-  append_rule_on_columns(
-      scope, builtin_kernels<Rule>(), [=](std::size_t) { return kept; }, operands);
+  append_rule_on_columns(scope, builtin_kernels<Rule>(), scope.plan.arena.make(rule), operands);
 }
 
 /// An empty column stands for the update.

@@ -176,12 +176,12 @@ void append_rule_by_leaf(Scope& scope, const RuleKernels& kernels,
   append_to_leaves(scope, kernels, rule_of, table_for(scope, kernels, operands));
 }
 
-void append_rule_on_columns(Scope& scope, const RuleKernels& kernels,
-                            FunctionRef<const void*(std::size_t)> rule_of,
+void append_rule_on_columns(Scope& scope, const RuleKernels& kernels, const void* rule,
                             std::initializer_list<Column> operands) {
   Table table(scope, operands.size());
   for (const Column column : operands) table.add(column);
-  append_to_leaves(scope, kernels, rule_of, table);
+  append_to_leaves(
+      scope, kernels, [=](std::size_t) { return rule; }, table);
 }
 
 Column column_of_params(const Scope& scope) {

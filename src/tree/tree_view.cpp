@@ -143,10 +143,7 @@ TreeRef TreeRef::checked(TreeView view) {
   return trusted(std::move(view));
 }
 
-TensorRef TreeRef::tensor() const {
-  const TensorView view = TreeView::tensor();
-  return {const_cast<void*>(view.data()), view.dtype(), view.shape(), view.strides()};
-}
+TensorRef TreeRef::tensor() const { return detail::writable(TreeView::tensor()); }
 
 void TreeRef::copy_from(const TreeView& source) const {
   std::vector<std::pair<TensorRef, TensorView>> copies;
