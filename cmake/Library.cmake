@@ -22,7 +22,8 @@ if(BLAS_FOUND)
                               PROPERTIES COMPILE_DEFINITIONS OPTX_HAS_BLAS SKIP_PRECOMPILE_HEADERS ON)
 endif()
 # Parsing these takes most of the time of a typical file.
-target_precompile_headers(optx PRIVATE <algorithm> <filesystem> <sstream> <engine/definition.hpp> <support/fail.hpp>)
+target_precompile_headers(optx PRIVATE <algorithm> <filesystem> <sstream> <optx/transformation.hpp>
+                                         <support/fail.hpp> <tree/node.hpp>)
 optx_enable_warnings(optx)
 
 # Compiles every *kernels.cpp for one instruction set; the other arguments are its compiler flags.

@@ -36,7 +36,8 @@ lint_cpp() {
   install_packages "${library_packages[@]}" "${demo_packages[@]}" "${test_packages[@]}" "${lint_packages[@]}"
   configure lint -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
     -DBUILD_TESTING=ON -DOPTX_BUILD_DEMO=ON -DOPTX_BUILD_BENCHMARKS=ON
-  clang-format --dry-run --Werror "$@" || failed=1
+  # Older versions mangle requires clauses.
+  "$(command -v clang-format-16 || echo clang-format)" --dry-run --Werror "$@" || failed=1
   # clang 14 cannot parse libtorch 1.13 as C++20, where std::vector needs c10::IValue before it is complete.
   # So the files that include optx/torch.hpp are checked by g++'s warnings alone.
   # The include folders are for the files of separate CMake projects, such as fuzz/.

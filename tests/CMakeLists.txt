@@ -47,6 +47,12 @@ foreach(folder IN LISTS folders)
   endif()
 endforeach()
 
+# A user's rules, built with wider flags than the rest of their program.
+if(avx2 IN_LIST optx_isas)
+  set_source_files_properties(engine/wide_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-O2" SKIP_PRECOMPILE_HEADERS ON)
+  target_sources(engine_test PRIVATE engine/wide_avx2.cpp)
+endif()
+
 foreach(isa IN LISTS optx_isas)
   if(NOT isa STREQUAL baseline)
     add_test(NAME symbols.${isa} COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<TARGET_OBJECTS:optx_kernels_${isa}>"

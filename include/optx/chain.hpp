@@ -1,4 +1,4 @@
-// Transformations one after another. However they nest, element-wise stages share one pass over memory.
+// Transformations one after another. However they nest, adjacent element-wise stages share a pass.
 #pragma once
 
 #include <functional>

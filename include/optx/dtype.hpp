@@ -52,7 +52,7 @@ struct bfloat16 {
 /// A C++ type that a leaf can hold.
 template <class T>
 concept Element = std::is_same_v<T, float> || std::is_same_v<T, double> || std::is_same_v<T, float16> ||
-    std::is_same_v<T, bfloat16> || std::is_integral_v<T>;
+                  std::is_same_v<T, bfloat16> || std::is_integral_v<T>;
 
 template <Element T>
 constexpr DType dtype_of() {

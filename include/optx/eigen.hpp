@@ -51,7 +51,7 @@ namespace eigen {
 ///     optx::TreeRef params{{"weight", optx::eigen::borrow(weight)},
 ///                          {"bias", optx::eigen::borrow(all.col(0))}};
 template <class T, class Dense = std::remove_cvref_t<T>>
-requires requires(const Dense& dense) { Dense::IsVectorAtCompileTime, dense.derived().eval(); }
+  requires requires(const Dense& dense) { Dense::IsVectorAtCompileTime, dense.derived().eval(); }
 auto borrow(T&& object) {
   using Derived = std::remove_cvref_t<decltype(object.derived())>;
   constexpr bool kOwns = std::is_base_of_v<Eigen::PlainObjectBase<Derived>, Derived>;

@@ -1,6 +1,7 @@
 // Lists the fields of a struct once, for everything that needs their names.
 #pragma once
 
+#include <array>
 #include <string_view>
 #include <tuple>
 #include <type_traits>
@@ -34,24 +35,31 @@ constexpr std::string_view take_field_name(std::string_view& names) {
   return name.substr(name.find_last_of("( ") + 1);
 }
 
+/// The names of T's fields. They are worked out by the compiler, since every step visits its state's.
+template <class T, std::size_t kCount>
+inline constexpr std::array<std::string_view, kCount> kFieldNames = [] {
+  std::array<std::string_view, kCount> names{};
+  std::string_view rest = T::optx_field_names();
+  for (std::string_view& name : names) name = take_field_name(rest);
+  return names;
+}();
+
 }  // namespace detail
 
 /// A struct that uses OPTX_FIELDS or OPTX_STATE.
 template <class T>
-concept HasFields = requires {
-  std::remove_cvref_t<T>::optx_field_names();
-};
+concept HasFields = requires { std::remove_cvref_t<T>::optx_field_names(); };
 
 /// Calls `visit(std::string_view name, field)` for each listed field of `object`, in the list's order.
 template <HasFields T, class Visit>
 void for_each_field(T& object, Visit&& visit) {
-  [[maybe_unused]] std::string_view names = T::optx_field_names();
   std::apply(
       [&](auto&&... field) {
+        [[maybe_unused]] auto name = detail::kFieldNames<std::remove_const_t<T>, sizeof...(field)>.begin();
         if constexpr (std::is_const_v<T>) {
-          (visit(detail::take_field_name(names), std::as_const(field)), ...);
+          (visit(std::string_view(*name++), std::as_const(field)), ...);
         } else {
-          (visit(detail::take_field_name(names), field), ...);
+          (visit(std::string_view(*name++), field), ...);
         }
       },
       const_cast<std::remove_const_t<T>&>(object).optx_fields());

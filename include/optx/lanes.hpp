@@ -9,15 +9,35 @@
 #include <emmintrin.h>
 #endif
 
+// The width of Lanes follows the flags of the file that includes this. Define OPTX_LANE_BYTES as 16 to keep
+// it the same under all of them.
+#ifndef OPTX_LANE_BYTES
+#if defined(__AVX512F__)
+#define OPTX_LANE_BYTES 64
+#elif defined(__AVX__)
+#define OPTX_LANE_BYTES 32
+#else
+#define OPTX_LANE_BYTES 16
+#endif
+#endif
+
 namespace optx {
+// Each width has a namespace, so that the linker cannot mix up files built with different flags.
+#if OPTX_LANE_BYTES == 64
+inline namespace lanes64 {
+#elif OPTX_LANE_BYTES == 32
+inline namespace lanes32 {
+#else
+inline namespace lanes16 {
+#endif
 
 /// A few floats or doubles at once. A rule takes them as `auto` or as a template parameter, and may use
 /// + - * / and their assignments, comparisons (which give a Condition, combined with && || !), and `sqrt`,
 /// `abs`, `min`, `max`, `sign`, `where` and `fma`, called without a namespace. Numbers mix in freely.
 template <class T>
 class Lanes {
-  // 16 bytes on every target, so that files built with different -march flags agree on the type.
-  typedef T Vector __attribute__((vector_size(16)));  // NOLINT(modernize-use-using): g++ needs the typedef
+  // NOLINTNEXTLINE(modernize-use-using): g++ needs the typedef
+  typedef T Vector __attribute__((vector_size(OPTX_LANE_BYTES)));
   using Bits = decltype(Vector{} < Vector{});
 
  public:
@@ -77,7 +97,15 @@ class Lanes {
   friend Lanes sign(Lanes a) { return where(a > 0.0, 1.0, where(a < 0.0, -1.0, a)); }
 
   friend Lanes sqrt(Lanes a) {
-#if defined(__SSE2__)
+#if OPTX_LANE_BYTES > 16
+    // In assembly, since the header of these intrinsics takes longer to parse than all of optx's.
+    if constexpr (std::is_same_v<T, float>) {
+      asm("vsqrtps %0, %0" : "+v"(a.values_));
+    } else {
+      asm("vsqrtpd %0, %0" : "+v"(a.values_));
+    }
+    return a;
+#elif defined(__SSE2__)
     if constexpr (std::is_same_v<T, float>) {
       return Lanes(_mm_sqrt_ps(a.values_));
     } else {
@@ -95,4 +123,5 @@ class Lanes {
   Vector values_{};
 };
 
+}  // inline namespace
 }  // namespace optx

@@ -74,24 +74,26 @@ class PerLeaf {
   };
 
   template <class U>
-  requires(!std::same_as<U, PerLeaf> && kIsValue<U>) PerLeaf(U value)
-      : rule_(detail::constant_rule(hold(std::move(value)))) {}
+    requires(!std::same_as<U, PerLeaf> && kIsValue<U>)
+  PerLeaf(U value) : rule_(detail::constant_rule(hold(std::move(value)))) {}
 
   PerLeaf(std::initializer_list<Entry> entries) : PerLeaf(dict(entries)) {}
 
   /// A value that is a list of integers, such as the axes in `{{"embedding", {1}}}`.
   template <std::integral Number>
-  requires std::is_same_v<T, std::vector<std::int64_t>> PerLeaf(std::initializer_list<Number> numbers)
-      : PerLeaf(T(numbers.begin(), numbers.end())) {}
+    requires std::is_same_v<T, std::vector<std::int64_t>>
+  PerLeaf(std::initializer_list<Number> numbers) : PerLeaf(T(numbers.begin(), numbers.end())) {}
 
   template <class Function>
-  requires std::is_invocable_r_v<T, const Function&, const LeafInfo&> PerLeaf(Function function)
+    requires std::is_invocable_r_v<T, const Function&, const LeafInfo&>
+  PerLeaf(Function function)
       : rule_(detail::leaf_function_rule([function](const LeafInfo& leaf) { return hold(function(leaf)); })) {
   }
 
   template <class Function>
-  requires(!std::is_invocable_v<const Function&, const LeafInfo&> &&
-           std::is_invocable_v<const Function&, const TreeView&>) PerLeaf(Function function)
+    requires(!std::is_invocable_v<const Function&, const LeafInfo&> &&
+             std::is_invocable_v<const Function&, const TreeView&>)
+  PerLeaf(Function function)
       : rule_(detail::tree_function_rule(
             [function](const TreeView& params) { return PerLeaf(function(params)).rule_; })) {}
 

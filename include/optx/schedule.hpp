@@ -18,9 +18,9 @@ class ScalarOrSchedule {
   ScalarOrSchedule(double value) : constant_(value) {}
 
   template <class Function>
-  requires(!std::same_as<Function, ScalarOrSchedule> &&
-           std::is_invocable_r_v<double, const Function&, std::int64_t>) ScalarOrSchedule(Function schedule)
-      : schedule_(std::move(schedule)) {}
+    requires(!std::same_as<Function, ScalarOrSchedule> &&
+             std::is_invocable_r_v<double, const Function&, std::int64_t>)
+  ScalarOrSchedule(Function schedule) : schedule_(std::move(schedule)) {}
 
   double operator()(std::int64_t step) const { return constant_ ? *constant_ : schedule_(step); }
 

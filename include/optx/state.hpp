@@ -49,13 +49,17 @@ class BorrowedState {
 
  public:
   template <class S>
-  requires detail::IsState<std::remove_cvref_t<S>> &&
-      (!kWritable || !std::is_const_v<std::remove_reference_t<S>>)
-          BorrowedState(S&& state)  // NOLINT(bugprone-forwarding-reference-overload): constrained
+    requires detail::IsState<std::remove_cvref_t<S>> &&
+             (!kWritable || !std::is_const_v<std::remove_reference_t<S>>)
+  BorrowedState(S&& state)  // NOLINT(bugprone-forwarding-reference-overload): constrained
       : state_(detail::erase(const_cast<std::remove_cvref_t<S>&>(state))) {}
 
   explicit BorrowedState(detail::ErasedState state) : state_(state) {}
-  operator BorrowedState<false>() const requires kWritable { return BorrowedState<false>(state_); }
+  operator BorrowedState<false>() const
+    requires kWritable
+  {
+    return BorrowedState<false>(state_);
+  }
 
   /// The state itself, which must be a T.
   template <detail::IsState T>
@@ -104,8 +108,8 @@ class State {
   State() = default;
 
   template <class S>
-  requires(!std::is_same_v<S, State> && detail::IsState<S>) State(S state)
-      : state_{new S(std::move(state)), &detail::state_type<S>()} {}
+    requires(!std::is_same_v<S, State> && detail::IsState<S>)
+  State(S state) : state_{new S(std::move(state)), &detail::state_type<S>()} {}
 
   State(const State& other);
   State(State&& other) noexcept : state_(std::exchange(other.state_, {})) {}

@@ -94,8 +94,7 @@ concept XExpression = requires(const E& expression) {
   typename E::expression_tag;
   expression.shape();
   expression.cbegin();
-}
-&&Element<std::remove_cv_t<typename E::value_type>>;
+} && Element<std::remove_cv_t<typename E::value_type>>;
 
 /// An xtensor container, adaptor or strided view: an expression with memory of its own.
 template <class E>
@@ -105,9 +104,8 @@ concept XMemory = XExpression<E> && requires(const E& array) {
 };
 
 template <class E>
-concept XOwner = XMemory<E> && requires {
-  typename E::temporary_type;
-} && std::is_same_v<E, typename E::temporary_type>;
+concept XOwner =
+    XMemory<E> && requires { typename E::temporary_type; } && std::is_same_v<E, typename E::temporary_type>;
 
 template <XMemory E>
 TensorView view_of(const E& array) {

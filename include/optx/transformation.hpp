@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -20,9 +21,8 @@ namespace optx {
 struct Traits {
   /// For errors and `describe`.
   std::string name = "custom";
-  /// Such a stage is also shown the update with the moves of a lookahead, schedule_free or clip_variables
-  /// before it, as one from from_trees is. Any other is taken to change the update, and runs before those
-  /// moves.
+  /// It reads the parameters. It then also runs after an earlier lookahead, schedule_free or clip_variables
+  /// has moved them, which otherwise wait until it has run.
   bool needs_params = false;
   /// The extra arguments that it cannot do without.
   std::vector<std::string> extra_args{};
@@ -36,12 +36,23 @@ using DefinitionPtr = std::shared_ptr<const Definition>;
 DefinitionPtr define(Traits traits, const StateType* state_type, std::function<State(const TreeView&)> init,
                      std::function<void(Updates&, ErasedState)> update);
 
+DefinitionPtr with_check(const DefinitionPtr& definition, std::function<void(Updates&, ErasedState)> check);
+DefinitionPtr with_inner(const DefinitionPtr& definition, const DefinitionPtr& inner,
+                         std::function<ErasedState(ErasedState)> state_of_inner);
+
 State init(const DefinitionPtr& definition, const TreeView& params);
 Tree update(const DefinitionPtr& definition, const TreeView& grads, ErasedState state, const TreeView* params,
             const ExtraArgs& extra_args);
 void step(const DefinitionPtr& definition, const TreeRef& params, const TreeView& grads, ErasedState state,
           const ExtraArgs& extra_args);
 void apply(const DefinitionPtr& definition, Updates& updates, ErasedState state);
+
+template <class Init, class Update, class S>
+concept DefinesState = std::is_invocable_r_v<S, const Init&, const TreeView&> &&
+                       std::is_invocable_v<const Update&, Updates&, S&>;
+
+template <class Other, class S>
+concept ErasesTo = std::is_same_v<S, State> && !std::is_same_v<Other, State>;
 
 template <class S>
 S take_state(State& state) {
@@ -69,9 +80,8 @@ class Transformation {
   /// `init(TreeView params)` returns the first state; leaves that it is not to handle are absent.
   /// `update(Updates&, S&)` appends stages and advances the state.
   template <class Init, class Update>
-  requires std::is_invocable_r_v<S, const Init&, const TreeView&> &&
-      std::is_invocable_v<const Update&, Updates&, S&>
-      Transformation(Init init, Update update, Traits traits = {})
+    requires detail::DefinesState<Init, Update, S>
+  Transformation(Init init, Update update, Traits traits = {})
       : definition_(detail::define(
             std::move(traits), &detail::state_type<S>(),
             [first = std::move(init)](const TreeView& params) { return State(S(first(params))); },
@@ -82,10 +92,29 @@ class Transformation {
   }
 
   /// Any transformation converts to a GradientTransformation.
-  template <class Other>
-  requires(std::is_same_v<S, State> && !std::is_same_v<Other, State>)
-      Transformation(const Transformation<Other>& other)
-      : definition_(other.definition()) {}
+  template <detail::ErasesTo<S> Other>
+  Transformation(const Transformation<Other>& other) : definition_(other.definition()) {}
+
+  /// The same transformation, with `check(const Updates&, const S&)` called before any stage of a call has
+  /// run. It refuses the call by throwing, and can read the state, the parameters and the extra arguments.
+  template <class Check>
+  [[nodiscard]] Transformation with_check(Check check) const {
+    static_assert(!std::is_same_v<S, State>, "call it on the transformation that names its state struct");
+    return Transformation(detail::with_check(
+        definition_, [refuse = std::move(check)](const Updates& updates, detail::ErasedState state) {
+          refuse(updates, *static_cast<const S*>(state.object));
+        }));
+  }
+
+  /// The same transformation, declared to apply `inner` to all its leaves with the state `field`. Then
+  /// `inner` is checked before the first write, and `describe`, `lazy_rows` and MPI see it.
+  template <class Inner, class Field, class Owner>
+  [[nodiscard]] Transformation with_inner(const Transformation<Inner>& inner, Field Owner::*field) const {
+    static_assert(std::is_base_of_v<Owner, S>, "the field must be one of this transformation's state");
+    return Transformation(detail::with_inner(
+        definition_, inner.definition(),
+        [field](detail::ErasedState state) { return detail::erase(static_cast<S*>(state.object)->*field); }));
+  }
 
   /// The first state for these parameters. Integer and bool leaves get none.
   S init(const TreeView& params) const {
@@ -107,12 +136,12 @@ class Transformation {
   }
 
   /// The same, with extra arguments and without parameters.
-  template <class Given, class Extra>
-  requires std::is_same_v<Extra, ExtraArgs> std::pair<Tree, S> update(const TreeView& grads, Given&& state,
-                                                                      const Extra& extra_args)
-  const { return update(grads, std::forward<Given>(state), std::nullopt, extra_args); }
+  template <class Given, std::same_as<ExtraArgs> Extra>
+  std::pair<Tree, S> update(const TreeView& grads, Given&& state, const Extra& extra_args) const {
+    return update(grads, std::forward<Given>(state), std::nullopt, extra_args);
+  }
 
-  /// `update` and `apply_updates` in place, with the same bits, in one pass over memory. No leaf moves.
+  /// `update` and `apply_updates` in place, with the same bits and no tree of updates. No leaf moves.
   /// If a user's own stage throws, the exception arrives intact, but the state may have advanced in part,
   /// and so may the parameters if it came from inside an element rule.
   void step(const TreeRef& params, const TreeView& grads, S& state, const ExtraArgs& extra_args = {}) const {
@@ -140,8 +169,8 @@ Tree apply_updates(const TreeView& params, const TreeView& updates);
 void apply_updates_in_place(const TreeRef& params, const TreeView& updates);
 
 /// The same, reusing the memory of parameters that are passed with std::move.
-template <class T>
-requires std::is_same_v<T, Tree> Tree apply_updates(T&& params, const TreeView& updates) {
+template <std::same_as<Tree> T>
+Tree apply_updates(T&& params, const TreeView& updates) {
   apply_updates_in_place(params, updates);
   return std::forward<T>(params);
 }

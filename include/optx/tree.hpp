@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <initializer_list>
 #include <map>
@@ -38,6 +39,11 @@ struct RowSparse {
   std::size_t num_rows = 0;
 };
 
+namespace detail {
+class Node;
+struct FewLeaves;
+}  // namespace detail
+
 /// Parameters, gradients or state: a leaf, a dict with sorted keys, or a list. A copy is independent.
 /// References to a dict's children stay good until the child is erased or its parent assigned to.
 ///
@@ -71,7 +77,9 @@ class Tree {
   Tree& operator=(Tree other) noexcept;
   ~Tree();
 
-  TreeKind kind() const { return static_cast<TreeKind>(node_.index()); }
+  TreeKind kind() const {
+    return node_.index() == kFewLeaves ? kind_of_few() : static_cast<TreeKind>(node_.index());
+  }
   /// The number of children; 0 for a leaf.
   std::size_t size() const;
   bool contains(std::string_view key) const;
@@ -96,16 +104,29 @@ class Tree {
   const List& as_list() const;
 
  private:
+  friend class detail::Node;
+  friend struct detail::FewLeaves;
+
+  static constexpr std::size_t kFewLeaves = 5;
+
   template <class T>
   const T& get(TreeKind wanted) const {
     if (const T* node = std::get_if<T>(&node_)) return *node;
-    refuse_kind(wanted);
+    return *std::get_if<T>(&spelled_out(wanted).node_);
   }
-  [[noreturn]] void refuse_kind(TreeKind wanted) const;
+  /// Refuses a tree of another kind. For one that keeps only its few leaves, the same as an ordinary tree.
+  const Tree& spelled_out(TreeKind wanted) const;
+  TreeKind kind_of_few() const;
+  void prepare_to_change();
   void move_containers_to(List& others);
 
-  // In the order of TreeKind.
-  std::variant<Dict, List, Tensor, Absent, std::shared_ptr<const RowSparse>> node_;
+  /// A number that no other container has had, renewed when a child is added or removed; 0 without children.
+  /// While it stays the same, so do the children's keys and addresses.
+  std::uint64_t stamp_ = 0;
+  // In the order of TreeKind, and then a dict or list that keeps only the leaves that are not absent.
+  std::variant<Dict, List, Tensor, Absent, std::shared_ptr<const RowSparse>,
+               std::shared_ptr<detail::FewLeaves>>
+      node_;
 };
 
 struct Tree::Entry {

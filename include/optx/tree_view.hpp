@@ -27,7 +27,7 @@ struct Borrowed;
 class Node;
 
 template <class T>
-concept ElementRange = !XExpression<T> && requires(T & range) {
+concept ElementRange = !XExpression<T> && requires(T& range) {
   std::span(range);
   requires Element<std::remove_cvref_t<decltype(*std::data(range))>>;
 };
@@ -39,13 +39,11 @@ inline constexpr bool kIsSpan<std::span<T, N>> = true;
 
 /// Types that are themselves pointers, so that a view copies them.
 template <class T>
-concept Handle = std::is_base_of_v<TensorView, T> ||(kIsSpan<T>&& ElementRange<T>);
+concept Handle = std::is_base_of_v<TensorView, T> || (kIsSpan<T> && ElementRange<T>);
 
 /// A state lists its fields too, but is not a tree.
 template <class T>
-concept Record = HasFields<T> && !requires {
-  T::optx_state_name();
-};
+concept Record = HasFields<T> && !requires { T::optx_state_name(); };
 
 template <class T>
 inline constexpr bool kIsBorrowable =

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <new>
 #include <span>
@@ -9,46 +10,17 @@
 #include "optx/detail/tile.hpp"
 #include "optx/extra_args.hpp"
 #include "optx/lanes.hpp"
+#include "optx/operands.hpp"
+#include "optx/sums.hpp"
 #include "optx/tree_view.hpp"
 
 namespace optx {
-
-/// Stands for the parameters among the operands of Updates::map.
-struct Parameters {};
-inline constexpr Parameters parameters;
 
 class Updates;
 
 namespace detail {
 
 struct Scope;
-
-/// The parameters (a null tree), or a tree that mirrors them.
-struct Operand {
-  Operand(Parameters) {}
-  Operand(const Tree& mirror) : tree(&mirror) {}
-
-  const Tree* tree = nullptr;
-};
-
-template <class T, class Rule, bool... kWrites>
-[[gnu::flatten]] void user_kernel(const Tile& tile) {
-  const Rule& rule = *static_cast<const Rule*>(tile.rule);
-  const auto call = [&](std::size_t, Lanes<T> update, auto&... values) -> Lanes<T> {
-    return rule(update, static_cast<std::conditional_t<kWrites, Lanes<T>&, const Lanes<T>&>>(values)...);
-  };
-  run_tile<Lanes<T>, PlainStreams<Lanes<T>>, kBitsOf<kWrites...>>(
-      tile, call, std::make_index_sequence<sizeof...(kWrites)>());
-}
-
-template <class Rule, bool... kWrites>
-inline constexpr RuleKernels kUserKernels{&user_kernel<float, Rule, kWrites...>,
-                                          &user_kernel<double, Rule, kWrites...>,
-                                          nullptr,
-                                          sizeof...(kWrites),
-                                          kBitsOf<kWrites...>,
-                                          false,
-                                          false};
 
 /// Memory that lasts until the end of the update; `destroy`, if any, is then called on it.
 void* allocate_for_update(Scope& scope, std::size_t bytes);
@@ -65,7 +37,12 @@ T& keep_for_update(Scope& scope, T object) {
 }
 
 void append_rule(Scope& scope, const RuleKernels& kernels, const void* rule,
-                 std::initializer_list<Operand> operands);
+                 std::initializer_list<Input> operands);
+
+using FactorOfSums = long double (*)(const void* function, const LeafSums&);
+/// Without `scales`, the function's result is dropped.
+void append_leaf_sums(Scope& scope, std::initializer_list<Sum> sums, FactorOfSums call, const void* function,
+                      bool scales, std::initializer_list<Input> scalars);
 
 /// A callable `void(Updates&)` that lasts until the end of the update.
 struct Action {
@@ -91,18 +68,35 @@ class Updates {
 
   /// Appends the stage `update = rule(update, operands...)`, skipping absent leaves. The rule is a const
   /// callable, generic over Lanes, that is copied and may be called from several threads. Each operand is
-  /// `optx::parameters`, a const Tree to read, or a Tree of the state, which the rule takes by reference and
-  /// may write. The trees must mirror the parameters and be left alone until `flush` or the update's end.
+  /// `optx::parameters`, a Noise, a const Tree to read, or a Tree of the state, which the rule takes by
+  /// reference and may write. The trees must mirror the parameters and be left alone until `flush` or the
+  /// update's end.
   template <class Rule, class... Operand>
-  void map(Rule rule, Operand&... operands) {
+  void map(Rule rule, Operand&&... operands) {
     static_assert(sizeof...(Operand) <= detail::kMaxOperands, "a rule takes at most 8 operands");
-    const Rule& kept = detail::keep_for_update(scope_, std::move(rule));
-    if constexpr (std::is_base_of_v<detail::BuiltinRule, Rule>) {
-      detail::append_rule(scope_, detail::builtin_kernels<Rule>(), &kept, {operands...});
-    } else {
-      const auto& kernels = detail::kUserKernels<Rule, std::is_same_v<Operand, Tree>...>;
-      detail::append_rule(scope_, kernels, &kept, {operands...});
-    }
+    static_assert(!(std::is_same_v<std::remove_const_t<Operand>, Tree> || ...),
+                  "the rule runs later, so a tree cannot be a temporary");
+    detail::append_rule(
+        scope_, detail::kUserKernels<Lanes<float>, Lanes<double>, Rule, std::is_same_v<Operand, Tree&>...>,
+        &detail::keep_for_update(scope_, std::move(rule)), {operands...});
+  }
+
+  /// Appends a stage that takes up to four sums over each leaf that is not absent, and multiplies the leaf by
+  /// `factor(const LeafSums&)`. If that returns nothing, the update stays as it is. The function is copied,
+  /// and called later from any thread. `scalars` are trees of the state that have one number for each leaf.
+  template <class Function, std::same_as<Tree>... Scalars>
+  void scale_by_leaf_sums(std::initializer_list<Sum> sums, Function factor, Scalars&... scalars) {
+    static_assert(sizeof...(Scalars) <= detail::kMaxOperands, "a stage takes at most 8 trees");
+    constexpr bool kScales = !std::is_void_v<std::invoke_result_t<const Function&, const LeafSums&>>;
+    const auto call = [](const void* function, const LeafSums& leaf) -> long double {
+      if constexpr (kScales) {
+        return (*static_cast<const Function*>(function))(leaf);
+      } else {
+        return (*static_cast<const Function*>(function))(leaf), 1;
+      }
+    };
+    detail::append_leaf_sums(scope_, sums, call, &detail::keep_for_update(scope_, std::move(factor)), kScales,
+                             {{scalars, detail::Input::Kind::scalars}...});
   }
 
   /// Appends the stage `update = factor * update`, under which row-sparse updates stay sparse.
@@ -117,7 +111,10 @@ class Updates {
     detail::defer_to_end(scope_, {scope_, std::move(action)});
   }
 
-  /// The L2 norm of all the updates. It runs the pending stages, and so costs a pass over memory.
+  /// Up to four sums over all the leaves, with an absent update counting as zero. It runs the pending stages,
+  /// and so costs a pass over memory. Under MPI's shard_state the sums cover every rank's leaves.
+  Sums sums(std::initializer_list<Sum> sums);
+  /// The L2 norm of all the updates, at the same cost.
   double norm();
   /// Runs the pending stages, so that the state trees that they use can be read or changed. What the calling
   /// stage, or one that it applied, keeps for the final update is done now too, and so misses later stages.

@@ -41,7 +41,9 @@ auto as_xtensor(Leaf& leaf) {
 
 /// The same for a child of a TreeView or TreeRef, as in `as_xtensor<float>(view["bias"])`.
 template <Element T, class View>
-requires std::is_base_of_v<TreeView, View>
-auto as_xtensor(View&& leaf) { return as_xtensor<T>(leaf); }
+  requires std::is_base_of_v<TreeView, View>
+auto as_xtensor(View&& leaf) {
+  return as_xtensor<T>(leaf);
+}
 
 }  // namespace optx

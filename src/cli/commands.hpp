@@ -25,6 +25,8 @@ struct ConfigArguments {
 struct CheckArguments {
   ConfigArguments config;
   bool json = false;
+  /// The file of parameters to explain a step on.
+  std::optional<std::string> explain;
 };
 void check(const CheckArguments& arguments);
 

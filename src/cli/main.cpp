@@ -26,7 +26,10 @@ void add_config_options(CLI::App& command, ConfigArguments& config) {
 void add_check(CLI::App& app) {
   auto [command, arguments] = add_command(app, "check", "Print a config with every default filled in", check);
   add_config_options(command, arguments.config);
-  command.add_flag("--json", arguments.json, "Print JSON instead of YAML");
+  CLI::Option* json = command.add_flag("--json", arguments.json, "Print JSON instead of YAML");
+  command.add_option("--explain", arguments.explain, "Print instead what a step costs on these parameters")
+      ->type_name("PARAMS")
+      ->excludes(json);
 }
 
 void add_schedule(CLI::App& app) {

@@ -1,16 +1,6 @@
 // The recipes of named optimizers, grouped by header.
 #include "config/transformation_recipes.hpp"
-#include "optx/optimizers/adam.hpp"
-#include "optx/optimizers/adam_variants.hpp"
-#include "optx/optimizers/factored.hpp"
-#include "optx/optimizers/layerwise.hpp"
-#include "optx/optimizers/lbfgs.hpp"
-#include "optx/optimizers/muon.hpp"
-#include "optx/optimizers/prodigy.hpp"
-#include "optx/optimizers/rms.hpp"
-#include "optx/optimizers/schedule_free.hpp"
-#include "optx/optimizers/sgd.hpp"
-#include "optx/optimizers/sign.hpp"
+#include "optx/optx.hpp"
 
 namespace optx::detail {
 

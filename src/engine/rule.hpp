@@ -1,11 +1,11 @@
-// What a built-in element rule is.
+// What a built-in rule is: a formula on lanes, with its constants.
 //
-// It derives from BuiltinRule and has one `template <class V> V operator()(V update, operands...) const`,
-// which takes the operands that it reads as V and those that it writes as V&. A rule that needs random
-// numbers takes `typename V::Dice` before the update. It may declare `static constexpr bool keeps_zero`
-// (see RuleKernels). Its header is compiled for every instruction set, so it holds only templates on V and
-// uses nothing from the standard library: a function shared with other files could be linked in its widest
-// form and crash an older CPU.
+// It is an aggregate with one `template <class V> V operator()(V update, operands...) const`, which takes the
+// operands that it reads as V and those that it writes as V&. A rule that needs random numbers takes
+// `typename V::Dice` before the update. It may declare `static constexpr bool keeps_zero` (see RuleKernels).
+//
+// Its header is compiled for every instruction set, so it holds only templates on V and uses nothing from the
+// standard library. The linker keeps one copy of a shared function, and the widest would crash an older CPU.
 #pragma once
 
 #include "engine/isa.hpp"
@@ -13,7 +13,7 @@
 
 namespace optx::detail {
 
-/// Instantiated by OPTX_KERNELS in a *kernels.cpp file.
+/// It exists for the rules that transforms/rule_list.hpp names.
 template <class Rule, Isa kIsa>
 RuleKernels kernels_for();
 
@@ -22,6 +22,9 @@ const RuleKernels& builtin_kernels() {
   static const RuleKernels kernels = for_active_isa([]<Isa kIsa>() { return kernels_for<Rule, kIsa>(); });
   return kernels;
 }
+
+/// The most that a rule's constants may take.
+inline constexpr std::size_t kMaxRuleBytes = 128;
 
 /// decay * average + (1 - decay) * value.
 template <class V>

@@ -5,7 +5,7 @@
 
 namespace optx::detail {
 
-struct ScaleRule : BuiltinRule {
+struct ScaleRule {
   static constexpr bool keeps_zero = true;
   double factor;
 
@@ -15,21 +15,27 @@ struct ScaleRule : BuiltinRule {
   }
 };
 
-/// Factors applied in turn: the parts of one that the type computed in cannot hold, or consecutive scalings,
-/// with the bits that they give apart.
-struct ScalesRule : BuiltinRule {
+/// Factors applied in turn: the two parts of one that the type computed in cannot hold, or consecutive
+/// scalings, with the bits that they give apart.
+struct ScalesRule {
   static constexpr bool keeps_zero = true;
-  double factors[3] = {1, 1, 1};
+  double factors[5] = {1, 1, 1, 1, 1};
+  /// Those after this many are 1.
+  std::size_t count = 0;
 
   template <class V>
   V operator()(V update) const {
-    for (const double factor : factors) update *= factor;
-    return update;
+    update = update * factors[0] * factors[1];
+    return count > 2 ? update * factors[2] * factors[3] * factors[4] : update;
   }
 };
 
+/// The rule that multiplies by `factor` in the type computed in, even if that type cannot hold it. It has two
+/// factors, of which the second is 1 unless it is needed.
+ScalesRule wide_scale(long double factor, DType arithmetic);
+
 /// update + factor * other: weight decay, when the other is the parameter.
-struct AddScaledRule : BuiltinRule {
+struct AddScaledRule {
   double factor;
 
   template <class V>
@@ -39,7 +45,7 @@ struct AddScaledRule : BuiltinRule {
 };
 
 /// The change that takes a parameter of this dtype to a stochastic rounding of its updated value.
-struct RoundRule : BuiltinRule {
+struct RoundRule {
   DType dtype;
 
   template <class V>
@@ -49,24 +55,27 @@ struct RoundRule : BuiltinRule {
 };
 
 /// Adds the update to the parameter, after the stages that most compositions end with.
-struct ApplyRule : BuiltinRule {
-  const static unsigned kDecays = 1, kScales = 2, kRounds = 4;
-  unsigned merged;
+struct ApplyRule {
+  bool decays;
+  bool scales;
+  bool rounds;
   AddScaledRule decay;
+  ScalesRule earlier;
   ScaleRule scale;
   RoundRule round;
 
   template <class V>
   void operator()(typename V::Dice dice, V update, V& param) const {
-    if ((merged & kDecays) != 0) update = decay(update, param);
-    if ((merged & kScales) != 0) update = scale(update);
-    if ((merged & kRounds) != 0) update = round(dice, update, param);
+    if (decays) update = decay(update, param);
+    if (earlier.count > 0) update = earlier(update);
+    if (scales) update = scale(update);
+    if (rounds) update = round(dice, update, param);
     param = where(update == 0.0, param, param + update);
   }
 };
 
 /// Restarts a master weight from its parameter if something else has moved that.
-struct RefreshRule : BuiltinRule {
+struct RefreshRule {
   /// Of the parameter's dtype: its values are at most epsilon |value| + smallest apart.
   double epsilon;
   double smallest;
@@ -79,7 +88,21 @@ struct RefreshRule : BuiltinRule {
   }
 };
 
-struct ZeroRule : BuiltinRule {
+/// Adds the update to a master weight, and emits what takes the parameter there.
+struct MasterWeightRule {
+  RefreshRule refresh;
+  /// False if an earlier stage has done that.
+  bool refreshes;
+
+  template <class V>
+  V operator()(V update, V param, V& master) const {
+    if (refreshes) refresh(update, param, master);
+    master += update;
+    return where(update == 0.0, update, master - param);
+  }
+};
+
+struct ZeroRule {
   static constexpr bool keeps_zero = true;
 
   template <class V>
@@ -88,8 +111,18 @@ struct ZeroRule : BuiltinRule {
   }
 };
 
+/// Replaces the update with random numbers.
+struct DrawRule {
+  bool normal;
+
+  template <class V>
+  V operator()(typename V::Dice dice, V) const {
+    return normal ? dice.normal() : dice.uniform();
+  }
+};
+
 /// Replaces the update with the operand.
-struct LoadRule : BuiltinRule {
+struct LoadRule {
   template <class V>
   V operator()(V, V source) const {
     return source;
@@ -97,7 +130,7 @@ struct LoadRule : BuiltinRule {
 };
 
 /// Copies the update into the operand.
-struct StoreRule : BuiltinRule {
+struct StoreRule {
   template <class V>
   V operator()(V update, V& target) const {
     return target = update;

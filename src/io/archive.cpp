@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "engine/threads.hpp"
+#include "engine/run/threads.hpp"
 #include "io/json.hpp"
 #include "io/messages.hpp"
 #include "tree/elements.hpp"

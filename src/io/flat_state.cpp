@@ -6,6 +6,7 @@
 #include "io/format.hpp"
 #include "io/json.hpp"
 #include "io/messages.hpp"
+#include "tree/few_leaves.hpp"
 
 namespace optx::detail {
 namespace {
@@ -40,22 +41,28 @@ class Namer {
         fail(where_, "{}: expected a tree nested at most {} deep, got more", in_quotes(prefix),
              kMaxFileDepth);
     };
-    for_each_leaf(Node(tree), check);
-    // A leaf's number among those of one path must not depend on which of them this group or process holds.
-    const bool names_absent = may_repeat_paths(Node(tree));
-    for_each_leaf(Node(tree), [&](const Path& path, const Node& leaf) {
-      const bool is_absent = leaf.kind() == TreeKind::absent;
-      if (is_absent && !names_absent) return;
+    const Node root(tree);
+    for_each_present(root, check);
+    const auto name_leaf = [&](const Path& path, const Node& leaf) {
       std::string name = unused_name(path.depth == 0 ? prefix : prefix + "/" + path.text(), taken_);
-      if (!is_absent)
+      if (leaf.kind() != TreeKind::absent)
         tensors_.push_back({std::move(name), std::get<TensorView>(leaf.content()), &part, &field, path.hash});
-    });
+    };
+    // A leaf's number among those of one path must not depend on which of them this group or process holds.
+    const FewLeaves* few = FewLeaves::of(root);
+    if (few != nullptr && std::exchange(blank_, few->blank.get()) != few->blank.get())
+      blank_repeats_ = may_repeat_paths(Node(*blank_));
+    const bool names_absent = few != nullptr ? blank_repeats_ : may_repeat_paths(root);
+    names_absent ? for_each_leaf(root, name_leaf) : for_each_present(root, name_leaf);
   }
 
  private:
   std::string_view where_;
   std::vector<StateTensor>& tensors_;
   std::unordered_set<std::string> taken_;
+  /// The containers that the last group's trees shared, and what may_repeat_paths said of them.
+  const Tree* blank_ = nullptr;
+  bool blank_repeats_ = false;
 };
 
 Metadata rule_names(const std::vector<StatePart>& parts) {

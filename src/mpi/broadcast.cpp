@@ -5,6 +5,7 @@
 #include "optx/mpi.hpp"
 #include "support/fail.hpp"
 #include "tree/elements.hpp"
+#include "tree/node.hpp"
 
 namespace optx::mpi {
 

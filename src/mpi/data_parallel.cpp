@@ -1,7 +1,7 @@
 #include <optional>
 
-#include "engine/definition.hpp"
-#include "engine/sweep.hpp"
+#include "engine/record/definition.hpp"
+#include "engine/record/sweep.hpp"
 #include "mpi/exchange.hpp"
 #include "optx/mpi.hpp"
 #include "optx/runtime.hpp"
@@ -24,7 +24,7 @@ std::pair<double, Tree> mean_of(const Ranks& ranks, Purpose purpose, double valu
                                 const TreeView* params) {
   OpenPlan plan(kName, grad, params);
   const double mean = Exchange(ranks, plan.updates()).average(purpose, value);
-  return {mean, finish_into_tree(plan.scope(), false)};
+  return {mean, into_tree(plan.scope(), false)};
 }
 
 ValueAndGrad averaged(const Ranks& ranks, ValueAndGrad value_fn) {
@@ -104,7 +104,7 @@ Transformation<DataParallelState> data_parallel(const GradientTransformation& in
   const Ranks ranks(kName, comm);
   const bool sharded = options.shard_state;
   const auto stage =
-      Stage<DataParallelState>("data_parallel")
+      Builder<DataParallelState>("data_parallel")
           .init([=](const TreeView& params) {
             return first_state(ranks, *inner.definition(), sharded, params);
           })

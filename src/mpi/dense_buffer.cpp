@@ -2,23 +2,23 @@
 
 #include <algorithm>
 
-#include "engine/sweep.hpp"
+#include "engine/record/intake.hpp"
+#include "engine/record/sweep.hpp"
 
 namespace optx::detail {
 
-void continue_from(Plan& plan, Leaf& leaf, const void* values) {
-  leaf.clear_ops();
-  leaf.destination = nullptr;
-  leaf.source =
-      values != nullptr ? plan.arena.make(TensorView(values, leaf.arithmetic(), leaf.domain())) : nullptr;
-  leaf.zero = values == nullptr && !leaf.absent;
-  leaf.source_is_scratch = values != nullptr;
-  leaf.source_is_rows = leaf.on_rows;
+InnerUpdates updates_of(const Updates& updates, std::span<const Parcel> parcels) {
+  const std::span<Leaf*> leaves = updates.scope().plan.arena.array<Leaf*>(parcels.size());
+  std::ranges::transform(parcels, leaves.begin(), &Parcel::leaf);
+  return {updates, leaves};
 }
 
-DenseBuffer::DenseBuffer(Plan& plan, std::span<const Parcel> parcels, DType arithmetic,
+DenseBuffer::DenseBuffer(const Updates& updates, std::span<const Parcel> parcels, DType arithmetic,
                          const DenseBuffer& earlier)
-    : plan_(&plan), arithmetic_(arithmetic), parcels_(plan.arena.array<Parcel>(parcels.size())) {
+    : updates_(&updates),
+      arithmetic_(arithmetic),
+      parcels_(updates.scope().plan.arena.array<Parcel>(parcels.size())) {
+  Plan& plan = updates.scope().plan;
   parcels_ = {parcels_.begin(),
               std::copy_if(parcels.begin(), parcels.end(), parcels_.begin(),
                            [&](const Parcel& parcel) { return parcel.leaf->arithmetic() == arithmetic; })};
@@ -33,18 +33,15 @@ DenseBuffer::DenseBuffer(Plan& plan, std::span<const Parcel> parcels, DType arit
   std::size_t bytes = 0;
   for (const Parcel& parcel : parcels_) bytes += bytes_of(parcel);
   starts_ = plan.arena.array<char*>(parcels_.size() + 1);
-  starts_[0] = plan.spills.array<char>(std::max<std::size_t>(bytes, 1)).data();
+  starts_[0] = static_cast<char*>(plan.scratch(bytes));
   for (std::size_t i = 0; i < parcels_.size(); ++i) starts_[i + 1] = starts_[i] + bytes_of(parcels_[i]);
 }
 
 void DenseBuffer::pack(std::size_t first, std::size_t last) const {
-  const std::span<Leaf*> leaves = plan_->arena.array<Leaf*>(last - first);
-  for (std::size_t i = first; i < last; ++i) {
-    leaves[i - first] = parcels_[i].leaf;
-    parcels_[i].leaf->destination = starts_[i];
-  }
-  sweep(*plan_, leaves);
-  for (std::size_t i = first; i < last; ++i) continue_from(*plan_, *parcels_[i].leaf, starts_[i]);
+  if (first == last) return;
+  char* const* start = &starts_[first];
+  store_at(updates_of(*updates_, parcels_.subspan(first, last - first)).scope(),
+           [&](const Leaf&) { return *start++; });
 }
 
 // Each bucket is sent as soon as it is packed, while it is still in the cache.
@@ -68,7 +65,7 @@ void DenseBuffer::sum_everywhere(const Ranks& ranks) const {
 // One bucket of every owner is under way at a time, so that all ranks are busy.
 void DenseBuffer::transfer(const Ranks& ranks, FunctionRef<int(int, void*, int, MPI_Request*)> start) const {
   const std::span<MPI_Request> requests =
-      plan_->arena.array<MPI_Request>(static_cast<std::size_t>(ranks.count()));
+      updates_->scope().plan.arena.array<MPI_Request>(static_cast<std::size_t>(ranks.count()));
   for (std::size_t done = 0;; done += kBucketBytes) {
     int started = 0;
     for (auto first = parcels_.begin(), last = first; first != parcels_.end(); first = last) {
@@ -94,17 +91,18 @@ void DenseBuffer::sum_at_owners(const Ranks& ranks) const {
   });
 }
 
-void DenseBuffer::await_own(const Ranks& ranks) const {
-  for (std::size_t i = 0; i < parcels_.size(); ++i) {
-    if (parcels_[i].owner == ranks.own()) parcels_[i].leaf->destination = starts_[i];
-  }
+void DenseBuffer::pack_own(const Ranks& ranks) const {
+  const auto own = std::ranges::equal_range(parcels_, ranks.own(), {}, &Parcel::owner);
+  pack(static_cast<std::size_t>(own.begin() - parcels_.begin()),
+       static_cast<std::size_t>(own.end() - parcels_.begin()));
 }
 
 void DenseBuffer::copy_from_owners(const Ranks& ranks) const {
   transfer(ranks, [&](int owner, void* values, int count, MPI_Request* request) {
     return MPI_Ibcast(values, count, mpi_type(arithmetic_), owner, ranks.comm(), request);
   });
-  for (std::size_t i = 0; i < parcels_.size(); ++i) continue_from(*plan_, *parcels_[i].leaf, starts_[i]);
+  restart(updates_of(*updates_, parcels_).scope(),
+          [&](std::size_t i) { return start_from_scratch(*parcels_[i].leaf, Form::dense, starts_[i]); });
 }
 
 }  // namespace optx::detail

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "engine/plan.hpp"
+#include "engine/record/plan.hpp"
 #include "mpi/ranks.hpp"
 
 namespace optx::detail {
@@ -21,8 +21,8 @@ struct Parcel {
   friend bool operator==(const Parcel&, const Parcel&) = default;
 };
 
-/// Drops a leaf's pending operations, which have run, and makes it read `values`, in the type computed in.
-void continue_from(Plan& plan, Leaf& leaf, const void* values);
+/// The leaves of these parcels, which must be among those of `updates`.
+InnerUpdates updates_of(const Updates& updates, std::span<const Parcel> parcels);
 
 /// Scratch for the leaves that are computed in one type, grouped by owner. It lasts as long as the plan.
 class DenseBuffer {
@@ -30,16 +30,17 @@ class DenseBuffer {
   DenseBuffer() = default;
   /// Takes those of `parcels` that have the type `arithmetic`, and the memory of `earlier` if it has the
   /// same.
-  DenseBuffer(Plan& plan, std::span<const Parcel> parcels, DType arithmetic, const DenseBuffer& earlier);
+  DenseBuffer(const Updates& updates, std::span<const Parcel> parcels, DType arithmetic,
+              const DenseBuffer& earlier);
 
   /// Replaces each leaf by its sum over the ranks.
   void sum_everywhere(const Ranks& ranks) const;
   /// The same, but only a leaf's owner may read the result.
   void sum_at_owners(const Ranks& ranks) const;
 
-  /// Has the next sweep leave the results of this rank's leaves here.
-  void await_own(const Ranks& ranks) const;
-  /// After that sweep, replaces each leaf by its owner's.
+  /// Runs what is pending on this rank's leaves into the buffer.
+  void pack_own(const Ranks& ranks) const;
+  /// After that, replaces each leaf by its owner's.
   void copy_from_owners(const Ranks& ranks) const;
 
  private:
@@ -51,7 +52,7 @@ class DenseBuffer {
   /// Calls `start(owner, values, count, request)` for each bucket, and waits for the requests.
   void transfer(const Ranks& ranks, FunctionRef<int(int, void*, int, MPI_Request*)> start) const;
 
-  Plan* plan_ = nullptr;
+  const Updates* updates_ = nullptr;
   DType arithmetic_ = DType::f32;
   std::span<Parcel> parcels_;
   /// Where each parcel starts, and then where the last ends.

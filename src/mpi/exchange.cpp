@@ -4,9 +4,9 @@
 #include <climits>
 #include <numeric>
 
-#include "engine/intake.hpp"
-#include "engine/stages.hpp"
-#include "engine/sweep.hpp"
+#include "engine/record/intake.hpp"
+#include "engine/record/stages.hpp"
+#include "engine/record/sweep.hpp"
 #include "support/fail.hpp"
 
 namespace optx::detail {
@@ -16,10 +16,12 @@ static_assert(sizeof(std::size_t) == sizeof(std::uint64_t), "row indices travel 
 
 constexpr std::array kArithmetics{DType::f32, DType::f64};
 
-/// A sum of gradients has the largest of their forms.
-enum Form : std::int64_t { kAbsent, kRows, kDense };
+/// A sum of gradients has the largest of theirs.
+enum Coverage : std::int64_t { kAbsent, kRows, kDense };
 
-Form form_of(const Leaf& leaf) { return leaf.absent ? kAbsent : leaf.on_rows ? kRows : kDense; }
+Coverage coverage_of(const Leaf& leaf) {
+  return leaf.is_absent() ? kAbsent : leaf.on_rows() ? kRows : kDense;
+}
 
 void* scratch_for_rows(Plan& plan, const Leaf& leaf, const Shape& shape) {
   if (shape.count() > INT_MAX || shape[0] > INT_MAX) {
@@ -27,7 +29,7 @@ void* scratch_for_rows(Plan& plan, const Leaf& leaf, const Shape& shape) {
          "expected fewer than 2^31 values in the ranks' rows at {}, got shape {}; pass a dense gradient",
          plan.path_of(leaf), to_string(shape));
   }
-  return plan.spills.array<char>(std::max<std::size_t>(shape.count(), 1) * size_of(leaf.arithmetic())).data();
+  return plan.scratch(shape.count() * size_of(leaf.arithmetic()));
 }
 
 }  // namespace
@@ -61,9 +63,10 @@ double Exchange::average(Purpose purpose, double number, std::uint64_t signature
   const std::span<std::int64_t> forms = plan().arena.array<std::int64_t>(parcels_.size());
   for (std::size_t i = 0; i < forms.size(); ++i) {
     const auto [leaf, owner] = parcels_[i];
-    forms[i] = form_of(*leaf);
-    signature = mix(mix(mix(mix(signature, leaf->path), leaf->shape->count()), leaf->is_double()),
-                    static_cast<std::uint64_t>(owner));
+    forms[i] = coverage_of(*leaf);
+    signature =
+        mix(mix(mix(mix(signature, leaf->path), leaf->shape->count()), leaf->arithmetic() == DType::f64),
+            static_cast<std::uint64_t>(owner));
   }
   const long double total = ranks_.meet(purpose, {number}, signature)[0];
   combine(forms);
@@ -74,13 +77,13 @@ double Exchange::average(Purpose purpose, double number, std::uint64_t signature
   std::size_t count = 0;
   for (std::size_t i = 0; i < forms.size(); ++i) {
     if (forms[i] == kRows) average_rows(parcels_[i]);
-    if (forms[i] != kDense) continue;
-    Leaf& leaf = *(dense[count++] = parcels_[i]).leaf;
-    if (leaf.on_rows) settle(plan(), {&parcels_[i].leaf, 1}, true);
-    leaf.absent = leaf.on_rows = false;
+    if (forms[i] == kDense) dense[count++] = parcels_[i];
   }
+  const InnerUpdates whole = updates_of(updates_, dense.first(count));
+  densify(whole.scope());
+  fill_absent(whole);
   for (std::size_t type = 0; type < buffers_.size(); ++type) {
-    buffers_[type] = DenseBuffer(plan(), dense.first(count), kArithmetics[type], {});
+    buffers_[type] = DenseBuffer(updates_, dense.first(count), kArithmetics[type], {});
     if (count > 0 && dense[0].owner != kEveryRank) {
       buffers_[type].sum_at_owners(ranks_);
     } else {
@@ -94,16 +97,18 @@ double Exchange::average(Purpose purpose, double number, std::uint64_t signature
 // The ranks' rows are put one after another, and then read as a gradient with repeated rows.
 void Exchange::average_rows(const Parcel& parcel) const {
   Leaf& leaf = *parcel.leaf;
+  const InnerUpdates one(updates_, std::span(&parcel.leaf, 1));
   const auto ranks = static_cast<std::size_t>(ranks_.count());
   const auto own = static_cast<std::size_t>(ranks_.own());
-  const std::span<const std::size_t> named = leaf.absent ? std::span<const std::size_t>() : leaf.rows->index;
+  const std::span<const std::size_t> named =
+      leaf.is_absent() ? std::span<const std::size_t>() : leaf.rows->index;
   const std::span<std::size_t> rows = plan().arena.array<std::size_t>(ranks);
   rows[own] = named.size();
   ranks_.require_success(
       MPI_Allgather(MPI_IN_PLACE, 0, MPI_UINT64_T, rows.data(), 1, MPI_UINT64_T, ranks_.comm()));
   const Shape shape = leaf.shape->with(0, std::accumulate(rows.begin(), rows.end(), std::size_t{0}));
   void* const values = scratch_for_rows(plan(), leaf, shape);
-  const std::span<std::size_t> index = plan().spills.array<std::size_t>(shape[0]);
+  const std::span<std::size_t> index = plan().arena.array<std::size_t>(shape[0]);
 
   const std::span<int> counts = plan().arena.array<int>(ranks);
   const std::span<int> starts = plan().arena.array<int>(ranks);
@@ -123,79 +128,75 @@ void Exchange::average_rows(const Parcel& parcel) const {
   collect(index.data(), 1, DType::u64, MPI_UINT64_T,
           [&](void* part) { std::copy(named.begin(), named.end(), static_cast<std::size_t*>(part)); });
   collect(values, shape.with(0, 1).count(), leaf.arithmetic(), mpi_type(leaf.arithmetic()), [&](void* part) {
-    if (leaf.absent) return;
-    leaf.destination = part;
-    sweep(plan(), {&parcel.leaf, 1});
+    if (!leaf.is_absent()) store_at(one.scope(), [&](const Leaf&) { return part; });
   });
-  continue_from(plan(), leaf, nullptr);
-  if (parcel.owner != kEveryRank && parcel.owner != ranks_.own()) return;
   const RowSparseView gradient{
       {index.data(), DType::u64, {index.size()}}, {values, leaf.arithmetic(), shape}, (*leaf.shape)[0]};
-  set_source(plan(), leaf, gradient, "gradient");
+  const bool is_held = parcel.owner == kEveryRank || parcel.owner == ranks_.own();
+  restart(one.scope(), [&](std::size_t) {
+    return is_held ? start_from(plan(), leaf, gradient, "gradient") : start_from_scratch(leaf, Form::absent);
+  });
 }
 
 void Exchange::share_updates() {
-  // For each leaf its owner tells the form, whether there are values, and how many rows were named, if any.
-  constexpr std::size_t kFacts = 3;
-  const std::span<std::int64_t> facts = plan().arena.array<std::int64_t>(kFacts * parcels_.size());
-  std::fill(facts.begin(), facts.end(), -1);
-  const std::span<Leaf*> own = plan().arena.array<Leaf*>(parcels_.size());
-  std::size_t own_count = 0;
+  // For each leaf its owner tells the form, and how many rows were named, if any.
+  const std::span<std::int64_t> facts = plan().arena.array<std::int64_t>(2 * parcels_.size());
+  std::ranges::fill(facts, -1);
   for (std::size_t i = 0; i < parcels_.size(); ++i) {
-    if (parcels_[i].owner != ranks_.own()) continue;
-    const Leaf& leaf = *(own[own_count++] = parcels_[i].leaf);
-    facts[kFacts * i] = form_of(leaf);
-    facts[kFacts * i + 1] = leaf.absent || leaf.zero ? 0 : 1;
-    if (leaf.rows != nullptr) facts[kFacts * i + 2] = static_cast<std::int64_t>(leaf.rows->index.size());
+    const auto [leaf, owner] = parcels_[i];
+    if (owner != ranks_.own()) continue;
+    facts[2 * i] = static_cast<std::int64_t>(leaf->group->form);
+    if (leaf->rows != nullptr) facts[2 * i + 1] = static_cast<std::int64_t>(leaf->rows->index.size());
   }
   ranks_.meet(Purpose::updates);
   combine(facts);
 
   const std::span<Parcel> dense = plan().arena.array<Parcel>(parcels_.size());
-  std::size_t count = 0;
+  const std::span<Parcel> others = plan().arena.array<Parcel>(parcels_.size());
+  const std::span<Start> starts = plan().arena.array<Start>(parcels_.size());
+  std::size_t dense_count = 0;
+  std::size_t other_count = 0;
   for (std::size_t i = 0; i < parcels_.size(); ++i) {
     Leaf& leaf = *parcels_[i].leaf;
-    leaf.absent = facts[kFacts * i] == kAbsent;
-    leaf.on_rows = facts[kFacts * i] == kRows;
-    leaf.zero = !leaf.absent && facts[kFacts * i + 1] == 0;
-    if (const std::int64_t rows = facts[kFacts * i + 2]; rows >= 0) {
-      share_rows(parcels_[i], static_cast<std::size_t>(rows));
-    } else {
-      leaf.rows = nullptr;
+    const auto form = static_cast<Form>(facts[2 * i]);
+    const std::int64_t rows = facts[2 * i + 1];
+    rows >= 0 ? share_rows(parcels_[i], static_cast<std::size_t>(rows)) : void(leaf.rows = nullptr);
+    if (form == Form::dense) {
+      dense[dense_count++] = parcels_[i];
+      continue;
     }
-    if (leaf.absent || leaf.zero) continue;
-    if (leaf.on_rows) {
-      leaf.destination = scratch_for_rows(plan(), leaf, leaf.domain());
-    } else {
-      dense[count++] = parcels_[i];
-    }
+    others[other_count] = parcels_[i];
+    starts[other_count++] = start_from_scratch(
+        leaf, form, form == Form::rows ? scratch_for_rows(plan(), leaf, leaf.rows->shape) : nullptr);
   }
   for (std::size_t type = 0; type < buffers_.size(); ++type) {
-    buffers_[type] = DenseBuffer(plan(), dense.first(count), kArithmetics[type], buffers_[type]);
-    buffers_[type].await_own(ranks_);
+    buffers_[type] = DenseBuffer(updates_, dense.first(dense_count), kArithmetics[type], buffers_[type]);
+    buffers_[type].pack_own(ranks_);
   }
-  sweep(plan(), own.first(own_count));
+  const InnerUpdates rest = updates_of(updates_, others.first(other_count));
+  for (std::size_t i = 0; i < other_count; ++i) {
+    if (others[i].owner != ranks_.own() || starts[i].form != Form::rows) continue;
+    store_at(updates_of(rest, others.subspan(i, 1)).scope(),
+             [&](const Leaf&) { return starts[i].cell.data; });
+  }
+  settle(rest.scope());
 
-  // A user's rule may have thrown in that sweep.
+  // A user's rule may have thrown in those sweeps.
   ranks_.meet(Purpose::updates);
   for (const DenseBuffer& buffer : buffers_) buffer.copy_from_owners(ranks_);
-  for (const auto [leaf, owner] : parcels_) {
-    if (leaf->absent || leaf->zero) {
-      continue_from(plan(), *leaf, nullptr);
-    } else if (leaf->on_rows) {
-      ranks_.require_success(MPI_Bcast(leaf->destination, static_cast<int>(leaf->domain().count()),
-                                       mpi_type(leaf->arithmetic()), owner, ranks_.comm()));
-      continue_from(plan(), *leaf, leaf->destination);
-    }
+  for (std::size_t i = 0; i < other_count; ++i) {
+    const auto [leaf, owner] = others[i];
+    if (starts[i].form != Form::rows) continue;
+    ranks_.require_success(MPI_Bcast(starts[i].cell.data, static_cast<int>(leaf->rows->shape.count()),
+                                     mpi_type(leaf->arithmetic()), owner, ranks_.comm()));
   }
+  restart(rest.scope(), [&](std::size_t i) { return starts[i]; });
 }
 
 void Exchange::share_rows(const Parcel& parcel, std::size_t count) const {
   Leaf& leaf = *parcel.leaf;
-  if (parcel.owner != ranks_.own()) {
-    leaf.rows = plan().arena.make(Rows{plan().spills.array<std::size_t>(count),
-                                       leaf.shape->with(0, 1).count(), leaf.shape->with(0, count)});
-  }
+  if (parcel.owner != ranks_.own())
+    leaf.rows = make_rows(plan(), *leaf.shape, plan().arena.array<std::size_t>(count));
   ranks_.require_success(MPI_Bcast(const_cast<std::size_t*>(leaf.rows->index.data()), static_cast<int>(count),
                                    MPI_UINT64_T, parcel.owner, ranks_.comm()));
 }

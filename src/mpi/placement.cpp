@@ -32,21 +32,28 @@ LeafValues<Placement> place_leaves(const TreeView& params, int owners) {
       *lightest += bytes_of(*leaf);
     }
   }
-  return {std::make_shared<const ResolvedLeaves>(std::move(resolved))};
+  return {std::move(resolved).seal()};
 }
 
 void fit_leaves(const Updates& updates, const LeafValues<Placement>& placements) {
   const Scope& scope = updates.scope();
-  const void** next = bind_values(scope, placements.resolved.get()).data();
+  const std::span<const void*> all = bind_values(scope, placements.resolved.get());
+  // Without parameters the type came from the gradient, and the ranks' gradients need not have the same.
+  if (!scope.plan.has_params) {
+    set_dtypes(scope, [&](std::size_t i) {
+      const Leaf& leaf = *scope.leaves[i];
+      return all[i] != nullptr && leaf.group->stages.empty() ? static_cast<const Placement*>(all[i])->dtype
+                                                             : leaf.dtype();
+    });
+  }
+  auto next = all.begin();
   for (Leaf* leaf : scope.leaves) {
     const auto* placed = static_cast<const Placement*>(*next++);
     if (placed == nullptr) continue;
-    if (leaf->shape == nullptr) leaf->shape = &placed->shape;
-    // Without parameters the type came from the gradient, and the ranks' gradients need not have the same.
-    if (leaf->param == nullptr && leaf->first == nullptr) leaf->dtype = placed->dtype;
+    if (leaf->shape == nullptr) leaf->set_shape(placed->shape);
     if (*leaf->shape == placed->shape && leaf->arithmetic() == arithmetic_dtype(placed->dtype)) continue;
     fail(scope.where(), "expected {}{} at {}, as at init, got {}{}", to_string(placed->dtype),
-         to_string(placed->shape), scope.plan.path_of(*leaf), to_string(leaf->dtype),
+         to_string(placed->shape), scope.plan.path_of(*leaf), to_string(leaf->dtype()),
          to_string(*leaf->shape));
   }
 }

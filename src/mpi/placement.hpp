@@ -1,7 +1,7 @@
 // Which rank looks after each leaf.
 #pragma once
 
-#include "engine/bind.hpp"
+#include "engine/record/bind.hpp"
 
 namespace optx::detail {
 

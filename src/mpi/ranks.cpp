@@ -5,6 +5,7 @@
 #include "optx/tree_file.hpp"
 #include "support/arguments.hpp"
 #include "support/fail.hpp"
+#include "tree/node.hpp"
 
 namespace optx::detail {
 namespace {

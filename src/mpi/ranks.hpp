@@ -9,8 +9,9 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/leaf.hpp"
 #include "optx/detail/function_ref.hpp"
+#include "optx/sums.hpp"
+#include "optx/tree_view.hpp"
 
 namespace optx::detail {
 

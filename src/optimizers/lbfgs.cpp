@@ -1,6 +1,6 @@
 #include "optx/optimizers/lbfgs.hpp"
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 #include "optimizers/optimizer.hpp"
 #include "optx/transforms/lbfgs.hpp"
 #include "optx/transforms/scale.hpp"

@@ -2,31 +2,15 @@
 
 #include <cmath>
 
-#include "engine/columns.hpp"
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
+#include "optimizers/prodigy_rules.hpp"
 #include "transforms/common.hpp"
 #include "transforms/moments.hpp"
 #include "transforms/own_steps.hpp"
-#include "transforms/rules/prodigy.hpp"
 
 namespace optx {
 
 using namespace detail;
-
-namespace {
-
-/// The sum of the updates, and that of the magnitudes of `tree`.
-Sums total_and_magnitude(Updates& updates, const Tree& tree) {
-  static constexpr float kOne = 1;
-  const Column ones = make_column(updates.scope(), [](std::size_t, const Leaf& leaf) {
-    return TensorView(&kOne, DType::f32, {leaf.shape->count()}, Strides{});
-  });
-  const Column column = bind_mirror(updates.scope(), tree);
-  return tree_sums_of_columns(updates,
-                              {{SumKind::products, {}, ones}, {SumKind::magnitudes, column, column}});
-}
-
-}  // namespace
 
 Transformation<ProdigyState> prodigy(const ScalarOrSchedule& learning_rate, const ProdigyOptions& options) {
   const Arguments arguments("prodigy");
@@ -38,7 +22,7 @@ Transformation<ProdigyState> prodigy(const ScalarOrSchedule& learning_rate, cons
       .non_negative("eps", options.eps)
       .positive("estim_lr0", options.estim_lr0)
       .non_negative("estim_lr_coef", options.estim_lr_coef);
-  return Stage<ProdigyState>("prodigy")
+  return Builder<ProdigyState>("prodigy")
       .needs_params()
       .mixes_rows()
       .init([first = options.estim_lr0](const TreeView& params) {
@@ -65,21 +49,25 @@ Transformation<ProdigyState> prodigy(const ScalarOrSchedule& learning_rate, cons
         steps.start_from_params(state.params0);
         const double growth = estimate / options.estim_lr0;
 
-        const ProdigySumsRule rule{{}, b1,       b2,
-                                   b3, estimate, growth * (options.safeguard_warmup ? estimate : rate)};
-        updates.map(rule, parameters, state.params0, state.exp_avg, state.exp_avg_sq, state.grad_sum);
-        const Sums sums = total_and_magnitude(updates, state.grad_sum);
+        const ProdigySumsRule rule{.b1 = b1,
+                                   .b2 = b2,
+                                   .b3 = b3,
+                                   .estimate = estimate,
+                                   .sum_weight = growth * (options.safeguard_warmup ? estimate : rate)};
+        map_rule(updates, rule, parameters, state.params0, state.exp_avg, state.exp_avg_sq, state.grad_sum);
+        const Sums sums =
+            sums_of_whole_leaves(updates, {values_of(the_update), magnitudes_of(state.grad_sum)});
         state.numerator_weighted =
             static_cast<double>(b3 * state.numerator_weighted + growth * rate * sums[0]);
         const auto proposed = static_cast<double>(options.estim_lr_coef * state.numerator_weighted / sums[1]);
         if (std::isfinite(proposed) && proposed > estimate) state.estim_lr = proposed;
 
         const auto direction_at = [&, &betas = options.betas](std::int64_t own) {
-          return ProdigyDirectionRule{
-              {}, state.estim_lr * options.eps, adam_step_factor(betas[0], betas[1], own) / correction};
+          return ProdigyDirectionRule{.eps = state.estim_lr * options.eps,
+                                      .weight = adam_step_factor(betas[0], betas[1], own) / correction};
         };
         steps.map(direction_at, state.exp_avg, state.exp_avg_sq);
-        if (weight_decay != 0) updates.map(AddScaledRule{{}, weight_decay}, parameters);
+        if (weight_decay != 0) map_rule(updates, AddScaledRule{.factor = weight_decay}, parameters);
         updates.scale(-rate);
       });
 }

@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/record/sweep.hpp"
+#include "engine/run/threads.hpp"
 #include "support/fail.hpp"
 #include "tree/elements.hpp"
 #include "tree/node.hpp"
 
 namespace optx::detail {
 namespace {
+
+constexpr std::size_t kRun = 256;
 
 bool is_float_leaf(const Node& leaf) {
   const std::optional<LeafType> type = type_of(leaf.content());
@@ -19,7 +23,7 @@ bool is_float_leaf(const Node& leaf) {
 
 Coordinates::Coordinates(std::string_view function, const TreeRef& tree,
                          std::initializer_list<Companion> companions)
-    : function_(function) {
+    : function_(function), tree_(tree) {
   for_each_leaf(Node(tree), [&](const Path& path, const Node& leaf) {
     if (!is_float_leaf(leaf)) return;
     if (leaf.kind() != TreeKind::tensor)
@@ -57,51 +61,68 @@ void Coordinates::add_companion(const TreeView& tree, const Companion& companion
   if (difference) fail(function_, "{} {}", companion.name, *difference);
 }
 
-void Coordinates::walk(const Part& part, bool writes, FunctionRef<double(const Values&)> visit) {
-  constexpr std::size_t kRun = 256;
-  double x[kRun];
-  double others[2][kRun] = {};
-  double converted[kRun];
-  for (std::size_t start = 0; start < part.x.size(); start += kRun) {
-    const std::size_t count = std::min(kRun, part.x.size() - start);
-    gather_doubles(part.x, start, count, x);
-    for (std::size_t i = 0; i < part.companions.size(); ++i)
-      gather_doubles(part.companions[i], start, count, others[i]);
-    for (std::size_t i = 0; i < count; ++i) x[i] = visit({x[i], others[0][i], others[1][i]});
-    if (!writes) continue;
-    convert(x, DType::f64, converted, part.x.dtype(), count);
-    scatter(part.x, start, count, converted);
-  }
-}
-
 void Coordinates::require(std::string_view expected, FunctionRef<bool(const Values&)> holds) const {
   for (const Part& part : parts_) {
-    walk(part, false, [&](const Values& values) {
-      if (holds(values)) return values.x;
-      std::string got = fmt::format("{}", values.x);
-      if (!part.companions.empty()) got += fmt::format(" beside {}", values.first);
-      if (part.companions.size() > 1) got += fmt::format(" and {}", values.second);
-      fail(function_, "expected {} at {}, got {}", expected, part.path, got);
-    });
+    double runs[3][kRun] = {};
+    for (std::size_t start = 0; start < part.x.size(); start += kRun) {
+      const std::size_t count = std::min(kRun, part.x.size() - start);
+      gather_doubles(part.x, start, count, runs[0]);
+      for (std::size_t i = 0; i < part.companions.size(); ++i)
+        gather_doubles(part.companions[i], start, count, runs[i + 1]);
+      for (std::size_t i = 0; i < count; ++i) {
+        if (holds({runs[0][i], runs[1][i], runs[2][i]})) continue;
+        std::string got = fmt::format("{}", runs[0][i]);
+        if (!part.companions.empty()) got += fmt::format(" beside {}", runs[1][i]);
+        if (part.companions.size() > 1) got += fmt::format(" and {}", runs[2][i]);
+        fail(function_, "expected {} at {}, got {}", expected, part.path, got);
+      }
+    }
   }
 }
 
-void Coordinates::require_finite() const {
-  require("finite values",
-          [](const Values& values) { return std::isfinite(values.x) && std::isfinite(values.first); });
-}
-
-void Coordinates::read(FunctionRef<void(const Values&)> visit) const {
+double Coordinates::largest(bool of_magnitudes) const {
+  std::vector<double> largest(available_threads(), -HUGE_VAL);
   for (const Part& part : parts_) {
-    walk(part, false, [&](const Values& values) {
-      visit(values);
-      return values.x;
+    constexpr std::size_t kShare = 64 * kRun;
+    const std::size_t size = part.x.size();
+    run_tasks((size + kShare - 1) / kShare, threads_for(size), [&](std::size_t task, std::size_t thread) {
+      // A maximum for each position in a run, which the compiler can keep in vectors.
+      double run[kRun];
+      double most[kRun];
+      std::ranges::fill(most, -HUGE_VAL);
+      for (std::size_t start = task * kShare; start < std::min(size, (task + 1) * kShare); start += kRun) {
+        const std::size_t count = std::min(kRun, size - start);
+        gather_doubles(part.x, start, count, run);
+        std::fill(run + count, run + kRun, run[0]);
+        for (std::size_t i = 0; of_magnitudes && i < kRun; ++i) run[i] = std::abs(run[i]);
+        for (std::size_t i = 0; i < kRun; ++i) most[i] = run[i] > most[i] ? run[i] : most[i];
+      }
+      largest[thread] = std::max(largest[thread], std::ranges::max(most));
     });
   }
+  return std::ranges::max(largest);
 }
 
-void Coordinates::rewrite(FunctionRef<double(const Values&)> replace) const {
-  for (const Part& part : parts_) walk(part, true, replace);
+void Coordinates::open(bool wide, Record record) const {
+  OpenPlan plan(function_, tree_, &tree_);
+  if (wide) set_dtypes(plan.scope(), [](std::size_t) { return DType::f64; });
+  Column companions[2];
+  for (std::size_t i = 0; !parts_.empty() && i < parts_.front().companions.size(); ++i)
+    companions[i] =
+        column_of_views(plan.scope(), [&](const Leaf& leaf) { return parts_[leaf.index].companions[i]; });
+  companions[0].role = companions[1].role = Role::params;
+  record(plan.updates(), companions[0], companions[1]);
+}
+
+void Coordinates::read(Record record) const { open(true, record); }
+
+void Coordinates::rewrite(Record record, bool wide) const {
+  open(wide, [&](Updates& x, const Column& first, const Column& second) {
+    record(x, first, second);
+    map_rule(x, StoreRule{}, parameters);
+    x.set_to_zero();
+    settle(x.scope());
+  });
 }
 
 }  // namespace optx::detail

@@ -5,8 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "optx/detail/function_ref.hpp"
-#include "optx/tree_view.hpp"
+#include "engine/record/stages.hpp"
 
 namespace optx::detail {
 
@@ -30,11 +29,19 @@ class Coordinates {
               std::initializer_list<Companion> companions = {});
 
   std::size_t size() const { return size_; }
-  /// Refuses the values unless `holds` for all. `expected` completes "expected ... at the leaf".
+  /// Goes through the values one by one, to name the first for which `holds` does not. `expected` completes
+  /// "expected ... at the leaf".
   void require(std::string_view expected, FunctionRef<bool(const Values&)> holds) const;
-  void require_finite() const;
-  void read(FunctionRef<void(const Values&)> visit) const;
-  void rewrite(FunctionRef<double(const Values&)> replace) const;
+  /// The largest of the values or of their magnitudes, which must be finite.
+  double largest(bool of_magnitudes) const;
+
+  /// Records stages on x, which stands where the update would.
+  using Record = FunctionRef<void(Updates& x, const Column& first, const Column& second)>;
+  /// Calls `record`, computing in f64.
+  void read(Record record) const;
+  /// The same, and then x is replaced by the result. A rule that only picks among values needs no `wide`
+  /// type.
+  void rewrite(Record record, bool wide = true) const;
 
  private:
   struct Part {
@@ -44,9 +51,10 @@ class Coordinates {
   };
 
   void add_companion(const TreeView& tree, const Companion& companion);
-  static void walk(const Part& part, bool writes, FunctionRef<double(const Values&)> visit);
+  void open(bool wide, Record record) const;
 
   std::string_view function_;
+  const TreeRef& tree_;
   std::vector<Part> parts_;
   std::size_t size_ = 0;
 };

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <limits>
 
 #include "projections/coordinates.hpp"
+#include "projections/projections_rules.hpp"
 #include "support/arguments.hpp"
 #include "support/fail.hpp"
+#include "transforms/sign_rules.hpp"
+#include "tree/elements.hpp"
 
 namespace optx {
 
@@ -17,70 +19,83 @@ namespace {
 
 using Values = Coordinates::Values;
 
-void clip_to(std::string_view function, const TreeRef& tree, double lower, double upper) {
-  Coordinates(function, tree).rewrite([&](const Values& values) {
-    return std::clamp(values.x, lower, upper);
+void clip_to(const Coordinates& coordinates, double lower, double upper) {
+  coordinates.rewrite([&](Updates& x, auto&&...) { map_rule(x, BoundsRule{.lower = lower, .upper = upper}); },
+                      false);
+}
+
+/// `sums` is of terms that are finite if x and its first companion are.
+void require_finite(const Coordinates& coordinates, const Sums& sums) {
+  if (std::ranges::all_of(sums, [](long double sum) { return std::isfinite(sum); })) return;
+  coordinates.require("finite values", [](const Values& values) {
+    return std::isfinite(values.x) && std::isfinite(values.first);
   });
 }
 
-Coordinates finite_coordinates(std::string_view function, const TreeRef& tree, double scale) {
-  Arguments(function).non_negative("scale", scale);
-  Coordinates coordinates(function, tree);
-  coordinates.require_finite();
-  return coordinates;
-}
+/// A tree whose values are finite, with the sum of their magnitudes or squares.
+struct Measured : Coordinates {
+  Measured(std::string_view function, const TreeRef& tree, double scale, Sum sum)
+      : Coordinates((Arguments(function).non_negative("scale", scale), function), tree) {
+    read([&](Updates& x, auto&&...) { total = x.sums({sum})[0]; });
+    require_finite(*this, {total});
+  }
 
-/// Onto the simplex, or with `of_magnitudes` onto the L1 sphere.
+  long double total = 0;
+};
+
+/// Onto the simplex, or with `of_magnitudes` onto the L1 sphere. The sum of the excesses falls as the
+/// threshold rises, and is convex and piecewise linear, so Newton's method from below ends on the root
+/// (Michelot 1986).
 void lower_to_sum(const Coordinates& coordinates, double scale, bool of_magnitudes) {
   if (coordinates.size() == 0) return;
-  const auto size_of_value = [=](double x) { return of_magnitudes ? std::abs(x) : x; };
-  std::vector<double> sorted;
-  sorted.reserve(coordinates.size());
-  coordinates.read([&](const Values& values) { sorted.push_back(size_of_value(values.x)); });
-  std::sort(sorted.begin(), sorted.end(), std::greater());
-
-  // Measured from the largest value, beside which `scale` could otherwise be lost in rounding.
-  const long double top = sorted.front();
-  long double total = 0;
-  long double threshold = -scale;
-  for (std::size_t kept = 1; kept < sorted.size() && sorted[kept] - top > threshold; ++kept) {
-    total += sorted[kept] - top;
-    threshold = (total - scale) / (kept + 1);
+  ExcessRule excess{
+      .top = coordinates.largest(of_magnitudes), .threshold = -scale, .of_magnitudes = of_magnitudes};
+  for (long double kept = HUGE_VALL; scale > 0;) {
+    long double total = 0;
+    const long double kept_before = kept;
+    coordinates.read([&](Updates& x, auto&&...) {
+      map_rule(x, excess);
+      total = x.sums({magnitudes_of(the_update)})[0];
+      map_rule(x, SignRule{});
+      kept = x.sums({magnitudes_of(the_update)})[0];
+    });
+    if (kept == 0) break;
+    excess.threshold += static_cast<double>((total - scale) / kept);
+    if (kept >= kept_before) break;
   }
-  coordinates.rewrite([&](const Values& values) {
-    const auto lowered = static_cast<double>(std::max(size_of_value(values.x) - top - threshold, 0.0L));
-    return of_magnitudes && values.x < 0 ? -lowered : lowered;
-  });
+  coordinates.rewrite([&](Updates& x, auto&&...) { map_rule(x, excess); });
 }
 
-template <class Term>
-long double sum_of(const Coordinates& coordinates, Term term) {
-  long double total = 0;
-  coordinates.read([&](const Values& values) {
-    total += term(static_cast<long double>(values.x), static_cast<long double>(values.first));
-  });
-  return total;
-}
-
-void scale_to_norm(const Coordinates& coordinates, double scale, bool only_shrink) {
-  const long double length = std::sqrt(sum_of(coordinates, [](auto x, auto) { return x * x; }));
-  if (only_shrink && length <= scale) return;
-  const long double factor =
-      scale / (length > 0 ? length : std::sqrt(static_cast<long double>(coordinates.size())));
-  coordinates.rewrite(
-      [&](const Values& values) { return static_cast<double>(factor * (length > 0 ? values.x : 1)); });
+void scale_to_norm(const Measured& x, double scale, bool only_shrink) {
+  const long double length = std::sqrt(x.total);
+  if (x.size() == 0 || (only_shrink && length <= scale)) return;
+  const double equal = scale / std::sqrt(static_cast<double>(x.size()));
+  if (length == 0) return clip_to(x, equal, equal);
+  x.rewrite([&](Updates& values, auto&&...) { scale_wide(values, scale / length); });
 }
 
 /// x beside a vector a.
-struct Along {
-  Along(std::string_view function, const TreeRef& x, const TreeView& a)
-      : coordinates(function, x, {{"a", a}}) {
-    coordinates.require_finite();
-    x_dot_a = sum_of(coordinates, std::multiplies());
-    a_dot_a = sum_of(coordinates, [](auto, auto value) { return value * value; });
+struct Along : Coordinates {
+  Along(std::string_view function, const TreeRef& tree, const TreeView& vector)
+      : Coordinates(function, tree, {{"a", vector}}) {
+    Sums sums{};
+    read([&](Updates& x, const Column& a, auto&&) {
+      sums = x.sums({products_of(the_update, a), squares_of(a), magnitudes_of(the_update)});
+    });
+    require_finite(*this, sums);
+    x_dot_a = sums[0];
+    a_dot_a = sums[1];
   }
 
-  Coordinates coordinates;
+  /// x becomes factor * a, plus x if that is `kept`.
+  void move(long double factor, bool kept) const {
+    rewrite([&](Updates& x, const Column& a, auto&&) {
+      map_rule(x, LoadRule{}, a);
+      scale_wide(x, factor);
+      if (kept) map_rule(x, AddScaledRule{.factor = 1}, parameters);
+    });
+  }
+
   long double x_dot_a = 0;
   long double a_dot_a = 0;
 };
@@ -92,9 +107,13 @@ void move_to_plane(std::string_view function, const TreeRef& x, const TreeView& 
   if (only_down ? gap >= 0 : gap == 0) return;
   if (along.a_dot_a == 0)
     fail(function, "expected a set with a point in it, got an a of zeros with b = {}", b);
-  const long double factor = gap / along.a_dot_a;
-  along.coordinates.rewrite(
-      [&](const Values& values) { return static_cast<double>(values.x + factor * values.first); });
+  along.move(gap / along.a_dot_a, true);
+}
+
+std::optional<double> as_number(const TreeView& bound) {
+  const bool is_number = bound.kind() == TreeKind::tensor && bound.tensor().shape().rank() == 0 &&
+                         is_numeric(bound.tensor().dtype());
+  return is_number ? std::optional(bound.tensor().item()) : std::nullopt;
 }
 
 template <class InPlace, class... Argument>
@@ -107,51 +126,59 @@ Tree projected(const TreeView& tree, InPlace project, const Argument&... argumen
 }  // namespace
 
 void projection_non_negative_in_place(const TreeRef& tree) {
-  clip_to("projection_non_negative", tree, 0, std::numeric_limits<double>::infinity());
+  clip_to({"projection_non_negative", tree}, 0, std::numeric_limits<double>::infinity());
 }
 
 void projection_box_in_place(const TreeRef& tree, const TreeView& lower, const TreeView& upper) {
   const Coordinates coordinates("projection_box", tree, {{"lower", lower, true}, {"upper", upper, true}});
-  coordinates.require("lower <= upper", [](const Values& values) { return values.first <= values.second; });
-  coordinates.rewrite([](const Values& values) { return std::clamp(values.x, values.first, values.second); });
+  const std::optional<double> low = as_number(lower);
+  const std::optional<double> high = as_number(upper);
+  if (low && high && *low <= *high) return clip_to(coordinates, *low, *high);
+  coordinates.read([&](Updates& x, const Column& first, const Column& second) {
+    map_rule(x, CrossedRule{}, first, second);
+    if (x.sums({values_of(the_update)})[0] > 0)
+      coordinates.require("lower <= upper",
+                          [](const Values& values) { return values.first <= values.second; });
+  });
+  coordinates.rewrite(
+      [](Updates& x, const Column& first, const Column& second) { map_rule(x, BoxRule{}, first, second); },
+      false);
 }
 
 void projection_hypercube_in_place(const TreeRef& tree, double scale) {
   Arguments("projection_hypercube").limit("scale", scale);
-  clip_to("projection_hypercube", tree, 0, scale);
+  clip_to({"projection_hypercube", tree}, 0, scale);
 }
 
 void projection_linf_ball_in_place(const TreeRef& tree, double scale) {
   Arguments("projection_linf_ball").limit("scale", scale);
-  clip_to("projection_linf_ball", tree, -scale, scale);
+  clip_to({"projection_linf_ball", tree}, -scale, scale);
 }
 
 void projection_simplex_in_place(const TreeRef& tree, double scale) {
-  lower_to_sum(finite_coordinates("projection_simplex", tree, scale), scale, false);
+  lower_to_sum(Measured("projection_simplex", tree, scale, magnitudes_of(the_update)), scale, false);
 }
 
 void projection_l1_sphere_in_place(const TreeRef& tree, double scale) {
-  lower_to_sum(finite_coordinates("projection_l1_sphere", tree, scale), scale, true);
+  lower_to_sum(Measured("projection_l1_sphere", tree, scale, magnitudes_of(the_update)), scale, true);
 }
 
 void projection_l1_ball_in_place(const TreeRef& tree, double scale) {
-  const Coordinates coordinates = finite_coordinates("projection_l1_ball", tree, scale);
-  if (sum_of(coordinates, [](auto x, auto) { return std::abs(x); }) > scale)
-    lower_to_sum(coordinates, scale, true);
+  const Measured x("projection_l1_ball", tree, scale, magnitudes_of(the_update));
+  if (x.total > scale) lower_to_sum(x, scale, true);
 }
 
 void projection_l2_sphere_in_place(const TreeRef& tree, double scale) {
-  scale_to_norm(finite_coordinates("projection_l2_sphere", tree, scale), scale, false);
+  scale_to_norm({"projection_l2_sphere", tree, scale, squares_of(the_update)}, scale, false);
 }
 
 void projection_l2_ball_in_place(const TreeRef& tree, double scale) {
-  scale_to_norm(finite_coordinates("projection_l2_ball", tree, scale), scale, true);
+  scale_to_norm({"projection_l2_ball", tree, scale, squares_of(the_update)}, scale, true);
 }
 
 void projection_vector_in_place(const TreeRef& x, const TreeView& a) {
   const Along along("projection_vector", x, a);
-  const long double factor = along.a_dot_a > 0 ? along.x_dot_a / along.a_dot_a : 0;
-  along.coordinates.rewrite([&](const Values& values) { return static_cast<double>(factor * values.first); });
+  along.move(along.a_dot_a > 0 ? along.x_dot_a / along.a_dot_a : 0, false);
 }
 
 void projection_hyperplane_in_place(const TreeRef& x, const TreeView& a, double b) {

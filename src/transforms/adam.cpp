@@ -1,9 +1,9 @@
 #include "optx/transforms/adam.hpp"
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
+#include "transforms/adam_rules.hpp"
 #include "transforms/moments.hpp"
 #include "transforms/own_steps.hpp"
-#include "transforms/rules/adam.hpp"
 
 namespace optx {
 
@@ -17,7 +17,7 @@ Transformation<ScaleByAdamState> scale_by_adam(const ScaleByAdamOptions& options
       .non_negative("eps_root", options.eps_root)
       .float_dtype("mu_dtype", options.mu_dtype)
       .float_dtype("nu_dtype", options.nu_dtype);
-  return detail::Stage<ScaleByAdamState>("scale_by_adam")
+  return detail::Builder<ScaleByAdamState>("scale_by_adam")
       .facts({.rule = "adam"})
       .init([=](const TreeView& params) {
         return ScaleByAdamState{.mu = state_like(params, 0, options.mu_dtype),
@@ -26,14 +26,21 @@ Transformation<ScaleByAdamState> scale_by_adam(const ScaleByAdamOptions& options
       .update([=](Updates& updates, ScaleByAdamState& state) {
         const auto rule_at = [&o = options](std::int64_t t) {
           const detail::MeanWeights mean = detail::mean_weights(o.b1, t, o.nesterov);
-          return detail::AdamRule{{},         o.b1,    o.b2,          o.eps,
-                                  o.eps_root, mean.mu, mean.gradient, debias_factor(o.b2, t)};
+          return detail::AdamRule{.b1 = o.b1,
+                                  .b2 = o.b2,
+                                  .eps = o.eps,
+                                  .eps_root = o.eps_root,
+                                  .mu_weight = mean.mu,
+                                  .gradient_weight = mean.gradient,
+                                  .nu_weight = debias_factor(o.b2, t)};
         };
-        detail::SeededUpdates rounding(updates, options.key, ++state.count, "scale_by_adam");
-        rounding.scope().stochastic = true;
-        const bool is_half = size_of(options.nu_dtype.value_or(DType::f32)) == 2;
-        detail::OwnSteps::take(is_half ? rounding : updates, state.ledger, state.count)
-            .map(rule_at, state.mu, state.nu);
+        ++state.count;
+        detail::InnerUpdates own(updates);
+        if (size_of(options.nu_dtype.value_or(DType::f32)) == 2) {
+          own.scope().seed = detail::seed_for(options.key, state.count, "scale_by_adam");
+          own.scope().stochastic = true;
+        }
+        detail::OwnSteps::take(own, state.ledger, state.count).map(rule_at, state.mu, state.nu);
       });
 }
 

@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
+#include "transforms/adam_variants_rules.hpp"
 #include "transforms/moments.hpp"
 #include "transforms/own_steps.hpp"
-#include "transforms/rules/adam_variants.hpp"
 
 namespace optx {
 
@@ -21,7 +21,7 @@ Arguments check_moments(const char* function, const Options& options) {
 /// A stage with two moments that begin at `start`. `meaning` tells their kind from that of other stages.
 template <class S, class RuleAt>
 Transformation<S> with_moments(const char* name, std::string_view meaning, double start, RuleAt rule_at) {
-  return Stage<S>(name)
+  return Builder<S>(name)
       .facts({.rule = meaning})
       .init([=](const TreeView& params) {
         return S{.mu = state_like(params, start), .nu = state_like(params, start)};
@@ -50,10 +50,20 @@ Transformation<ScaleByAmsgradState> detail::amsgrad_stage(const ScaleByAmsgradOp
   const auto rule_at = [o = options, as_keras](std::int64_t t) {
     const double mu_weight = o.bias_correction_mu ? debias_factor(o.b1, t) : 1;
     const double nu_weight = o.bias_correction_nu ? debias_factor(o.b2, t) : 1;
-    return as_keras ? AmsgradRule{{}, o.b1, o.b2, o.eps, o.eps_root, adam_step_factor(o.b1, o.b2, t), 1}
-                    : AmsgradRule{{}, o.b1, o.b2, o.eps, o.eps_root, mu_weight, nu_weight};
+    return as_keras ? AmsgradRule{.b1 = o.b1,
+                                  .b2 = o.b2,
+                                  .eps = o.eps,
+                                  .eps_root = o.eps_root,
+                                  .mu_weight = adam_step_factor(o.b1, o.b2, t),
+                                  .nu_weight = 1}
+                    : AmsgradRule{.b1 = o.b1,
+                                  .b2 = o.b2,
+                                  .eps = o.eps,
+                                  .eps_root = o.eps_root,
+                                  .mu_weight = mu_weight,
+                                  .nu_weight = nu_weight};
   };
-  return Stage<ScaleByAmsgradState>("scale_by_amsgrad")
+  return Builder<ScaleByAmsgradState>("scale_by_amsgrad")
       .init([=](const TreeView& params) {
         return ScaleByAmsgradState{.mu = state_like(params, 0, options.mu_dtype),
                                    .nu = state_like(params),
@@ -74,7 +84,7 @@ Transformation<ScaleByAdamState> scale_by_adamax(const ScaleByAdamaxOptions& opt
       .fraction("b2", options.b2)
       .non_negative("eps", options.eps);
   return with_moments<ScaleByAdamState>("scale_by_adamax", "adamax", 0, [o = options](std::int64_t t) {
-    return AdamaxRule{{}, o.b1, o.b2, o.eps, debias_factor(o.b1, t)};
+    return AdamaxRule{.b1 = o.b1, .b2 = o.b2, .eps = o.eps, .mu_weight = debias_factor(o.b1, t)};
   });
 }
 
@@ -82,7 +92,13 @@ Transformation<ScaleByBeliefState> scale_by_belief(const ScaleByBeliefOptions& o
   check_moments("scale_by_belief", options).non_negative("eps_root", options.eps_root);
   return with_moments<ScaleByBeliefState>("scale_by_belief", {}, 0, [o = options](std::int64_t t) {
     const MeanWeights mean = mean_weights(o.b1, t, o.nesterov);
-    return BeliefRule{{}, o.b1, o.b2, o.eps, o.eps_root, mean.mu, mean.gradient, debias_factor(o.b2, t)};
+    return BeliefRule{.b1 = o.b1,
+                      .b2 = o.b2,
+                      .eps = o.eps,
+                      .eps_root = o.eps_root,
+                      .mu_weight = mean.mu,
+                      .gradient_weight = mean.gradient,
+                      .nu_weight = debias_factor(o.b2, t)};
   });
 }
 
@@ -92,7 +108,12 @@ Transformation<ScaleByAdamState> scale_by_yogi(const ScaleByYogiOptions& options
       .non_negative("initial_accumulator_value", options.initial_accumulator_value);
   const double start = options.initial_accumulator_value;
   return with_moments<ScaleByAdamState>("scale_by_yogi", "yogi", start, [o = options](std::int64_t t) {
-    return YogiRule{{}, o.b1, o.b2, o.eps, o.eps_root, debias_factor(o.b1, t), debias_factor(o.b2, t)};
+    return YogiRule{.b1 = o.b1,
+                    .b2 = o.b2,
+                    .eps = o.eps,
+                    .eps_root = o.eps_root,
+                    .mu_weight = debias_factor(o.b1, t),
+                    .nu_weight = debias_factor(o.b2, t)};
   });
 }
 
@@ -105,9 +126,21 @@ Transformation<ScaleByAdamState> scale_by_radam(const ScaleByRadamOptions& optio
     const MeanWeights mean = mean_weights(o.b1, t, o.nesterov);
     const std::optional<double> r = rectifier(o.b2, t, o.threshold);
     // Adam with a denominator of 1, until the second moment is trusted.
-    if (!r) return AdamRule{{}, o.b1, o.b2, 1, 0, mean.mu, mean.gradient, 0};
-    return AdamRule{
-        {}, o.b1, o.b2, o.eps, o.eps_root, *r * mean.mu, *r * mean.gradient, debias_factor(o.b2, t)};
+    if (!r)
+      return AdamRule{.b1 = o.b1,
+                      .b2 = o.b2,
+                      .eps = 1,
+                      .eps_root = 0,
+                      .mu_weight = mean.mu,
+                      .gradient_weight = mean.gradient,
+                      .nu_weight = 0};
+    return AdamRule{.b1 = o.b1,
+                    .b2 = o.b2,
+                    .eps = o.eps,
+                    .eps_root = o.eps_root,
+                    .mu_weight = *r * mean.mu,
+                    .gradient_weight = *r * mean.gradient,
+                    .nu_weight = debias_factor(o.b2, t)};
   });
 }
 

@@ -1,9 +1,9 @@
 #include "optx/transforms/adan.hpp"
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
+#include "transforms/adan_rules.hpp"
 #include "transforms/moments.hpp"
 #include "transforms/own_steps.hpp"
-#include "transforms/rules/adam_variants.hpp"
 
 namespace optx {
 
@@ -16,7 +16,7 @@ Transformation<ScaleByAdanState> scale_by_adan(const ScaleByAdanOptions& options
       .decay("b3", options.b3)
       .non_negative("eps", options.eps)
       .non_negative("eps_root", options.eps_root);
-  return Stage<ScaleByAdanState>("scale_by_adan")
+  return Builder<ScaleByAdanState>("scale_by_adan")
       .init([](const TreeView& params) {
         return ScaleByAdanState{state_like(params), state_like(params), state_like(params),
                                 state_like(params)};
@@ -24,16 +24,15 @@ Transformation<ScaleByAdanState> scale_by_adan(const ScaleByAdanOptions& options
       .check([](Updates& updates, ScaleByAdanState& state) { require_count(updates, "t", state.t); })
       .update([o = options](Updates& updates, ScaleByAdanState& state) {
         const auto rule_at = [&](std::int64_t t) {
-          return AdanRule{{},
-                          o.b1,
-                          o.b2,
-                          o.b3,
-                          o.eps,
-                          o.eps_root,
-                          debias_factor(o.b1, t),
-                          debias_factor(o.b2, t),
-                          debias_factor(o.b3, t),
-                          t == 1};
+          return AdanRule{.b1 = o.b1,
+                          .b2 = o.b2,
+                          .b3 = o.b3,
+                          .eps = o.eps,
+                          .eps_root = o.eps_root,
+                          .m_weight = debias_factor(o.b1, t),
+                          .v_weight = debias_factor(o.b2, t),
+                          .n_weight = debias_factor(o.b3, t),
+                          .first = t == 1};
         };
         OwnSteps::take(updates, state.ledger, ++state.t).map(rule_at, state.m, state.v, state.n, state.g);
       });

@@ -1,10 +1,10 @@
 #include "optx/transforms/ademamix.hpp"
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
+#include "transforms/ademamix_rules.hpp"
 #include "transforms/common.hpp"
 #include "transforms/moments.hpp"
 #include "transforms/own_steps.hpp"
-#include "transforms/rules/adam_variants.hpp"
 
 namespace optx {
 
@@ -26,11 +26,17 @@ Transformation<ScaleByAdemamixState> scale_by_ademamix(const ScaleByAdemamixOpti
     const double b3 = value_within(updates, "b3", o.b3, state.count_m2, 0, 1);
     const double alpha = value_at(updates, "alpha", o.alpha, state.count_m2);
     return [&o, b3, alpha](std::int64_t t) {
-      return AdemamixRule{
-          {}, o.b1, o.b2, b3, alpha, o.eps, o.eps_root, debias_factor(o.b1, t), debias_factor(o.b2, t)};
+      return AdemamixRule{.b1 = o.b1,
+                          .b2 = o.b2,
+                          .b3 = b3,
+                          .alpha = alpha,
+                          .eps = o.eps,
+                          .eps_root = o.eps_root,
+                          .m1_weight = debias_factor(o.b1, t),
+                          .nu_weight = debias_factor(o.b2, t)};
     };
   };
-  return Stage<ScaleByAdemamixState>("scale_by_ademamix")
+  return Builder<ScaleByAdemamixState>("scale_by_ademamix")
       .init([dtype = options.mu_dtype](const TreeView& params) {
         return ScaleByAdemamixState{
             .m1 = state_like(params, 0, dtype), .m2 = state_like(params, 0, dtype), .nu = state_like(params)};

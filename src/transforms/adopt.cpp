@@ -2,10 +2,10 @@
 
 #include <limits>
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
+#include "transforms/adopt_rules.hpp"
 #include "transforms/common.hpp"
 #include "transforms/own_steps.hpp"
-#include "transforms/rules/adam_variants.hpp"
 
 namespace optx {
 
@@ -19,14 +19,14 @@ Transformation<ScaleByAdamState> scale_by_adopt(const ScaleByAdoptOptions& optio
       .float_dtype("mu_dtype", options.mu_dtype);
   require_rate(arguments, "clip_value_fn", options.clip_value_fn);
   const auto rule_at = [o = options](const Updates& updates, std::int64_t t) {
-    if (t == 1) return AdoptRule{{}, 1, 0, o.eps, 0, false};
+    if (t == 1) return AdoptRule{.b1 = 1, .b2 = 0, .eps = o.eps, .limit = 0, .nesterov = false};
     constexpr double kNoLimit = std::numeric_limits<double>::infinity();
     const double limit = o.use_clipping
                              ? value_within(updates, "clip_value_fn", o.clip_value_fn, t - 1, 0, kNoLimit)
                              : kNoLimit;
-    return AdoptRule{{}, o.b1, o.b2, o.eps, limit, o.nesterov};
+    return AdoptRule{.b1 = o.b1, .b2 = o.b2, .eps = o.eps, .limit = limit, .nesterov = o.nesterov};
   };
-  return Stage<ScaleByAdamState>("scale_by_adopt")
+  return Builder<ScaleByAdamState>("scale_by_adopt")
       .facts({.rule = "adopt"})
       .init([dtype = options.mu_dtype](const TreeView& params) {
         return ScaleByAdamState{.mu = state_like(params, 0, dtype), .nu = state_like(params)};

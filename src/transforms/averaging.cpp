@@ -2,11 +2,11 @@
 
 #include <cmath>
 
-#include "engine/definition.hpp"
-#include "engine/sweep.hpp"
+#include "engine/record/definition.hpp"
+#include "engine/record/sweep.hpp"
 #include "support/fail.hpp"
+#include "transforms/averaging_rules.hpp"
 #include "transforms/own_steps.hpp"
-#include "transforms/rules/wrappers.hpp"
 #include "transforms/tracking.hpp"
 #include "tree/swapped.hpp"
 
@@ -34,9 +34,9 @@ struct AverageStep {
   ParamsEmaRule rule_at(std::int64_t t) const {
     const bool is_late = t < count;
     // Without the division, a late leaf counts as having stood still, or its average would be near 0.
-    if (!debias) return {{}, decay, is_late && t == 1 ? earlier_weight : 1};
+    if (!debias) return {.decay = decay, .history = is_late && t == 1 ? earlier_weight : 1};
     const double own_weight = is_late ? 1 - std::pow(decay, static_cast<double>(t)) : weight;
-    return {{}, own_weight > 0 ? 1 - (1 - decay) / own_weight : decay};
+    return {.decay = own_weight > 0 ? 1 - (1 - decay) / own_weight : decay};
   }
 
   void run(Updates& updates, ParamsEmaState& state) const {
@@ -61,7 +61,7 @@ TreeView averages_in(const ParamsEmaState& state) {
 
 Transformation<ParamsEmaState> params_ema(const ScalarOrSchedule& decay, const ParamsEmaOptions& options) {
   Arguments("params_ema").schedule("decay", decay).fraction("decay", decay.constant().value_or(0));
-  return Stage<ParamsEmaState>("params_ema")
+  return Builder<ParamsEmaState>("params_ema")
       .needs_params()
       .defers()
       .facts({.rule = options.debias ? "debiased" : "from zero", .starts_from_zero = !options.debias})
@@ -102,9 +102,9 @@ Tree incremental_update(const TreeView& new_tensors, const TreeView& old_tensors
   Arguments("incremental_update").finite("step_size", step_size);
   OpenPlan plan("incremental_update", new_tensors, &old_tensors, nullptr, "new tensor");
   plan.updates().scale(step_size);
-  plan.updates().map(AddScaledRule{{}, 1 - step_size}, parameters);
+  map_rule(plan.updates(), AddScaledRule{.factor = 1 - step_size}, parameters);
   Tree result = old_tensors.to_tree();
-  TreeRef(result).copy_from(finish_into_tree(plan.scope(), false));
+  TreeRef(result).copy_from(into_tree(plan.scope(), false));
   return result;
 }
 

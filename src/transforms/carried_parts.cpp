@@ -41,7 +41,7 @@ CarriedPart read_part(const StatePart& part) {
 template <class T, class Keep>
 bool take_leaves(CarriedPart& to, const LeafValues<T>& values, Keep keep) {
   if (!values.resolved) return false;
-  for (const auto& [path, value] : values.resolved->entries) {
+  for (const auto& [path, value, choice] : values.resolved->entries) {
     if (value && keep(*static_cast<const T*>(value.get()))) to.leaves[path];
   }
   return true;

@@ -1,8 +1,10 @@
 #include "optx/chain.hpp"
 
+#include <algorithm>
+#include <numeric>
 #include <set>
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 #include "support/fail.hpp"
 #include "transforms/named_states.hpp"
 
@@ -81,17 +83,31 @@ void require_distinct(std::string_view function, std::string_view argument,
   }
 }
 
-void require_names(const Updates& updates, const NamedStates& states,
-                   const std::vector<NamedTransformation>& links) {
-  for (const NamedTransformation& link : links) {
-    if (!states.contains(link.name))
-      fail(updates.scope().where(), "the state lacks '{}'; it comes from another transformation", link.name);
+std::vector<std::size_t> order_by_name(const std::vector<NamedTransformation>& links) {
+  std::vector<std::size_t> order(links.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](std::size_t i) -> const std::string& { return links[i].name; });
+  return order;
+}
+
+std::span<State*> states_in_order(const Updates& updates, NamedStates& states,
+                                  const std::vector<NamedTransformation>& links,
+                                  const std::vector<std::size_t>& by_name) {
+  const std::span<State*> ordered = updates.scope().plan.arena.array<State*>(links.size());
+  auto state = states.begin();
+  for (const std::size_t i : by_name) {
+    while (state != states.end() && state->first != links[i].name) ++state;
+    if (state == states.end())
+      fail(updates.scope().where(), "the state lacks '{}'; it comes from another transformation",
+           links[i].name);
+    ordered[i] = &state++->second;
   }
   if (states.size() != links.size()) {
     fail(updates.scope().where(),
          "expected a state of {} parts, got {}; it comes from another transformation", links.size(),
          states.size());
   }
+  return ordered;
 }
 
 }  // namespace detail
@@ -102,12 +118,13 @@ GradientTransformation chain(std::vector<GradientTransformation> links) {
 
 Transformation<NamedStates> named_chain(std::vector<NamedTransformation> links) {
   detail::require_distinct("named_chain", "links", links);
-  detail::Stage<NamedStates> stage("named_chain");
+  detail::Builder<NamedStates> stage("named_chain");
   std::vector<GradientTransformation> in_order;
   for (const auto& [name, link] : links) stage.contains(in_order.emplace_back(link));
-  const auto visit_links = [links](Updates& updates, NamedStates& states, detail::LinkVisitor visit) {
-    for (const auto& [name, link] : links)
-      visit(name, link.definition(), updates, detail::erase(states.at(name)));
+  const auto visit_links = [links, by_name = detail::order_by_name(links)](
+                               Updates& updates, NamedStates& states, detail::LinkVisitor visit) {
+    auto state = detail::states_in_order(updates, states, links, by_name).begin();
+    for (const auto& [name, link] : links) visit(name, link.definition(), updates, detail::erase(**state++));
   };
   return stage.effect(detail::Effect::none)
       .init([links](const TreeView& params) {
@@ -115,8 +132,6 @@ Transformation<NamedStates> named_chain(std::vector<NamedTransformation> links) 
         for (const auto& [name, link] : links) states.emplace(name, link.definition()->init(params));
         return states;
       })
-      .check(
-          [links](Updates& updates, NamedStates& states) { detail::require_names(updates, states, links); })
       .links(visit_links)
       .update(
           [visit_links, altering = detail::last_altering(in_order)](Updates& updates, NamedStates& states) {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "engine/axes.hpp"
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 #include "support/fail.hpp"
-#include "transforms/rules/clipping.hpp"
+#include "transforms/axes.hpp"
+#include "transforms/clipping_rules.hpp"
 
 namespace optx {
 
@@ -35,14 +35,14 @@ AxisSet unit_axes(const Shape& shape, WeightLayout layout, const std::optional<A
 
 Transformation<EmptyState> clip(double max_delta) {
   Arguments("clip").limit("max_delta", max_delta);
-  return Stage<EmptyState>("clip").effect(Effect::trims).update([=](Updates& updates, EmptyState&) {
-    updates.map(ClipRule{{}, max_delta});
+  return Builder<EmptyState>("clip").effect(Effect::trims).update([=](Updates& updates, EmptyState&) {
+    map_rule(updates, ClipRule{.limit = max_delta});
   });
 }
 
 Transformation<ClipByGlobalNormState> clip_by_global_norm(double max_norm) {
   Arguments("clip_by_global_norm").limit("max_norm", max_norm);
-  return Stage<ClipByGlobalNormState>("clip_by_global_norm")
+  return Builder<ClipByGlobalNormState>("clip_by_global_norm")
       .effect(Effect::trims)
       .update([=](Updates& updates, ClipByGlobalNormState& state) {
         const long double norm = std::sqrt(tree_sums(updates, {squares_of(the_update)})[0]);
@@ -53,27 +53,27 @@ Transformation<ClipByGlobalNormState> clip_by_global_norm(double max_norm) {
 
 Transformation<EmptyState> clip_by_block_norm(double max_norm) {
   Arguments("clip_by_block_norm").limit("max_norm", max_norm);
-  return Stage<EmptyState>("clip_by_block_norm")
+  return Builder<EmptyState>("clip_by_block_norm")
       .effect(Effect::trims)
       .update([=](Updates& updates, EmptyState&) {
-        with_leaf_sums(updates, {squares_of(the_update)}, {},
-                       [=](const LeafSums& leaf) { return clip_factor(leaf.norm(0), max_norm); });
+        updates.scale_by_leaf_sums({squares_of(the_update)},
+                                   [=](const LeafSums& leaf) { return clip_factor(leaf.norm(0), max_norm); });
       });
 }
 
 Transformation<EmptyState> clip_by_block_rms(double threshold) {
   Arguments("clip_by_block_rms").limit("threshold", threshold);
-  return Stage<EmptyState>("clip_by_block_rms")
+  return Builder<EmptyState>("clip_by_block_rms")
       .effect(Effect::trims)
       .update([=](Updates& updates, EmptyState&) {
-        with_leaf_sums(updates, {squares_of(the_update)}, {},
-                       [=](const LeafSums& leaf) { return clip_factor(leaf.rms(0), threshold); });
+        updates.scale_by_leaf_sums({squares_of(the_update)},
+                                   [=](const LeafSums& leaf) { return clip_factor(leaf.rms(0), threshold); });
       });
 }
 
 Transformation<EmptyState> adaptive_grad_clip(double clipping, const AdaptiveGradClipOptions& options) {
   Arguments("adaptive_grad_clip").non_negative("clipping", clipping).non_negative("eps", options.eps);
-  return Stage<EmptyState>("adaptive_grad_clip")
+  return Builder<EmptyState>("adaptive_grad_clip")
       .effect(Effect::trims)
       .needs_params()
       .mixes_rows()
@@ -89,22 +89,25 @@ Transformation<EmptyState> adaptive_grad_clip(double clipping, const AdaptiveGra
                     [&] { return updates.scope().plan.path_of(*leaf); });
       })
       .update([=](Updates& updates, EmptyState&) {
-        transform_leaves(updates, {parameters}, [clipping, &options]<class T>(const WholeLeaf<T>& leaf) {
-          using Wide = WiderThan<T>;
-          const Slices units(leaf.shape, unit_axes(leaf.shape, leaf.leaf.layout, options.axis,
-                                                   [] { return std::string(); }));
-          const auto weights =
-              slice_norms(leaf, units, [param = leaf.open(0)](std::size_t i) { return param[i]; });
-          const auto factors = slice_norms(leaf, units, [&](std::size_t i) { return leaf.in[i]; });
-          for (std::size_t unit = 0; unit < units.count(); ++unit) {
-            const Wide limit = clipping * std::max<Wide>(weights[unit], options.eps);
-            Wide& norm = factors[unit];
-            norm = norm < limit || std::isinf(norm) ? 1 : limit / std::max<Wide>(norm, 1e-6);
-          }
-          units.for_each([&](std::size_t i, std::size_t unit) {
-            leaf.out[i] = static_cast<T>(leaf.in[i] * factors[unit]);
-          });
-        });
+        transform_leaves(
+            updates, {parameters},
+            [clipping, &options,
+             leaves = updates.scope().plan.leaves.data()]<class T>(const WholeLeaf<T>& leaf) {
+              using Wide = WiderThan<T>;
+              const Slices units(leaf.shape, unit_axes(leaf.shape, leaves[leaf.index].layout, options.axis,
+                                                       [] { return std::string(); }));
+              const auto weights =
+                  slice_norms(leaf, units, [param = leaf.open(0)](std::size_t i) { return param[i]; });
+              const auto factors = slice_norms(leaf, units, [&](std::size_t i) { return leaf.in[i]; });
+              for (std::size_t unit = 0; unit < units.count(); ++unit) {
+                const Wide limit = clipping * std::max<Wide>(weights[unit], options.eps);
+                Wide& norm = factors[unit];
+                norm = norm < limit || std::isinf(norm) ? 1 : limit / std::max<Wide>(norm, 1e-6);
+              }
+              units.for_each([&](std::size_t i, std::size_t unit) {
+                leaf.out[i] = static_cast<T>(leaf.in[i] * factors[unit]);
+              });
+            });
       });
 }
 

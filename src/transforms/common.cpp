@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 #include "support/fail.hpp"
 #include "tree/elements.hpp"
 
@@ -25,10 +25,6 @@ Tree state_shaped(const TreeView& params, FunctionRef<Shape(const Shape&)> shape
 Tree state_scalars(const TreeView& params, DType dtype) {
   return state_shaped(
       params, [](const Shape&) { return Shape(); }, dtype);
-}
-
-void expect_scalars(const Updates& updates, const Tree& tree, std::string_view name) {
-  expect_shapes(updates, tree, name, [](const Shape&) { return Shape(); });
 }
 
 void fill_with_zeros(const TensorView& state) {

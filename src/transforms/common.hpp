@@ -21,7 +21,6 @@ Tree state_shaped(const TreeView& params, FunctionRef<Shape(const Shape&)> shape
 
 /// One zero a leaf. Sums of squares are kept in f64, where those of f32 values cannot overflow.
 Tree state_scalars(const TreeView& params, DType dtype = DType::f64);
-void expect_scalars(const Updates& updates, const Tree& tree, std::string_view name);
 
 /// For contiguous memory that belongs to a state.
 void fill_with_zeros(const TensorView& state);

@@ -2,20 +2,20 @@
 
 #include <cmath>
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 #include "transforms/common.hpp"
-#include "transforms/rules/constraints.hpp"
+#include "transforms/constraints_rules.hpp"
 
 namespace optx {
 
 using namespace detail;
 
 Transformation<EmptyState> keep_params_nonnegative() {
-  return Stage<EmptyState>("keep_params_nonnegative")
+  return Builder<EmptyState>("keep_params_nonnegative")
       .effect(Effect::none)
       .needs_params()
       .update([](Updates& updates, EmptyState&) {
-        const auto bound = [](Updates& moved) { moved.map(NonNegativeRule{}, parameters); };
+        const auto bound = [](Updates& moved) { map_rule(moved, NonNegativeRule{}, parameters); };
         // It bounds where the parameters end up, so it must not overtake a move that waits.
         const Plan& plan = updates.scope().plan;
         has_waiting_move(plan, plan.deferred.size()) ? move_when_final(updates, bound) : bound(updates);
@@ -23,21 +23,24 @@ Transformation<EmptyState> keep_params_nonnegative() {
 }
 
 Transformation<ZeroNansState> zero_nans() {
-  return Stage<ZeroNansState>("zero_nans")
+  return Builder<ZeroNansState>("zero_nans")
       .effect(Effect::trims)
       .init([](const TreeView& params) { return ZeroNansState{state_scalars(params, DType::boolean)}; })
       .check([](Updates& updates, ZeroNansState& state) {
-        expect_scalars(updates, state.found_nan, "found_nan");
+        bind_scalars(updates.scope(), state.found_nan, "found_nan");
       })
       .update([](Updates& updates, ZeroNansState& state) {
         // Absent leaves are skipped below, and must not keep an old flag.
-        for (const TensorView* flag : bind_any_shape(updates.scope(), state.found_nan)) {
-          if (flag != nullptr) fill_with_zeros(*flag);
+        const Column flags = bind_any_shape(updates.scope(), state.found_nan);
+        for (const Leaf* leaf : updates.scope().leaves) {
+          if (leaf->is_absent() && flags[*leaf] != nullptr) fill_with_zeros(*flags[*leaf]);
         }
         // A sum of magnitudes is NaN only if a term is.
-        with_leaf_sums(updates, {magnitudes_of(the_update)}, {any_shape(state.found_nan)},
-                       [](const LeafSums& leaf) { leaf.set_scalar(0, std::isnan(leaf.sums[0]) ? 1 : 0); });
-        updates.map(ZeroNansRule{});
+        updates.scale_by_leaf_sums(
+            {magnitudes_of(the_update)},
+            [](const LeafSums& leaf) { leaf.set_scalar(0, std::isnan(leaf.sums[0]) ? 1 : 0); },
+            state.found_nan);
+        map_rule(updates, ZeroNansRule{});
       });
 }
 

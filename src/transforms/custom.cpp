@@ -1,13 +1,14 @@
 #include "optx/custom.hpp"
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 
 namespace optx {
 
 detail::DefinitionPtr detail::needing_all_leaves(const DefinitionPtr& definition) {
   auto marked = std::make_shared<Definition>(*definition);
   marked->needs_all_leaves = true;
-  marked->effect = Effect::none;  // It is given the parameters, whatever its traits say.
+  marked->likely_links = nullptr;  // It has no Updates to apply them to.
+  marked->effect = Effect::none;   // It is given the parameters, whatever its traits say.
   return marked;
 }
 
@@ -23,7 +24,7 @@ Transformation<EmptyState> stateless(std::function<Tree(Tree, const std::optiona
 Transformation<SnapshotState> snapshot(const std::string& measure_name,
                                        std::function<Tree(const TreeView&)> measure) {
   if (!measure) detail::Arguments("snapshot").refuse("measure", "a function", "an empty one");
-  return detail::Stage<SnapshotState>("snapshot")
+  return detail::Builder<SnapshotState>("snapshot")
       .effect(detail::Effect::none)
       .mixes_rows()
       .needs_all_leaves()

@@ -5,7 +5,7 @@
 #include <map>
 #include <ostream>
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 #include "support/fail.hpp"
 #include "tree/state_fields.hpp"
 

@@ -5,12 +5,12 @@
 #include <limits>
 #include <numeric>
 
-#include "engine/columns.hpp"
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 #include "support/fail.hpp"
+#include "transforms/axis_kernels.hpp"
 #include "transforms/common.hpp"
+#include "transforms/factored_rules.hpp"
 #include "transforms/own_steps.hpp"
-#include "transforms/rules/rms.hpp"
 
 namespace optx {
 
@@ -120,7 +120,7 @@ void advance_moment(const WholeLeaf<T>& leaf, std::size_t operand, Reduced<T> su
 template <class T>
 void scale_factored(const WholeLeaf<T>& leaf, FactoredAxes axes, const UnfactoredRule& settings) {
   if (leaf.shape.count() == 0) return;
-  const ArrayKernels<T>& kernels = array_kernels<T>();
+  const AxisKernels<T>& kernels = axis_kernels<T>();
   const Reduced<T> rows = zeros_without(leaf, axes.longest);
   const Reduced<T> columns = zeros_without(leaf, axes.second);
   for_each_chunk(leaf.shape, rows, columns, [&](std::size_t start, AxisSplit split, T* sums, bool) {
@@ -169,7 +169,7 @@ Transformation<FactoredState> scale_by_factored_rms(const ScaleByFactoredRmsOpti
       .non_negative("epsilon", options.epsilon);
   const Factoring factoring{options.factored, static_cast<std::size_t>(options.min_dim_size_to_factor),
                             options.factor_last_axes};
-  return Stage<FactoredState>("scale_by_factored_rms")
+  return Builder<FactoredState>("scale_by_factored_rms")
       .mixes_rows()
       .init([=](const TreeView& params) {
         return FactoredState{.v_row = state_shaped(params, factoring.shape_without(&FactoredAxes::longest)),
@@ -177,39 +177,34 @@ Transformation<FactoredState> scale_by_factored_rms(const ScaleByFactoredRmsOpti
                              .v = state_shaped(params, factoring.full_shape())};
       })
       .check([=](Updates& updates, FactoredState& state) {
-        expect_shapes(updates, state.v_row, "v_row", factoring.shape_without(&FactoredAxes::longest));
-        expect_shapes(updates, state.v_col, "v_col", factoring.shape_without(&FactoredAxes::second));
-        expect_shapes(updates, state.v, "v", factoring.full_shape());
+        bind_shaped(updates.scope(), state.v_row, "v_row", factoring.shape_without(&FactoredAxes::longest));
+        bind_shaped(updates.scope(), state.v_col, "v_col", factoring.shape_without(&FactoredAxes::second));
+        bind_shaped(updates.scope(), state.v, "v", factoring.full_shape());
         OwnSteps(updates, state.ledger, state.count + 1).for_each_step([&](std::int64_t t) {
           decay_at(updates, options, state.count, t - 1);
         });
       })
       .update([=](Updates& updates, FactoredState& state) {
-        auto rule_of = OwnSteps::take(updates, state.ledger, ++state.count).rules([&](std::int64_t t) {
-          return UnfactoredRule{{}, decay_at(updates, options, state.count - 1, t - 1), options.epsilon};
-        });
-        Scope& scope = updates.scope();
+        const auto rule_at = [&](std::int64_t t) {
+          return UnfactoredRule{.decay = decay_at(updates, options, state.count - 1, t - 1),
+                                .epsilon = options.epsilon};
+        };
+        const ByLeaf<UnfactoredRule> rules =
+            OwnSteps::take(updates, state.ledger, ++state.count).rules(rule_at);
+        const Scope& scope = updates.scope();
         densify(scope);
         const Column v_row = bind_any_shape(scope, state.v_row);
         const Column v_col = bind_any_shape(scope, state.v_col);
-        const Column v = bind_any_shape(scope, state.v);
-        for (std::size_t i = 0; i < scope.leaves.size(); ++i) {
-          if (scope.leaves[i]->absent) continue;
-          OneLeaf leaf(updates, i);
-          const UnfactoredRule& rule = *rule_of(i);
-          if (const std::optional<FactoredAxes> axes = factoring.axes_of(*scope.leaves[i]->shape)) {
-            transform_leaves(leaf, {},
-                             [axes = *axes, rule, rows = v_row[i],
-                              columns = v_col[i]]<class T>(const WholeLeaf<T>& whole) {
-                               const TensorView* const moments[] = {rows, columns};
-                               scale_factored<T>(
-                                   {whole.leaf, whole.shape, whole.in, whole.out, moments, whole.temporaries},
-                                   axes, rule);
-                             });
-          } else {
-            map_columns(leaf, rule, {v.subspan(i, 1)});
-          }
-        }
+        const auto leaves_where = [&](bool factored) {
+          return InnerUpdates(updates, [&](const Leaf& leaf) {
+            return !leaf.is_absent() && factoring.axes_of(*leaf.shape).has_value() == factored;
+          });
+        };
+        transform_leaves(leaves_where(true), {v_row, v_col},
+                         [factoring, rules]<class T>(const WholeLeaf<T>& leaf) {
+                           scale_factored(leaf, *factoring.axes_of(leaf.shape), rules[leaf.index]);
+                         });
+        map_rule(leaves_where(false), rules, bind_any_shape(scope, state.v));
       });
 }
 

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/columns.hpp"
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 #include "support/fail.hpp"
 #include "transforms/common.hpp"
+#include "transforms/lbfgs_rules.hpp"
 #include "transforms/own_steps.hpp"
-#include "transforms/rules/differences.hpp"
 
 namespace optx {
 
@@ -30,11 +29,10 @@ class Ring {
   Ring(const Scope& scope, const Tree& memory) : scope_(scope), leaves_(bind_any_shape(scope, memory)) {}
 
   Column operator[](std::size_t slot) const {
-    return make_column(scope_, [&](std::size_t i, const Leaf& leaf) {
-      const DType dtype = leaves_[i]->dtype();
-      return TensorView(
-          static_cast<const char*>(leaves_[i]->data()) + slot * leaf.shape->count() * size_of(dtype), dtype,
-          *leaf.shape);
+    return column_of_views(scope_, [&](const Leaf& leaf) {
+      const TensorView& ring = *leaves_[leaf];
+      return TensorView(static_cast<const char*>(ring.data()) + slot * leaf.count * size_of(ring.dtype()),
+                        ring.dtype(), *leaf.shape);
     });
   }
 
@@ -56,34 +54,29 @@ struct PairSums {
 PairSums remember_pair(Updates& updates, ScaleByLBFGSState& state, Column s, Column y) {
   const Scope& scope = updates.scope();
   OwnSteps::take(updates, state.ledger, state.count + 1)
-      .map(
-          [](std::int64_t t) {
-            return SecantPairRule{{}, t == 1};
-          },
-          parameters, state.params, state.updates);
+      .map([](std::int64_t t) { return SecantPairRule{.first = t == 1}; }, parameters, state.params,
+           state.updates);
   const Column previous_params = bind_mirror(scope, state.params);
   const Column previous_grads = bind_mirror(scope, state.updates);
   // An absent leaf keeps its previous values, and its part of the pair is zero.
   const auto of_present = [&](Column column) {
-    return make_column(scope, [&](std::size_t i, const Leaf& leaf) {
+    return column_of_views(scope, [&](const Leaf& leaf) {
       static constexpr float kZero = 0;
-      return leaf.absent ? TensorView(&kZero, DType::f32, *leaf.shape, Strides{}) : *column[i];
+      return leaf.is_absent() ? TensorView(&kZero, DType::f32, *leaf.shape, Strides{}) : *column[leaf];
     });
   };
   const Column new_s = of_present(previous_params);
   const Column new_y = of_present(previous_grads);
-  const Sums sums = tree_sums_of_columns(
-      updates,
-      {{SumKind::products, new_s, new_y}, {SumKind::squares, new_y, new_y}, {SumKind::squares, {}, {}}});
+  const Sums sums =
+      sums_of_whole_leaves(updates, {products_of(new_s, new_y), squares_of(new_y), squares_of(the_update)});
   const PairSums pair{sums[0], sums[1], sums[2]};
 
-  for (std::size_t i = 0; pair.is_kept() && i < scope.leaves.size(); ++i) {
-    if (!scope.leaves[i]->absent) continue;
-    fill_with_zeros(*s[i]);
-    fill_with_zeros(*y[i]);
+  for (const Leaf* leaf : scope.leaves) {
+    if (!pair.is_kept() || !leaf->is_absent()) continue;
+    fill_with_zeros(*s[*leaf]);
+    fill_with_zeros(*y[*leaf]);
   }
-  map_columns(updates, KeepPairRule{{}, pair.is_kept()},
-              {column_of_params(scope), previous_params, previous_grads, s, y});
+  map_rule(updates, KeepPairRule{.kept = pair.is_kept()}, parameters, previous_params, previous_grads, s, y);
   return pair;
 }
 
@@ -106,28 +99,28 @@ void precondition(Updates& updates, ScaleByLBFGSState& state, bool scale_init_pr
     const Column last_y = y[slot_of(0)];
     is_blind = !(weights[slot_of(0)] > 0);
     newest.curvature = is_blind ? 0 : 1 / weights[slot_of(0)];
-    newest.y_squares = is_blind ? 0 : tree_sums_of_columns(updates, {{SumKind::squares, last_y, last_y}})[0];
+    newest.y_squares = is_blind ? 0 : sums_of_whole_leaves(updates, {squares_of(last_y)})[0];
   }
   const auto [curvature, y_squares, g_squares] = newest;
 
   // The two-loop recursion. Each product with the update runs in one sweep with the addition before it.
   const auto weighted_dot = [&](const Ring& ring, std::size_t slot) {
     return static_cast<double>(weights[slot] *
-                               tree_sums_of_columns(updates, {{SumKind::products, {}, ring[slot]}})[0]);
+                               sums_of_whole_leaves(updates, {products_of(the_update, ring[slot])})[0]);
   };
   const std::span<double> alphas = updates.scope().plan.arena.array<double>(slots);
   for (std::size_t age = 0; age < slots; ++age) {
     const std::size_t slot = slot_of(age);
     if (weights[slot] <= 0) continue;
     alphas[slot] = weighted_dot(s, slot);
-    map_columns(updates, AddScaledRule{{}, -alphas[slot]}, {y[slot]});
+    map_rule(updates, AddScaledRule{.factor = -alphas[slot]}, y[slot]);
   }
   if (scale_init_precond && is_blind && g_squares > 1) scale_wide(updates, 1 / std::sqrt(g_squares));
   if (scale_init_precond && y_squares > 0) scale_wide(updates, curvature / y_squares);
   for (std::size_t age = slots; age-- > 0;) {
     const std::size_t slot = slot_of(age);
     if (weights[slot] > 0)
-      map_columns(updates, AddScaledRule{{}, alphas[slot] - weighted_dot(y, slot)}, {s[slot]});
+      map_rule(updates, AddScaledRule{.factor = alphas[slot] - weighted_dot(y, slot)}, s[slot]);
   }
 }
 
@@ -141,7 +134,7 @@ Transformation<ScaleByLBFGSState> scale_by_lbfgs(const ScaleByLbfgsOptions& opti
                static_cast<double>(options.memory_size));
   const auto slots = static_cast<std::size_t>(options.memory_size);
   using S = ScaleByLBFGSState;
-  return Stage<S>("scale_by_lbfgs")
+  return Builder<S>("scale_by_lbfgs")
       .needs_params()
       .mixes_rows()
       .init([=](const TreeView& params) {
@@ -163,8 +156,8 @@ Transformation<ScaleByLBFGSState> scale_by_lbfgs(const ScaleByLbfgsOptions& opti
           fail(updates.scope().where(), "expected the state's weights_memory to be f64[{}], got {}{}", slots,
                to_string(weights.dtype()), to_string(weights.shape()));
         }
-        expect_shapes(updates, state.diff_params_memory, "diff_params_memory", stacked(slots));
-        expect_shapes(updates, state.diff_updates_memory, "diff_updates_memory", stacked(slots));
+        bind_shaped(updates.scope(), state.diff_params_memory, "diff_params_memory", stacked(slots));
+        bind_shaped(updates.scope(), state.diff_updates_memory, "diff_updates_memory", stacked(slots));
       })
       .update([=](Updates& updates, S& state) {
         precondition(updates, state, options.scale_init_precond);

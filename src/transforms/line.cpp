@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "engine/masters.hpp"
+#include "engine/record/masters.hpp"
 #include "support/fail.hpp"
 #include "transforms/common.hpp"
 #include "tree/elements.hpp"
@@ -19,8 +19,7 @@ TreeView all_params(const Plan& plan) {
   return view_leaves(Node(*plan.structure), [&](const Path&, const Node& node) {
     const bool planned = leaf != plan.leaves.end() && leaf->ordinal == ordinal;
     ++ordinal;
-    const TensorView* param = planned ? (leaf++)->param : nullptr;
-    return param != nullptr ? TreeView(*param) : node.view_within(*plan.structure);
+    return planned ? TreeView(plan.param_of(*leaf++)) : node.view_within(*plan.structure);
   });
 }
 
@@ -63,7 +62,7 @@ std::int64_t Line::hash_at(double rate) const {
   const TreeView params = all_params(plan);
   const Tree moved = rate == 0 ? params.to_tree() : add(params, direction_, rate);
   if (std::none_of(plan.leaves.begin(), plan.leaves.end(),
-                   [](const Leaf& leaf) { return leaf.stored != nullptr; }))
+                   [](const Leaf& leaf) { return leaf.group->stored.has_value(); }))
     return hash_of_point(moved);
   // The caller will show the parameters, and not their master weights.
   Tree rounded = zeros_like(*plan.structure);

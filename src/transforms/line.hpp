@@ -1,7 +1,7 @@
 // The objective along a direction, as both line searches see it.
 #pragma once
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 
 namespace optx::detail {
 
@@ -20,8 +20,8 @@ class Line {
  public:
   /// Declares what a line search needs, and checks it before each call.
   template <class S>
-  static Stage<S> stage(const char* name) {
-    Stage<S> stage(name);
+  static Builder<S> stage(const char* name) {
+    Builder<S> stage(name);
     stage.needs_params().needs_extra_args({"value", "grad", "value_fn"}).mixes_rows().needs_all_leaves();
     stage.check([](Updates& updates, S& state) { check(updates, state.learning_rate, state.grad); });
     return stage;

@@ -1,23 +1,23 @@
 #include "optx/transforms/momentum.hpp"
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 #include "transforms/moments.hpp"
+#include "transforms/momentum_rules.hpp"
 #include "transforms/own_steps.hpp"
-#include "transforms/rules/momentum.hpp"
 
 namespace optx {
 
 using detail::Arguments;
-using detail::Stage;
+using detail::Builder;
 
 Transformation<TraceState> trace(double decay, const TraceOptions& options) {
   Arguments("trace").fraction("decay", decay).float_dtype("accumulator_dtype", options.accumulator_dtype);
-  return Stage<TraceState>("trace")
+  return Builder<TraceState>("trace")
       .init([=](const TreeView& params) {
         return TraceState{state_like(params, 0, options.accumulator_dtype)};
       })
       .update([=](Updates& updates, TraceState& state) {
-        updates.map(detail::TraceRule{{}, decay, options.nesterov}, state.trace);
+        map_rule(updates, detail::TraceRule{.decay = decay, .nesterov = options.nesterov}, state.trace);
       });
 }
 
@@ -26,14 +26,15 @@ Transformation<EmaState> ema(double decay, const EmaOptions& options) {
       .fraction("decay", decay)
       .decay("decay", options.debias ? decay : 0)
       .float_dtype("accumulator_dtype", options.accumulator_dtype);
-  return Stage<EmaState>("ema")
+  return Builder<EmaState>("ema")
       .effect(detail::Effect::trims)
       .init([=](const TreeView& params) {
         return EmaState{.ema = state_like(params, 0, options.accumulator_dtype)};
       })
       .update([=](Updates& updates, EmaState& state) {
         const auto rule_at = [&](std::int64_t t) {
-          return detail::EmaRule{{}, decay, options.debias ? detail::debias_factor(decay, t) : 1};
+          return detail::EmaRule{.decay = decay,
+                                 .correction = options.debias ? detail::debias_factor(decay, t) : 1};
         };
         detail::OwnSteps::take(updates, state.ledger, ++state.count).map(rule_at, state.ema);
       });

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/axes.hpp"
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 #include "support/fail.hpp"
+#include "transforms/axes.hpp"
 #include "transforms/common.hpp"
 #include "transforms/moments.hpp"
+#include "transforms/muon_rules.hpp"
 #include "transforms/newton_schulz.hpp"
 #include "transforms/own_steps.hpp"
-#include "transforms/rules/adam_variants.hpp"
 
 namespace optx {
 
@@ -65,24 +65,20 @@ struct MatrixReader {
     return values;
   }
 
-  /// Calls `visit(that leaf's updates, shape, axes)` for each leaf that is not absent.
-  template <class Visit>
-  void for_each(Updates& updates, const LeafValues<MuonDimensionNumbers>& values, Visit visit) const {
+  /// Those of an absent leaf are empty.
+  ByLeaf<MatrixAxes> read(const Updates& updates, const LeafValues<MuonDimensionNumbers>& values) const {
     const Scope& scope = updates.scope();
     const std::span<const void*> numbers = bind_values(scope, values.resolved.get());
-    for (std::size_t i = 0; i < numbers.size(); ++i) {
-      const Leaf& leaf = *scope.leaves[i];
-      if (leaf.absent) continue;
-      OneLeaf own(updates, i);
-      MatrixAxes axes = axes_of(*leaf.shape, static_cast<const MuonDimensionNumbers*>(numbers[i]),
-                                [&] { return scope.plan.path_of(leaf); });
-      if (!given && leaf.layout == WeightLayout::outputs_first) axes = {axes.outputs, axes.inputs, true};
-      visit(own, *leaf.shape, axes);
-    }
-  }
-
-  void check(Updates& updates, const LeafValues<MuonDimensionNumbers>& values) const {
-    for_each(updates, values, [](Updates&, const Shape&, MatrixAxes) {});
+    return {scope, [&](std::size_t i) -> MatrixAxes {
+              const Leaf& leaf = *scope.leaves[i];
+              if (leaf.is_absent()) return {};
+              const MatrixAxes axes =
+                  axes_of(*leaf.shape, static_cast<const MuonDimensionNumbers*>(numbers[i]),
+                          [&] { return scope.plan.path_of(leaf); });
+              return !given && leaf.layout == WeightLayout::outputs_first
+                         ? MatrixAxes{axes.outputs, axes.inputs, true}
+                         : axes;
+            }};
   }
 };
 
@@ -165,16 +161,17 @@ Transformation<MuonState> scale_by_muon(const ScaleByMuonOptions& options) {
   const auto preconditioning = static_cast<NewtonSchulz::Preconditioning>(choice_of(
       arguments, "preconditioning", options.preconditioning, {"frobenius", "spectral", "aol", "schatten"}));
   const MatrixReader reader{"scale_by_muon", options.weight_dimension_numbers};
-  return Stage<MuonState>("scale_by_muon")
+  return Builder<MuonState>("scale_by_muon")
       .mixes_rows()
       .init([reader, dtype = options.mu_dtype](const TreeView& params) {
         return MuonState{.mu = state_like(params, 0, dtype), .dimension_numbers = reader.resolve(params)};
       })
-      .check([=](Updates& updates, MuonState& state) { reader.check(updates, state.dimension_numbers); })
+      .check([=](Updates& updates, MuonState& state) { reader.read(updates, state.dimension_numbers); })
       .update([=](Updates& updates, MuonState& state) {
         const auto rule_at = [&](std::int64_t t) {
           const MeanWeights mean = mean_weights(options.beta, t, options.nesterov);
-          return CorrectedMeanRule{{}, options.beta, mean.mu, mean.gradient};
+          return CorrectedMeanRule{
+              .decay = options.beta, .mu_weight = mean.mu, .gradient_weight = mean.gradient};
         };
         OwnSteps::take(updates, state.ledger, ++state.count).map(rule_at, state.mu);
 
@@ -182,32 +179,32 @@ Transformation<MuonState> scale_by_muon(const ScaleByMuonOptions& options) {
         const auto kept = updates.scope().plan.arena.array<std::array<double, 3>>(coefficients.rows.size());
         std::copy(coefficients.rows.begin(), coefficients.rows.end(), kept.begin());
         const NewtonSchulz settings{kept, steps, preconditioning, options.eps};
-        reader.for_each(updates, state.dimension_numbers, [&](Updates& own, const Shape&, MatrixAxes axes) {
-          transform_leaves(own, {},
-                           [axes, settings, adaptive = options.adaptive]<class T>(const WholeLeaf<T>& leaf) {
-                             orthogonalize_leaf(leaf, axes, settings, adaptive);
-                           });
-        });
+        transform_leaves(updates, {},
+                         [axes = reader.read(updates, state.dimension_numbers), settings,
+                          adaptive = options.adaptive]<class T>(const WholeLeaf<T>& leaf) {
+                           orthogonalize_leaf(leaf, axes[leaf.index], settings, adaptive);
+                         });
       });
 }
 
 Transformation<ScaleByShapeState> scale_by_shape(const ScaleByShapeOptions& options) {
   Arguments("scale_by_shape").non_negative("consistent_rms", options.consistent_rms.value_or(0));
   const MatrixReader reader{"scale_by_shape", options.weight_dimension_numbers};
-  return Stage<ScaleByShapeState>("scale_by_shape")
+  return Builder<ScaleByShapeState>("scale_by_shape")
       .effect(Effect::scales)
       .init([=](const TreeView& params) { return ScaleByShapeState{reader.resolve(params)}; })
       .check(
-          [=](Updates& updates, ScaleByShapeState& state) { reader.check(updates, state.dimension_numbers); })
+          [=](Updates& updates, ScaleByShapeState& state) { reader.read(updates, state.dimension_numbers); })
       .update([reader, rms = options.consistent_rms](Updates& updates, ScaleByShapeState& state) {
-        reader.for_each(updates, state.dimension_numbers,
-                        [&](Updates& own, const Shape& shape, MatrixAxes axes) {
-                          if (shape.count() == 0) return;
-                          const auto fan_in = static_cast<double>(extent_of(shape, axes.inputs));
-                          const auto fan_out = static_cast<double>(extent_of(shape, axes.outputs));
-                          own.scale(rms ? *rms * std::sqrt(std::max(fan_in, fan_out))
-                                        : std::sqrt(std::max(1.0, fan_out / fan_in)));
-                        });
+        const ByLeaf<MatrixAxes> axes = reader.read(updates, state.dimension_numbers);
+        scale_each(updates, [&](std::size_t i) {
+          const Leaf& leaf = *updates.scope().leaves[i];
+          if (leaf.is_absent() || leaf.count == 0) return 1.0;
+          const auto fan_in = static_cast<double>(extent_of(*leaf.shape, axes[leaf.index].inputs));
+          const auto fan_out = static_cast<double>(extent_of(*leaf.shape, axes[leaf.index].outputs));
+          return rms ? *rms * std::sqrt(std::max(fan_in, fan_out))
+                     : std::sqrt(std::max(1.0, fan_out / fan_in));
+        });
       });
 }
 

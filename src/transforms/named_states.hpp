@@ -10,7 +10,11 @@ GradientTransformation chain_called(std::string name, std::vector<GradientTransf
 
 void require_distinct(std::string_view function, std::string_view argument,
                       const std::vector<NamedTransformation>& links);
-void require_names(const Updates& updates, const NamedStates& states,
-                   const std::vector<NamedTransformation>& links);
+/// The links' positions, sorted by name.
+std::vector<std::size_t> order_by_name(const std::vector<NamedTransformation>& links);
+/// Each link's state. Refuses states that have other names.
+std::span<State*> states_in_order(const Updates& updates, NamedStates& states,
+                                  const std::vector<NamedTransformation>& links,
+                                  const std::vector<std::size_t>& by_name);
 
 }  // namespace optx::detail

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "engine/axes.hpp"
+#include "transforms/axes.hpp"
 
 namespace optx::detail {
 namespace {

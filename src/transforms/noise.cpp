@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "engine/definition.hpp"
-#include "transforms/rules/noise.hpp"
+#include "engine/record/definition.hpp"
+#include "transforms/noise_rules.hpp"
 
 namespace optx {
 
@@ -11,13 +11,14 @@ using namespace detail;
 
 Transformation<AddNoiseState> add_noise(double eta, double gamma, const AddNoiseOptions& options) {
   Arguments("add_noise").non_negative("eta", eta).non_negative("gamma", gamma);
-  return Stage<AddNoiseState>("add_noise")
+  return Builder<AddNoiseState>("add_noise")
       .effect(Effect::trims)
       .init([=](const TreeView&) { return AddNoiseState{.rng_key = options.key}; })
       .update([=](Updates& updates, AddNoiseState& state) {
         const double deviation = std::sqrt(eta / std::pow(static_cast<double>(++state.count), gamma));
         if (deviation > 0)
-          SeededUpdates(updates, state.rng_key, state.count, "add_noise").map(NoiseRule{{}, deviation});
+          map_rule(SeededUpdates(updates, state.rng_key, state.count, "add_noise"),
+                   NoiseRule{.deviation = deviation});
       });
 }
 

@@ -4,26 +4,33 @@
 #include <cmath>
 #include <numeric>
 
-#include "engine/axes.hpp"
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
+#include "engine/run/threads.hpp"
+#include "transforms/axes.hpp"
+#include "transforms/axis_kernels.hpp"
 
 namespace optx {
 
 using namespace detail;
 
 Transformation<EmptyState> centralize() {
-  return Stage<EmptyState>("centralize").effect(Effect::trims).update([](Updates& updates, EmptyState&) {
-    InnerUpdates matrices(
-        updates, [](const Leaf& leaf) { return !leaf.absent && !leaf.zero && leaf.shape->rank() > 1; });
+  return Builder<EmptyState>("centralize").effect(Effect::trims).update([](Updates& updates, EmptyState&) {
+    InnerUpdates matrices(updates, [](const Leaf& leaf) {
+      return !leaf.is_absent() && !leaf.is_zero() && leaf.shape->rank() > 1;
+    });
     // Each row has its own mean, so a row-sparse update stays sparse.
     transform_rows_or_leaves(matrices, {}, []<class T>(const WholeLeaf<T>& leaf) {
       if (leaf.shape.count() == 0) return;
       const std::size_t width = leaf.shape.count() / leaf.shape[0];
-      for (std::size_t start = 0; start < leaf.shape.count(); start += width) {
-        const T* row = leaf.in + start;
-        const auto mean = static_cast<T>(std::accumulate(row, row + width, WiderThan<T>{}) / width);
-        std::transform(row, row + width, leaf.out + start, [mean](T value) { return value - mean; });
-      }
+      for_each_share(
+          leaf.shape[0], 16 * kBlock / width + 1, leaf.threads, [&](std::size_t first, std::size_t last) {
+            for (std::size_t start = first * width; start < last * width; start += width) {
+              const T* row = leaf.in + start;
+              if (axis_kernels<T>().subtract_mean(row, width, leaf.out + start)) continue;
+              const auto mean = static_cast<T>(std::accumulate(row, row + width, WiderThan<T>{}) / width);
+              std::transform(row, row + width, leaf.out + start, [mean](T value) { return value - mean; });
+            }
+          });
     });
   });
 }
@@ -32,7 +39,7 @@ Transformation<EmptyState> normalize_by_update_norm(const NormalizeByUpdateNormO
   Arguments("normalize_by_update_norm")
       .finite("scale_factor", options.scale_factor)
       .non_negative("eps", options.eps);
-  return Stage<EmptyState>("normalize_by_update_norm").update([=](Updates& updates, EmptyState&) {
+  return Builder<EmptyState>("normalize_by_update_norm").update([=](Updates& updates, EmptyState&) {
     const long double norm = std::sqrt(tree_sums(updates, {squares_of(the_update)})[0]);
     if (norm != 0) scale_wide(updates, options.scale_factor / (norm + options.eps));
   });

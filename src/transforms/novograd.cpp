@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 #include "transforms/common.hpp"
+#include "transforms/momentum_rules.hpp"
 #include "transforms/own_steps.hpp"
-#include "transforms/rules/momentum.hpp"
 
 namespace optx {
 
@@ -20,13 +20,13 @@ Transformation<ScaleByNovogradState> scale_by_novograd(const ScaleByNovogradOpti
       .float_dtype("mu_dtype", options.mu_dtype);
   require_rate(arguments, "weight_decay", options.weight_decay);
   using S = ScaleByNovogradState;
-  return Stage<S>("scale_by_novograd")
+  return Builder<S>("scale_by_novograd")
       .needs_params()
       .init([dtype = options.mu_dtype](const TreeView& params) {
         return S{.mu = state_like(params, 0, dtype), .nu = state_scalars(params)};
       })
       .check([=](Updates& updates, S& state) {
-        expect_scalars(updates, state.nu, "nu");
+        bind_scalars(updates.scope(), state.nu, "nu");
         value_at(updates, "weight_decay", options.weight_decay, state.count);
       })
       .notes([=](Updates& updates, S&, NoteVisitor note) {
@@ -35,17 +35,18 @@ Transformation<ScaleByNovogradState> scale_by_novograd(const ScaleByNovogradOpti
       .update([o = options](Updates& updates, S& state) {
         const double weight_decay = value_at(updates, "weight_decay", o.weight_decay, state.count);
         const OwnSteps steps = OwnSteps::take(updates, state.ledger, ++state.count);
-        with_leaf_sums(
-            updates, {squares_of(the_update)}, {any_shape(state.nu)},
+        updates.scale_by_leaf_sums(
+            {squares_of(the_update)},
             [steps, decay = o.b2, eps = o.eps, eps_root = o.eps_root](const LeafSums& leaf) -> long double {
               const double b2 = steps.of(leaf.leaf) == 1 ? 0 : decay;
               const long double nu = b2 * leaf.scalar(0) + (1 - b2) * leaf.sums[0];
               leaf.set_scalar(0, static_cast<double>(nu));
               const long double denominator = std::sqrt(nu + eps_root) + eps;
               return denominator == 0 ? 0 : 1 / denominator;
-            });
-        if (weight_decay != 0) updates.map(AddScaledRule{{}, weight_decay}, parameters);
-        updates.map(TraceRule{{}, o.b1, false}, state.mu);
+            },
+            state.nu);
+        if (weight_decay != 0) map_rule(updates, AddScaledRule{.factor = weight_decay}, parameters);
+        map_rule(updates, TraceRule{.decay = o.b1, .nesterov = false}, state.mu);
       });
 }
 

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/masters.hpp"
-#include "tree/elements.hpp"
+#include "engine/record/masters.hpp"
 
 namespace optx::detail {
 namespace {
@@ -38,14 +37,14 @@ void cover(StateLedger& ledger, const Scope& scope) {
 }  // namespace
 
 OwnSteps::OwnSteps(const Updates& updates, const StateLedger& ledger, std::int64_t step)
-    : scope_(updates.scope()),
-      leaves_(scope_.leaves),
-      steps_(scope_.plan.arena.array<std::int64_t>(scope_.leaves.size())) {
+    : scope_(updates.scope()), leaves_(scope_.leaves), step_(step) {
   const auto read = [&](const StateLedger& from) {
-    std::fill(steps_.begin(), steps_.end(), step);
+    steps_ = {};
     return for_each_entry(scope_, from, [&](std::size_t i, std::size_t entry) {
-      if (from.missed[entry] != 0)
-        steps_[i] = std::max<std::int64_t>(steps_between(step, from.missed[entry]), 1);
+      if (from.missed[entry] == 0) return;
+      if (steps_.empty())
+        std::ranges::fill(steps_ = scope_.plan.arena.array<std::int64_t>(leaves_.size()), step);
+      steps_[i] = std::max<std::int64_t>(steps_between(step, from.missed[entry]), 1);
     });
   };
   fits_ = read(ledger);
@@ -58,8 +57,9 @@ OwnSteps::OwnSteps(const Updates& updates, const StateLedger& ledger, std::int64
 OwnSteps OwnSteps::take(const Updates& updates, StateLedger& ledger, std::int64_t step) {
   const OwnSteps steps(updates, ledger, step);
   if (!steps.fits_) cover(ledger, steps.scope_);
+  if (steps.steps_.empty() && std::ranges::none_of(groups_of(steps.scope_), &Group::is_absent)) return steps;
   for_each_entry(steps.scope_, ledger, [&](std::size_t i, std::size_t entry) {
-    ledger.missed[entry] = step - steps[i] + (steps.scope_.leaves[i]->absent ? 1 : 0);
+    ledger.missed[entry] = step - steps[i] + (steps.scope_.leaves[i]->is_absent() ? 1 : 0);
   });
   return steps;
 }
@@ -71,35 +71,35 @@ OwnSteps OwnSteps::take_uncounted(const Updates& updates, StateLedger& ledger, b
   const OwnSteps steps(updates, ledger, 2);
   if (!steps.fits_) cover(ledger, steps.scope_);
   for_each_entry(steps.scope_, ledger, [&](std::size_t i, std::size_t entry) {
-    if (!steps.scope_.leaves[i]->absent) waiting[entry] = 0;
+    if (!steps.scope_.leaves[i]->is_absent()) waiting[entry] = 0;
   });
   return steps;
 }
 
-std::int64_t OwnSteps::of(const Leaf& leaf) const {
-  // Leaves lie in the order of their addresses.
-  return steps_[static_cast<std::size_t>(std::lower_bound(leaves_.begin(), leaves_.end(), &leaf) -
+std::int64_t OwnSteps::of(std::size_t index) const {
+  if (steps_.empty()) return step_;
+  return steps_[static_cast<std::size_t>(std::ranges::lower_bound(leaves_, index, {}, &Leaf::index) -
                                          leaves_.begin())];
 }
 
 void OwnSteps::for_each_step(FunctionRef<void(std::int64_t)> check) const {
   std::int64_t last = 0;
-  for (std::size_t i = 0; i < steps_.size(); ++i) {
-    if (!scope_.leaves[i]->absent && steps_[i] != last) check(last = steps_[i]);
+  for (std::size_t i = 0; i < leaves_.size(); ++i) {
+    if (!leaves_[i]->is_absent() && (*this)[i] != last) check(last = (*this)[i]);
   }
 }
 
 void OwnSteps::start_from_params(const Tree& copy, bool absent_too) const {
   if (!fits_) return;  // The state was put together by hand, copy and all.
-  const auto starts = [&](std::size_t i) { return absent_too ? steps_[i] == 1 : is_first(i); };
+  if (steps_.empty() && step_ != 1) return;
   std::size_t next = 0;
-  const InnerUpdates starting(Updates(scope_), [&](const Leaf&) { return starts(next++); });
+  const InnerUpdates starting(
+      scope_, [&](const Leaf&) { return absent_too ? (*this)[next++] == 1 : is_first(next++); });
   if (starting.scope().leaves.empty()) return;
   refresh_masters_now(starting.scope());
   const Column copies = bind_mirror(scope_, copy);
-  for (std::size_t i = 0; i < copies.size(); ++i) {
-    if (starts(i)) writable(*copies[i]).copy_from(*scope_.leaves[i]->param);
-  }
+  Plan& plan = scope_.plan;
+  for (const Leaf* leaf : starting.scope().leaves) plan.backend->copy(plan.param_of(*leaf), *copies[*leaf]);
 }
 
 TreeView started_leaves(const Tree& tree, const StateLedger& ledger, std::int64_t count) {

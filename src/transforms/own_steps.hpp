@@ -1,7 +1,9 @@
 // Each leaf's own count of steps, for bias correction and for whatever a stage does on a leaf's first step.
 #pragma once
 
-#include "engine/definition.hpp"
+#include <algorithm>
+
+#include "engine/record/definition.hpp"
 
 namespace optx::detail {
 
@@ -20,27 +22,30 @@ class OwnSteps {
   static OwnSteps take_uncounted(const Updates& updates, StateLedger& ledger, bool has_run);
 
   // These two may be asked after the scope has ended, by work that was put off.
-  std::int64_t operator[](std::size_t index) const { return steps_[index]; }
-  std::int64_t of(const Leaf& leaf) const;
+  std::int64_t operator[](std::size_t position) const { return steps_.empty() ? step_ : steps_[position]; }
+  /// By the leaf's entry in the columns.
+  std::int64_t of(std::size_t index) const;
   /// True for a leaf that is not absent and takes its first step.
-  bool is_first(std::size_t index) const { return steps_[index] == 1 && !leaves_[index]->absent; }
-
-  /// A function from a leaf's position to `rule_at(its step)`, which lasts until the update ends.
-  template <class RuleAt>
-  auto rules(RuleAt rule_at) const {
-    using Rule = std::invoke_result_t<RuleAt, std::int64_t>;
-    return [*this, rule_at, step = std::int64_t{0},
-            rule = static_cast<const Rule*>(nullptr)](std::size_t index) mutable {
-      if (std::exchange(step, steps_[index]) != steps_[index]) rule = scope_.plan.arena.make(rule_at(step));
-      return rule;
-    };
+  bool is_first(std::size_t position) const {
+    return (*this)[position] == 1 && !leaves_[position]->is_absent();
   }
 
-  /// As Updates::map, with the rule `rule_at(step)` for each leaf.
-  template <class RuleAt, class... Operands>
-  void map(RuleAt rule_at, Operands&... operands) const {
-    using Rule = std::invoke_result_t<RuleAt, std::int64_t>;
-    append_rule_by_leaf(scope_, builtin_kernels<Rule>(), rules(rule_at), {operands...});
+  /// `rule_at(its step)` for each leaf that is not absent.
+  template <class RuleAt, class Rule = std::invoke_result_t<RuleAt, std::int64_t>>
+  ByLeaf<Rule> rules(RuleAt rule_at) const {
+    return {scope_, [&, step = std::int64_t{0}, rule = Rule{}](std::size_t i) mutable {
+              if (!leaves_[i]->is_absent() && std::exchange(step, (*this)[i]) != (*this)[i])
+                rule = rule_at(step);
+              return rule;
+            }};
+  }
+
+  /// As map_rule, with the rule `rule_at(step)` for each leaf.
+  template <class RuleAt, class... Inputs>
+  void map(RuleAt rule_at, const Inputs&... inputs) const {
+    if (std::ranges::all_of(groups_of(scope_), &detail::Group::is_absent)) return;
+    steps_.empty() ? map_rule(Updates(scope_), rule_at(step_), inputs...)
+                   : map_rule(Updates(scope_), rules(rule_at), inputs...);
   }
 
   /// Calls `check(step)` for the steps of the leaves that are not absent.
@@ -53,6 +58,8 @@ class OwnSteps {
  private:
   Scope& scope_;
   std::span<Leaf* const> leaves_;
+  std::int64_t step_;
+  /// Empty if every leaf takes `step_`.
   std::span<std::int64_t> steps_;
   /// Whether the ledger lists exactly the scope's leaves.
   bool fits_ = false;

@@ -1,11 +1,14 @@
 #include "optx/partition.hpp"
 
 #include <algorithm>
+#include <numeric>
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 #include "optx/transforms/scale.hpp"
 #include "support/fail.hpp"
 #include "transforms/named_states.hpp"
+#include "tree/few_leaves.hpp"
+#include "tree/state_parts.hpp"
 
 namespace optx {
 namespace {
@@ -17,19 +20,72 @@ auto labelled(const std::string& name) {
   return [&name](const Label& label) { return label.name == name; };
 }
 
-void require_known(const std::string& function, const std::vector<NamedTransformation>& groups,
-                   const TreeView& params, const LeafValues<Label>& labels) {
-  detail::for_each_value(params, labels,
-                         [&](const detail::Path& path, const TensorView&, const Label& label) {
-                           if (std::any_of(groups.begin(), groups.end(),
-                                           [&](const auto& group) { return group.name == label.name; }))
-                             return;
-                           std::string known;
-                           for (const auto& group : groups)
-                             known += fmt::format("{}'{}'", known.empty() ? "" : ", ", group.name);
-                           detail::fail(function, "expected the label of {} to be one of [{}], got '{}'",
-                                        path.quoted(), known, label.name);
-                         });
+/// Each group's position, by its name.
+using Positions = std::unordered_map<std::string, std::size_t>;
+
+/// Refuses a label that has no group, and makes equal labels one, so that a step looks each up once.
+LeafValues<Label> checked_labels(const std::string& function, const std::vector<NamedTransformation>& groups,
+                                 const Positions& positions, const TreeView& params,
+                                 const LeafValues<Label>& labels) {
+  const auto check = [&](const detail::Path& path, const TensorView&, const Label& label) {
+    if (positions.contains(label.name)) return;
+    std::string known;
+    for (const auto& group : groups) known += fmt::format("{}'{}'", known.empty() ? "" : ", ", group.name);
+    detail::fail(function, "expected the label of {} to be one of [{}], got '{}'", path.quoted(), known,
+                 label.name);
+  };
+  detail::for_each_value(params, labels, check);
+  detail::ResolvedLeaves shared = *labels.resolved;
+  std::vector<detail::LeafValue> first(groups.size());
+  for (auto& entry : shared.entries) {
+    detail::LeafValue& value = first[positions.at(static_cast<const Label*>(entry.value.get())->name)];
+    entry.value = value ? value : value = entry.value;
+  }
+  return {std::move(shared).seal()};
+}
+
+/// The leaves of a scope, sorted by group.
+class LeavesByGroup {
+ public:
+  LeavesByGroup(const detail::Scope& scope, const Positions& positions, const LeafValues<Label>& labels)
+      : ends_(scope.plan.arena.array<std::size_t>(positions.size() + 1)),
+        leaves_(scope.plan.arena.array<detail::Leaf*>(scope.leaves.size())) {
+    const auto position_of = [&](const void* label) {
+      const auto found =
+          label != nullptr ? positions.find(static_cast<const Label*>(label)->name) : positions.end();
+      return found != positions.end() ? found->second : positions.size();
+    };
+    const detail::ResolvedLeaves* resolved = labels.resolved.get();
+    const std::span<std::size_t> groups = scope.plan.arena.array<std::size_t>(leaves_.size());
+    if (lines_up(scope, resolved)) {
+      const std::span<std::size_t> chosen = scope.plan.arena.array<std::size_t>(resolved->distinct.size());
+      std::ranges::transform(resolved->distinct, chosen.begin(), position_of);
+      std::ranges::transform(resolved->entries, groups.begin(),
+                             [&](const auto& entry) { return chosen[entry.choice]; });
+    } else {
+      std::ranges::transform(bind_values(scope, resolved), groups.begin(), position_of);
+    }
+    std::ranges::fill(ends_, 0);
+    for (const std::size_t group : groups) ++ends_[group];
+    std::exclusive_scan(ends_.begin(), ends_.end(), ends_.begin(), std::size_t{0});
+    for (std::size_t i = 0; i < groups.size(); ++i) leaves_[ends_[groups[i]]++] = scope.leaves[i];
+  }
+
+  std::span<detail::Leaf* const> operator[](std::size_t group) const {
+    return leaves_.first(ends_[group]).subspan(group == 0 ? 0 : ends_[group - 1]);
+  }
+
+ private:
+  std::span<std::size_t> ends_;
+  std::span<detail::Leaf*> leaves_;
+};
+
+void thin_out(State& state, const std::shared_ptr<const Tree>& blank) {
+  for (const detail::StatePart& part : detail::parts_of(detail::erase(state))) {
+    for (const detail::PartField& field : part.fields) {
+      if (field.tree() != nullptr) detail::FewLeaves::thin_out(*field.tree(), blank);
+    }
+  }
 }
 
 Transformation<PartitionState> grouped(const std::string& function, const std::vector<Group>& transforms,
@@ -38,35 +94,40 @@ Transformation<PartitionState> grouped(const std::string& function, const std::v
   groups.reserve(transforms.size());
   for (const Group& group : transforms) groups.push_back({group.label.name, group.transformation});
   detail::require_distinct(function, "transforms", groups);
-  detail::Stage<PartitionState> stage(function);
+  const std::vector<std::size_t> by_name = detail::order_by_name(groups);
+  Positions positions;
+  for (const auto& group : groups) positions.emplace(group.name, positions.size());
+  detail::Builder<PartitionState> stage(function);
   for (const auto& [name, inner] : groups) stage.contains(inner);
   return stage
       .init([=](const TreeView& params) {
-        PartitionState state{.labels = resolve(params)};
-        require_known(function, groups, params, state.labels);
+        PartitionState state{.labels = checked_labels(function, groups, positions, params, resolve(params))};
+        const auto blank = std::make_shared<const Tree>(map_leaves(
+            detail::Node(params), [](const detail::Path&, const detail::Node&) { return absent; }));
         for (const auto& [name, inner] : groups) {
-          state.inner_states.emplace(
-              name, inner.definition()->init(detail::leaves_where(params, state.labels, labelled(name))));
+          State own = inner.definition()->init(detail::leaves_where(params, state.labels, labelled(name)));
+          thin_out(own, blank);
+          state.inner_states.emplace(name, std::move(own));
         }
         return state;
-      })
-      .check([=](Updates& updates, PartitionState& state) {
-        detail::require_names(updates, state.inner_states, groups);
       })
       .notes([](Updates& updates, PartitionState& state, detail::NoteVisitor) {
         detail::note_unmatched(updates, state.labels);
       })
       .runs_links([=](Updates& updates, PartitionState& state, LinkVisitor visit) {
-        for (const auto& [name, inner] : groups) {
-          detail::InnerUpdates own = detail::updates_where(updates, state.labels, labelled(name));
-          visit(name, inner.definition(), own, detail::erase(state.inner_states.at(name)));
+        const std::span<State*> states =
+            detail::states_in_order(updates, state.inner_states, groups, by_name);
+        const LeavesByGroup leaves(updates.scope(), positions, state.labels);
+        for (std::size_t i = 0; i < groups.size(); ++i) {
+          detail::InnerUpdates own(updates, leaves[i]);
+          visit(groups[i].name, groups[i].transformation.definition(), own, detail::erase(*states[i]));
         }
       });
 }
 
 Transformation<MaskedState> masked_as(const std::string& function, const GradientTransformation& inner,
                                       const Mask& mask) {
-  return detail::Stage<MaskedState>(function)
+  return detail::Builder<MaskedState>(function)
       .contains(inner)
       .init([=](const TreeView& params) {
         const LeafValues<bool> selected = mask.resolve(params, function + ": mask");
@@ -104,16 +165,16 @@ Transformation<MaskedState> freeze(const Mask& mask) { return masked_as("freeze"
 
 Transformation<PartitionState> selective_transform(const GradientTransformation& inner,
                                                    const Mask& freeze_mask) {
-  return grouped(
-      "selective_transform", {{"train", inner}, {"freeze", set_to_zero()}}, [=](const TreeView& params) {
-        detail::ResolvedLeaves labels =
-            *freeze_mask.resolve(params, "selective_transform: freeze_mask").resolved;
-        const auto frozen = std::make_shared<const Label>("freeze");
-        const auto trained = std::make_shared<const Label>("train");
-        for (auto& entry : labels.entries)
-          entry.value = *static_cast<const bool*>(entry.value.get()) ? frozen : trained;
-        return LeafValues<Label>{std::make_shared<const detail::ResolvedLeaves>(std::move(labels))};
-      });
+  return grouped("selective_transform", {{"train", inner}, {"freeze", set_to_zero()}},
+                 [=](const TreeView& params) {
+                   detail::ResolvedLeaves labels =
+                       *freeze_mask.resolve(params, "selective_transform: freeze_mask").resolved;
+                   const auto frozen = std::make_shared<const Label>("freeze");
+                   const auto trained = std::make_shared<const Label>("train");
+                   for (auto& entry : labels.entries)
+                     entry.value = *static_cast<const bool*>(entry.value.get()) ? frozen : trained;
+                   return LeafValues<Label>{std::move(labels).seal()};
+                 });
 }
 
 }  // namespace optx

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <set>
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 #include "support/fail.hpp"
 #include "tree/pattern_choice.hpp"
 
@@ -33,15 +33,14 @@ void require_own_leaves(const std::vector<Pattern>& layers, const TreeView& para
   }
 }
 
-Transformation<ScalePerLeafState> scale_each(const std::string& function, const PerLeaf<double>& factors) {
+Transformation<ScalePerLeafState> scale_leaves(const std::string& function, const PerLeaf<double>& factors) {
   using S = ScalePerLeafState;
-  const auto for_each_factor = [](Updates& updates, const S& state, auto visit) {
-    const std::span<const void*> values = bind_values(updates.scope(), state.factors.resolved.get());
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      if (values[i] != nullptr) visit(OneLeaf(updates, i), *static_cast<const double*>(values[i]));
-    }
+  const auto factors_in = [](const Updates& updates, const S& state) {
+    return [values = bind_values(updates.scope(), state.factors.resolved.get())](std::size_t i) {
+      return values[i] != nullptr ? *static_cast<const double*>(values[i]) : 1;
+    };
   };
-  return Stage<S>(function)
+  return Builder<S>(function)
       .effect(Effect::trims)
       .init([=](const TreeView& params) {
         S state{factors.resolve(params, function)};
@@ -51,21 +50,21 @@ Transformation<ScalePerLeafState> scale_each(const std::string& function, const 
         });
         return state;
       })
-      .check([](Updates& updates, S& state) { bind_values(updates.scope(), state.factors.resolved.get()); })
+      .check([](Updates& updates, S& state) { check_values(updates.scope(), state.factors.resolved.get()); })
       .notes([=](Updates& updates, S& state, NoteVisitor note) {
-        for_each_factor(updates, state, [&](OneLeaf&& leaf, double factor) {
-          note(leaf, {fmt::format("{}({:.6g})", function, factor)});
-        });
+        const auto factor_of = factors_in(updates, state);
+        const std::span<Leaf* const> leaves = updates.scope().leaves;
+        for (std::size_t i = 0; i < leaves.size(); ++i)
+          note(InnerUpdates(updates, leaves.subspan(i, 1)),
+               {fmt::format("{}({:.6g})", function, factor_of(i))});
       })
-      .update([=](Updates& updates, S& state) {
-        for_each_factor(updates, state, [](OneLeaf&& leaf, double factor) { leaf.scale(factor); });
-      });
+      .update([=](Updates& updates, S& state) { scale_each(updates, factors_in(updates, state)); });
 }
 
 }  // namespace
 
 Transformation<ScalePerLeafState> scale_per_leaf(const PerLeaf<double>& factors) {
-  return scale_each("scale_per_leaf", factors);
+  return scale_leaves("scale_per_leaf", factors);
 }
 
 Transformation<ScalePerLeafState> layerwise_decay(const std::vector<std::string>& layers, double decay) {
@@ -79,7 +78,7 @@ Transformation<ScalePerLeafState> layerwise_decay(const std::vector<std::string>
   std::vector<Pattern> patterns;
   patterns.reserve(layers.size());
   for (const std::string& layer : layers) patterns.emplace_back(layer, "layerwise_decay", "layers");
-  return scale_each("layerwise_decay", [=](const TreeView& params) {
+  return scale_leaves("layerwise_decay", [=](const TreeView& params) {
     require_own_leaves(patterns, params);
     return PerLeaf<double>(factors);
   });

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 #include "transforms/common.hpp"
 
 namespace optx {
@@ -46,7 +46,7 @@ Transformation<ReduceLROnPlateauState> reduce_on_plateau(const ReduceOnPlateauOp
       .at_least("cooldown", options.cooldown, 0)
       .at_least("accumulation_size", options.accumulation_size, 1)
       .non_negative("min_scale", options.min_scale);
-  return Stage<ReduceLROnPlateauState>("reduce_on_plateau")
+  return Builder<ReduceLROnPlateauState>("reduce_on_plateau")
       .effect(Effect::trims)
       .needs_extra_args({"value"})
       .check([](Updates& updates, ReduceLROnPlateauState& state) {

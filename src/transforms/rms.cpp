@@ -1,9 +1,9 @@
 #include "optx/transforms/rms.hpp"
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 #include "transforms/moments.hpp"
 #include "transforms/own_steps.hpp"
-#include "transforms/rules/rms.hpp"
+#include "transforms/rms_rules.hpp"
 
 namespace optx {
 
@@ -32,47 +32,47 @@ Transformation<ScaleByRssState> scale_by_rss(const ScaleByRssOptions& options) {
   Arguments("scale_by_rss")
       .non_negative("initial_accumulator_value", options.initial_accumulator_value)
       .non_negative("eps", options.eps);
-  return Stage<ScaleByRssState>("scale_by_rss")
+  return Builder<ScaleByRssState>("scale_by_rss")
       .init([=](const TreeView& params) {
         return ScaleByRssState{state_like(params, options.initial_accumulator_value)};
       })
       .update([=](Updates& updates, ScaleByRssState& state) {
-        updates.map(RssRule{{}, options.eps}, state.sum_of_squares);
+        map_rule(updates, RssRule{.eps = options.eps}, state.sum_of_squares);
       });
 }
 
 Transformation<ScaleByRmsState> scale_by_rms(const ScaleByRmsOptions& options) {
   check_options("scale_by_rms", options);
-  return Stage<ScaleByRmsState>("scale_by_rms")
+  return Builder<ScaleByRmsState>("scale_by_rms")
       .init([=](const TreeView& params) {
         return ScaleByRmsState{.nu = state_like(params, options.initial_scale)};
       })
       .update([=](Updates& updates, ScaleByRmsState& state) {
-        const auto rule_at = [&](std::int64_t t) { return RmsRule{{}, settings_at(options, t)}; };
+        const auto rule_at = [&](std::int64_t t) { return RmsRule{.settings = settings_at(options, t)}; };
         OwnSteps::take(updates, state.ledger, ++state.count).map(rule_at, state.nu);
       });
 }
 
 Transformation<ScaleByRStdDevState> scale_by_stddev(const ScaleByStddevOptions& options) {
   check_options("scale_by_stddev", options);
-  return Stage<ScaleByRStdDevState>("scale_by_stddev")
+  return Builder<ScaleByRStdDevState>("scale_by_stddev")
       .init([=](const TreeView& params) {
         return ScaleByRStdDevState{.mu = state_like(params), .nu = state_like(params, options.initial_scale)};
       })
       .update([=](Updates& updates, ScaleByRStdDevState& state) {
-        const auto rule_at = [&](std::int64_t t) { return StddevRule{{}, settings_at(options, t)}; };
+        const auto rule_at = [&](std::int64_t t) { return StddevRule{.settings = settings_at(options, t)}; };
         OwnSteps::take(updates, state.ledger, ++state.count).map(rule_at, state.mu, state.nu);
       });
 }
 
 Transformation<ScaleByAdaDeltaState> scale_by_adadelta(const ScaleByAdadeltaOptions& options) {
   Arguments("scale_by_adadelta").fraction("rho", options.rho).non_negative("eps", options.eps);
-  return Stage<ScaleByAdaDeltaState>("scale_by_adadelta")
+  return Builder<ScaleByAdaDeltaState>("scale_by_adadelta")
       .init([](const TreeView& params) {
         return ScaleByAdaDeltaState{state_like(params), state_like(params)};
       })
       .update([=](Updates& updates, ScaleByAdaDeltaState& state) {
-        updates.map(AdadeltaRule{{}, options.rho, options.eps}, state.e_g, state.e_x);
+        map_rule(updates, AdadeltaRule{.rho = options.rho, .eps = options.eps}, state.e_g, state.e_x);
       });
 }
 

@@ -1,15 +1,15 @@
 #include "optx/transforms/scale.hpp"
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 
 namespace optx {
 
 using detail::Arguments;
-using detail::Stage;
+using detail::Builder;
 
 namespace {
 
-Transformation<ScaleByScheduleState> scheduled(Stage<ScaleByScheduleState> stage, const char* argument,
+Transformation<ScaleByScheduleState> scheduled(Builder<ScaleByScheduleState> stage, const char* argument,
                                                const ScalarOrSchedule& schedule, double sign) {
   return stage
       .check([=](Updates& updates, ScaleByScheduleState& state) {
@@ -25,11 +25,11 @@ Transformation<ScaleByScheduleState> scheduled(Stage<ScaleByScheduleState> stage
 }  // namespace
 
 Transformation<EmptyState> identity() {
-  return Stage<EmptyState>("identity").effect(detail::Effect::none).update([](Updates&, EmptyState&) {});
+  return Builder<EmptyState>("identity").effect(detail::Effect::none).update([](Updates&, EmptyState&) {});
 }
 
 Transformation<EmptyState> set_to_zero() {
-  return Stage<EmptyState>("set_to_zero")
+  return Builder<EmptyState>("set_to_zero")
       .effect(detail::Effect::trims)
       .update([](Updates& updates, EmptyState&) {
         updates.set_to_zero();
@@ -39,14 +39,14 @@ Transformation<EmptyState> set_to_zero() {
 
 Transformation<EmptyState> scale(double step_size) {
   Arguments("scale").finite("step_size", step_size);
-  return Stage<EmptyState>("scale").scales_by(step_size).update(
+  return Builder<EmptyState>("scale").scales_by(step_size).update(
       [=](Updates& updates, EmptyState&) { updates.scale(step_size); });
 }
 
 Transformation<ScaleByScheduleState> scale_by_schedule(const ScalarOrSchedule& step_size_fn) {
   Arguments("scale_by_schedule").schedule("step_size_fn", step_size_fn);
   // A schedule's sign is not known here, so its result counts as being in units of its own.
-  Stage<ScaleByScheduleState> stage("scale_by_schedule");
+  Builder<ScaleByScheduleState> stage("scale_by_schedule");
   if (const std::optional<double> factor = step_size_fn.constant()) stage.scales_by(*factor);
   return scheduled(stage, "step_size_fn", step_size_fn, 1);
 }
@@ -58,7 +58,7 @@ Transformation<ScaleByScheduleState> scale_by_learning_rate(
       .non_negative("learning_rate", rate.constant().value_or(0))
       .schedule("learning_rate", rate);
   const double sign = learning_rate && options.flip_sign ? -1 : 1;
-  Stage<ScaleByScheduleState> stage("scale_by_learning_rate");
+  Builder<ScaleByScheduleState> stage("scale_by_learning_rate");
   // Any rate counts as one, so that a change of rate keeps what later stages have summed.
   stage.scales_by(sign).effect(learning_rate ? detail::Effect::scales : detail::Effect::none);
   return scheduled(stage, "learning_rate", rate, sign);

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/definition.hpp"
-#include "engine/sweep.hpp"
+#include "engine/record/definition.hpp"
+#include "engine/record/sweep.hpp"
 #include "support/fail.hpp"
 #include "transforms/common.hpp"
 #include "transforms/own_steps.hpp"
-#include "transforms/rules/schedule_free.hpp"
+#include "transforms/schedule_free_rules.hpp"
 
 namespace optx {
 
@@ -27,7 +27,7 @@ Transformation<ScheduleFreeState> schedule_free(const GradientTransformation& ba
     require_count(updates, "step_count", state.step_count);
     return std::max(state.max_lr, value_at(updates, "learning_rate", learning_rate, state.step_count));
   };
-  return Stage<S>("schedule_free")
+  return Builder<S>("schedule_free")
       .needs_params()
       .defers()
       .contains(base_optimizer, "base_optimizer")
@@ -52,7 +52,8 @@ Transformation<ScheduleFreeState> schedule_free(const GradientTransformation& ba
         // A leaf that started late has fewer steps to share its average among.
         const auto rule_at = [=](std::int64_t t) {
           const double own = t < step && share > 0 ? std::max(share, 1 / static_cast<double>(t)) : share;
-          return ScheduleFreeRule{{}, options.b1, own, options.state_dtype.value_or(DType::f32)};
+          return ScheduleFreeRule{
+              .b1 = options.b1, .share = own, .z_dtype = options.state_dtype.value_or(DType::f32)};
         };
         move_when_final(updates, [&state, step, rule_at](Updates& final) {
           const SeededUpdates seeded(final, 0, step, "schedule_free");
@@ -73,7 +74,7 @@ Tree schedule_free_eval_params(const StateView& state, const TreeView& params) {
     // x = p + (1 - 1 / b1) (z - p)
     const TreeView z = started_leaves(group->z, group->ledger, steps_between(group->step_count, 1));
     OpenPlan plan(kName, z, &target, nullptr, "iterate");
-    plan.updates().map(AddScaledRule{{}, -1}, parameters);
+    map_rule(plan.updates(), AddScaledRule{.factor = -1}, parameters);
     plan.updates().scale(1 - 1 / group->b1);
     finish_in_place(plan.scope());
   }

@@ -4,11 +4,10 @@
 #include <cmath>
 #include <limits>
 
-#include "engine/definition.hpp"
-#include "engine/masters.hpp"
+#include "engine/record/definition.hpp"
+#include "engine/record/masters.hpp"
 #include "transforms/common.hpp"
 #include "transforms/own_steps.hpp"
-#include "tree/elements.hpp"
 
 namespace optx {
 
@@ -23,18 +22,19 @@ void restart_loaded_leaves(Updates& updates, ScaleByDistanceOverGradientsState& 
   const Scope& scope = updates.scope();
   const Column sums = bind_any_shape(scope, state.grad_sum_of_squares);
   const bool has_run =
-      std::any_of(sums.begin(), sums.end(), [](const TensorView* sum) { return sum->item() != 0; });
+      std::ranges::any_of(scope.leaves, [&](const Leaf* leaf) { return sums[*leaf]->item() != 0; });
   const OwnSteps steps = OwnSteps::take_uncounted(updates, state.ledger, has_run);
   const Column starts = bind_mirror(scope, state.init_params);
   const Column distances = bind_any_shape(scope, state.max_dist);
-  for (std::size_t i = 0; i < starts.size(); ++i) {
-    if (!steps.is_first(i)) continue;
-    refresh_masters_now(OneLeaf(updates, i).scope());
-    const TensorView& param = *scope.leaves[i]->param;
-    const Tensor start(param, starts[i]->dtype());
-    if (TreeView(start) == TreeView(*starts[i])) continue;
-    writable(*starts[i]).copy_from(start);
-    writable(*distances[i]).copy_from(Tensor(first_distance(param, reps_rel)));
+  std::size_t next = 0;
+  const InnerUpdates starting(updates, [&](const Leaf&) { return steps.is_first(next++); });
+  refresh_masters_now(starting.scope());
+  for (const Leaf* leaf : starting.scope().leaves) {
+    const TensorView& param = scope.plan.param_of(*leaf);
+    const Tensor start(param, starts[*leaf]->dtype());
+    if (TreeView(start) == TreeView(*starts[*leaf])) continue;
+    scope.plan.backend->copy(start, *starts[*leaf]);
+    scope.plan.backend->copy(Tensor(first_distance(param, reps_rel)), *distances[*leaf]);
   }
 }
 
@@ -46,7 +46,7 @@ Transformation<EmptyState> scale_by_polyak(const ScaleByPolyakOptions& options) 
       .limit("max_learning_rate", options.max_learning_rate)
       .non_negative("eps", options.eps);
   const bool never_negative = choice_of(arguments, "variant", options.variant, {"sps", "sps+"}) == 1;
-  return Stage<EmptyState>("scale_by_polyak")
+  return Builder<EmptyState>("scale_by_polyak")
       .needs_extra_args({"value"})
       .check([](Updates& updates, EmptyState&) { finite_argument(updates, "value"); })
       .update([=](Updates& updates, EmptyState&) {
@@ -67,7 +67,7 @@ Transformation<ScaleByDistanceOverGradientsState> scale_by_distance_over_gradien
       .finite("global_scale", options.global_scale);
   using S = ScaleByDistanceOverGradientsState;
 
-  return Stage<S>("scale_by_distance_over_gradients")
+  return Builder<S>("scale_by_distance_over_gradients")
       .needs_params()
       .mixes_rows()
       .notes_first_steps()
@@ -78,21 +78,21 @@ Transformation<ScaleByDistanceOverGradientsState> scale_by_distance_over_gradien
         return S{map(params, distance), state_scalars(params), state_copy(params, options.param_dtype)};
       })
       .check([](Updates& updates, S& state) {
-        expect_scalars(updates, state.max_dist, "max_dist");
-        expect_scalars(updates, state.grad_sum_of_squares, "grad_sum_of_squares");
+        bind_scalars(updates.scope(), state.max_dist, "max_dist");
+        bind_scalars(updates.scope(), state.grad_sum_of_squares, "grad_sum_of_squares");
       })
       .update([=](Updates& updates, S& state) {
         restart_loaded_leaves(updates, state, options.reps_rel);
-        with_leaf_sums(
-            updates, {squared_differences_of(parameters, state.init_params), squares_of(the_update)},
-            {any_shape(state.max_dist), any_shape(state.grad_sum_of_squares)},
+        updates.scale_by_leaf_sums(
+            {squared_differences_of(parameters, state.init_params), squares_of(the_update)},
             [options](const LeafSums& leaf) -> long double {
               const long double distance = std::max<long double>(leaf.scalar(0), leaf.norm(0));
               const long double squares = leaf.scalar(1) + leaf.sums[1];
               leaf.set_scalar(0, static_cast<double>(distance));
               leaf.set_scalar(1, static_cast<double>(squares));
               return squares == 0 ? 0 : options.global_scale * distance / std::sqrt(squares + options.eps);
-            });
+            },
+            state.max_dist, state.grad_sum_of_squares);
       });
 }
 

@@ -1,9 +1,9 @@
 #include "optx/transforms/tensorflow.hpp"
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 #include "transforms/moments.hpp"
 #include "transforms/own_steps.hpp"
-#include "transforms/rules/tensorflow.hpp"
+#include "transforms/tensorflow_rules.hpp"
 
 namespace optx {
 
@@ -14,14 +14,20 @@ Transformation<ScaleByAdamState> scale_by_keras_adam(const ScaleByKerasAdamOptio
       .decay("b1", options.b1)
       .decay("b2", options.b2)
       .non_negative("eps", options.eps);
-  return Stage<ScaleByAdamState>("scale_by_keras_adam")
+  return Builder<ScaleByAdamState>("scale_by_keras_adam")
       .facts({.rule = "adam"})
       .init([](const TreeView& params) {
         return ScaleByAdamState{.mu = state_like(params), .nu = state_like(params)};
       })
       .update([=](Updates& updates, ScaleByAdamState& state) {
         const auto rule_at = [&o = options](std::int64_t t) {
-          return AdamRule{{}, o.b1, o.b2, o.eps, 0, adam_step_factor(o.b1, o.b2, t), 0, 1};
+          return AdamRule{.b1 = o.b1,
+                          .b2 = o.b2,
+                          .eps = o.eps,
+                          .eps_root = 0,
+                          .mu_weight = adam_step_factor(o.b1, o.b2, t),
+                          .gradient_weight = 0,
+                          .nu_weight = 1};
         };
         OwnSteps::take(updates, state.ledger, ++state.count).map(rule_at, state.mu, state.nu);
       });
@@ -31,12 +37,12 @@ Transformation<ScaleByRssState> scale_by_keras_rss(const ScaleByKerasRssOptions&
   Arguments("scale_by_keras_rss")
       .non_negative("initial_accumulator_value", options.initial_accumulator_value)
       .non_negative("eps", options.eps);
-  return Stage<ScaleByRssState>("scale_by_keras_rss")
+  return Builder<ScaleByRssState>("scale_by_keras_rss")
       .init([=](const TreeView& params) {
         return ScaleByRssState{state_like(params, options.initial_accumulator_value)};
       })
       .update([=](Updates& updates, ScaleByRssState& state) {
-        updates.map(KerasRssRule{{}, options.eps}, state.sum_of_squares);
+        map_rule(updates, KerasRssRule{.eps = options.eps}, state.sum_of_squares);
       });
 }
 

@@ -1,7 +1,7 @@
 // For stages whose state follows the parameters, also those that had no gradient.
 #pragma once
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 
 namespace optx::detail {
 
@@ -16,12 +16,12 @@ inline Tree state_copy_of(const TreeView& params) {
 /// Leaves that were absent or zero are so again afterwards.
 template <class Append>
 void observe_all_leaves(Updates& updates, Append append) {
-  const InnerUpdates were_absent(updates, [](const Leaf& leaf) { return leaf.absent; });
-  InnerUpdates were_still(updates, [](const Leaf& leaf) { return leaf.absent || leaf.zero; });
+  const InnerUpdates were_absent(updates, [](const Leaf& leaf) { return leaf.is_absent(); });
+  InnerUpdates were_still(updates, [](const Leaf& leaf) { return leaf.is_absent() || leaf.is_zero(); });
   fill_absent(updates);
   append();
   were_still.set_to_zero();
-  for (Leaf* leaf : were_absent.scope().leaves) leaf->absent = true;
+  make_absent(were_absent);
 }
 
 }  // namespace optx::detail

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 
 namespace optx {
 
@@ -13,9 +13,10 @@ namespace {
 Transformation<EmptyState> scale_by_param_size(const char* function, double min_scale,
                                                long double (LeafSums::*size)(std::size_t) const) {
   Arguments(function).non_negative("min_scale", min_scale);
-  return Stage<EmptyState>(function).needs_params().update([=](Updates& updates, EmptyState&) {
-    with_leaf_sums(updates, {squares_of(parameters)}, {},
-                   [=](const LeafSums& leaf) { return std::max<long double>((leaf.*size)(0), min_scale); });
+  return Builder<EmptyState>(function).needs_params().update([=](Updates& updates, EmptyState&) {
+    updates.scale_by_leaf_sums({squares_of(parameters)}, [=](const LeafSums& leaf) {
+      return std::max<long double>((leaf.*size)(0), min_scale);
+    });
   });
 }
 
@@ -26,15 +27,17 @@ Transformation<EmptyState> scale_by_trust_ratio(const ScaleByTrustRatioOptions& 
       .non_negative("min_norm", options.min_norm)
       .non_negative("trust_coefficient", options.trust_coefficient)
       .non_negative("eps", options.eps);
-  return Stage<EmptyState>("scale_by_trust_ratio").needs_params().update([=](Updates& updates, EmptyState&) {
-    with_leaf_sums(updates, {squares_of(parameters), squares_of(the_update)}, {},
-                   [=](const LeafSums& leaf) -> long double {
-                     const long double param_norm = std::max<long double>(leaf.norm(0), options.min_norm);
-                     const long double update_norm = std::max<long double>(leaf.norm(1), options.min_norm);
-                     if (param_norm == 0 || update_norm == 0) return 1;
-                     return options.trust_coefficient * param_norm / (update_norm + options.eps);
-                   });
-  });
+  return Builder<EmptyState>("scale_by_trust_ratio")
+      .needs_params()
+      .update([=](Updates& updates, EmptyState&) {
+        updates.scale_by_leaf_sums(
+            {squares_of(parameters), squares_of(the_update)}, [=](const LeafSums& leaf) -> long double {
+              const long double param_norm = std::max<long double>(leaf.norm(0), options.min_norm);
+              const long double update_norm = std::max<long double>(leaf.norm(1), options.min_norm);
+              if (param_norm == 0 || update_norm == 0) return 1;
+              return options.trust_coefficient * param_norm / (update_norm + options.eps);
+            });
+      });
 }
 
 Transformation<EmptyState> scale_by_param_block_norm(const ScaleByParamBlockOptions& options) {

@@ -1,6 +1,6 @@
 #include "optx/transforms/weight_decay.hpp"
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 #include "support/fail.hpp"
 
 namespace optx {
@@ -11,14 +11,14 @@ Transformation<AddDecayedWeightsState> add_decayed_weights(const ScalarOrSchedul
       .schedule("weight_decay", weight_decay)
       .non_negative("weight_decay", weight_decay.constant().value_or(0));
   using S = AddDecayedWeightsState;
-  return detail::Stage<S>("add_decayed_weights")
+  return detail::Builder<S>("add_decayed_weights")
       .effect(detail::Effect::trims)
       .needs_params()
       .init([mask = options.mask](const TreeView& params) {
         return S{.mask = mask.resolve(params, "add_decayed_weights: mask")};
       })
       .check([=](Updates& updates, S& state) {
-        detail::bind_values(updates.scope(), state.mask.resolved.get());
+        detail::check_values(updates.scope(), state.mask.resolved.get());
         detail::value_at(updates, "weight_decay", weight_decay, state.count);
       })
       .notes([=](Updates& updates, S& state, detail::NoteVisitor note) {
@@ -32,7 +32,8 @@ Transformation<AddDecayedWeightsState> add_decayed_weights(const ScalarOrSchedul
         const double rate = detail::value_at(updates, "weight_decay", weight_decay, state.count);
         ++state.count;
         if (rate != 0)
-          detail::updates_where(updates, state.mask).map(detail::AddScaledRule{{}, rate}, parameters);
+          map_rule(detail::updates_where(updates, state.mask), detail::AddScaledRule{.factor = rate},
+                   parameters);
       });
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <unordered_map>
 
 #include "support/arguments.hpp"
 #include "support/fail.hpp"
@@ -166,7 +167,20 @@ LeafRulePtr pattern_rule(const std::vector<std::pair<std::string, LeafValue>>& c
 
 std::shared_ptr<const ResolvedLeaves> resolve(const LeafRule& rule, const TreeView& params,
                                               std::string_view what, bool partial) {
-  return std::make_shared<const ResolvedLeaves>(Resolver(params, what, partial, false).run(rule));
+  return Resolver(params, what, partial, false).run(rule).seal();
+}
+
+std::shared_ptr<const ResolvedLeaves> ResolvedLeaves::seal() && {
+  std::unordered_map<const void*, std::size_t> choices;
+  distinct.clear();
+  fingerprint = 0;
+  for (Entry& entry : entries) {
+    const auto [choice, is_new] = choices.emplace(entry.value.get(), distinct.size());
+    if (is_new) distinct.push_back(entry.value.get());
+    entry.choice = choice->second;
+    fingerprint += entry.path;
+  }
+  return std::make_shared<const ResolvedLeaves>(std::move(*this));
 }
 
 TreeView hide_leaves(const TreeView& params, FunctionRef<bool(const Path&, const Node&)> keep) {

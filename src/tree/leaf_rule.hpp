@@ -13,9 +13,19 @@ struct ResolvedLeaves {
   struct Entry {
     PathHash path;
     LeafValue value;
+    /// The position of its value in `distinct`.
+    std::size_t choice = 0;
   };
+
+  /// Fills in what follows from the entries. It comes last.
+  std::shared_ptr<const ResolvedLeaves> seal() &&;
+
   std::vector<Entry> entries;
   std::vector<std::string> unmatched_exclusions;
+  /// The values, each address once.
+  std::vector<const void*> distinct;
+  /// The sum of the paths.
+  PathHash fingerprint = 0;
 };
 
 /// `params` with absent in place of each leaf that `keep` refuses. It is for use at once, as in `init`.

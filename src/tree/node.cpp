@@ -1,10 +1,17 @@
 #include "tree/node.hpp"
 
 #include <algorithm>
+#include <atomic>
 
 #include "support/fail.hpp"
 
 namespace optx::detail {
+
+std::uint64_t new_stamp() {
+  // It starts from its own address, since a program may hold two copies of the library.
+  static std::atomic<std::uint64_t> next{mix(0, reinterpret_cast<std::uintptr_t>(&next)) >> 1 | 1U};
+  return next.fetch_add(1, std::memory_order_relaxed);
+}
 
 void refuse_depth() { fail("Tree", "expected a tree nested at most {} deep, got more", max_tree_depth); }
 
@@ -47,6 +54,7 @@ TreeView Node::make_view(Borrowed borrowed) {
   for (const TreeView& child : borrowed.children)
     borrowed.depth = std::max(borrowed.depth, 1 + (child.borrowed_ ? child.borrowed_->depth : 0));
   if (borrowed.depth > max_tree_depth) refuse_depth();
+  if (!borrowed.children.empty()) borrowed.stamp = new_stamp();
   return TreeView(std::make_shared<const Borrowed>(std::move(borrowed)));
 }
 

@@ -31,7 +31,12 @@ struct Borrowed {
   std::vector<std::string> other_keys{};
   /// The levels of borrowed containers from here down.
   std::size_t depth = 0;
+  /// As a Tree's. It is set for containers, which never change.
+  std::uint64_t stamp = 0;
 };
+
+/// A number that it has not given before, and never 0.
+std::uint64_t new_stamp();
 
 [[noreturn]] void refuse_depth();
 
@@ -69,9 +74,18 @@ class Node {
   TreeKind kind() const;
   std::size_t size() const { return tree_ != nullptr ? tree_->size() : borrowed_->children.size(); }
 
+  /// While a container's stamp is the same and not 0, it has the same keys and its children are where they
+  /// were.
+  std::uint64_t stamp() const { return tree_ != nullptr ? tree_->stamp_ : borrowed_->stamp; }
+  /// False if it stands for a Tree that is looked up on each use, and that is now elsewhere.
+  bool is_current() const {
+    return borrowed_ == nullptr || tree_ == nullptr || &borrowed_->follow() == tree_;
+  }
+
   /// The leaf's own description if it is a dense leaf of a Tree, which saves the copy that `content` makes.
   const TensorView* owned_tensor() const {
-    return tree_ != nullptr && tree_->kind() == TreeKind::tensor ? &tree_->tensor().view() : nullptr;
+    const Tensor* tensor = tree_ != nullptr ? std::get_if<Tensor>(&tree_->node_) : nullptr;
+    return tensor != nullptr ? &tensor->view() : nullptr;
   }
   /// Null if the node is borrowed.
   const Tree* owned() const { return tree_; }
@@ -159,10 +173,13 @@ void for_each_leaf(const Node& node, Visit&& visit, const Path& path = {}) {
   }
 }
 
+/// The same, without the absent leaves of a Tree.
+void for_each_present(const Node& root, FunctionRef<void(const Path&, const Node&)> visit);
+
 /// Calls `visit(path, tensor)` for each dense leaf.
 template <class Visit>
 void for_each_tensor(const TreeView& tree, Visit visit) {
-  for_each_leaf(Node(tree), [&](const Path& path, const Node& leaf) {
+  for_each_present(Node(tree), [&](const Path& path, const Node& leaf) {
     const LeafContent content = leaf.content();
     if (const auto* tensor = std::get_if<TensorView>(&content)) visit(path, *tensor);
   });

@@ -148,9 +148,8 @@ std::ostream& operator<<(std::ostream& stream, const StateView& state) {
 std::size_t state_bytes(const StateView& state) {
   std::size_t bytes = 0;
   detail::for_each_array(state.erased(), [&](const detail::StateArray& array) {
-    for (const NamedLeaf& each : leaves(detail::tree_of(array.field))) {
-      if (each.leaf.kind() == TreeKind::tensor) bytes += each.leaf.tensor().bytes();
-    }
+    detail::for_each_tensor(detail::tree_of(array.field),
+                            [&](const detail::Path&, const TensorView& leaf) { bytes += leaf.bytes(); });
   });
   return bytes;
 }

@@ -1,11 +1,12 @@
 #include "optx/tree.hpp"
 
 #include "support/fail.hpp"
-#include "tree/node.hpp"
+#include "tree/few_leaves.hpp"
 
 namespace optx {
 
 using detail::fail;
+using detail::new_stamp;
 
 namespace {
 
@@ -30,7 +31,7 @@ std::string_view to_string(TreeKind kind) {
   return kNames[static_cast<int>(kind)];
 }
 
-Tree::Tree(std::initializer_list<Entry> entries) {
+Tree::Tree(std::initializer_list<Entry> entries) : stamp_(new_stamp()) {
   for (const Entry& entry : entries) {
     if (!std::get<Dict>(node_).emplace(entry.key, entry.value).second)
       fail("Tree", "the key '{}' is repeated", entry.key);
@@ -40,17 +41,32 @@ Tree::Tree(std::initializer_list<Entry> entries) {
 Tree Tree::dict(Dict children) {
   Tree tree;
   tree.node_ = std::move(children);
+  tree.stamp_ = new_stamp();
   return tree;
 }
 
 Tree Tree::list(List children) {
   Tree tree;
   tree.node_ = std::move(children);
+  tree.stamp_ = new_stamp();
   return tree;
 }
 
-Tree::Tree(const Tree& other) : node_((NestedCopy(), other.node_)) {}
-Tree::Tree(Tree&& other) noexcept : node_(std::move(other.node_)) { other.node_.emplace<Dict>(); }
+Tree::Tree(const Tree& other)
+    : stamp_(other.stamp_ != 0 ? new_stamp() : 0), node_((NestedCopy(), other.node_)) {
+  if (auto* few = std::get_if<kFewLeaves>(&node_)) {
+    const auto copy = std::make_shared<detail::FewLeaves>();
+    copy->blank = (*few)->blank;
+    copy->entries = std::make_shared<std::vector<detail::FewLeaves::Entry>>(*(*few)->entries);
+    *few = copy;
+  }
+}
+
+// The children stay where they are, so the stamp goes with them.
+Tree::Tree(Tree&& other) noexcept : stamp_(std::exchange(other.stamp_, 0)), node_(std::move(other.node_)) {
+  other.node_.emplace<Dict>();
+}
+
 // With a loop, since a tree may be too deep for recursion.
 Tree::~Tree() {
   List rest;
@@ -75,10 +91,18 @@ void Tree::move_containers_to(List& others) {
 
 Tree& Tree::operator=(Tree other) noexcept {
   node_ = std::move(other.node_);
+  stamp_ = other.stamp_;
   return *this;
 }
 
+TreeKind Tree::kind_of_few() const { return std::get<kFewLeaves>(node_)->blank->kind(); }
+
+void Tree::prepare_to_change() {
+  if (const auto* few = std::get_if<kFewLeaves>(&node_)) *this = std::move((*few)->spelled_out());
+}
+
 std::size_t Tree::size() const {
+  if (const auto* few = std::get_if<kFewLeaves>(&node_)) return (*few)->blank->size();
   if (kind() == TreeKind::dict) return as_dict().size();
   return kind() == TreeKind::list ? as_list().size() : 0;
 }
@@ -87,7 +111,12 @@ bool Tree::contains(std::string_view key) const {
   return kind() == TreeKind::dict && as_dict().contains(key);
 }
 
-Tree& Tree::operator[](std::string_view key) { return const_cast<Dict&>(as_dict())[std::string(key)]; }
+Tree& Tree::operator[](std::string_view key) {
+  prepare_to_change();
+  const auto [child, added] = const_cast<Dict&>(as_dict()).try_emplace(std::string(key));
+  if (added) stamp_ = new_stamp();
+  return child->second;
+}
 
 const Tree& Tree::operator[](std::string_view key) const {
   const auto found = as_dict().find(key);
@@ -95,7 +124,10 @@ const Tree& Tree::operator[](std::string_view key) const {
   return found->second;
 }
 
-Tree& Tree::operator[](std::size_t index) { return const_cast<Tree&>(std::as_const(*this)[index]); }
+Tree& Tree::operator[](std::size_t index) {
+  prepare_to_change();
+  return const_cast<Tree&>(std::as_const(*this)[index]);
+}
 
 const Tree& Tree::operator[](std::size_t index) const {
   if (index >= as_list().size()) fail("Tree", "expected an index below {}, got {}", size(), index);
@@ -103,17 +135,25 @@ const Tree& Tree::operator[](std::size_t index) const {
 }
 
 void Tree::push_back(Tree child) {
+  prepare_to_change();
   if (kind() == TreeKind::dict && size() == 0) node_.emplace<List>();
   const_cast<List&>(as_list()).push_back(std::move(child));
+  stamp_ = new_stamp();
 }
 
-bool Tree::erase(std::string_view key) { return const_cast<Dict&>(as_dict()).erase(std::string(key)) > 0; }
+bool Tree::erase(std::string_view key) {
+  prepare_to_change();
+  if (const_cast<Dict&>(as_dict()).erase(std::string(key)) == 0) return false;
+  stamp_ = new_stamp();
+  return true;
+}
 
 const RowSparse& Tree::row_sparse() const {
   return *get<std::shared_ptr<const RowSparse>>(TreeKind::row_sparse);
 }
 
-void Tree::refuse_kind(TreeKind wanted) const {
+const Tree& Tree::spelled_out(TreeKind wanted) const {
+  if (kind() == wanted) return std::get<kFewLeaves>(node_)->spelled_out();
   fail("Tree", "expected a node of kind {}, got {}", to_string(wanted), to_string(kind()));
 }
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 #include "support/fail.hpp"
 #include "wrappers/accumulator.hpp"
 
@@ -46,7 +46,7 @@ Transformation<MultiStepsState> multi_steps(const GradientTransformation& inner,
       .schedule("every_k_schedule", every_k_schedule)
       .require(is_count(constant), "every_k_schedule", "a whole number of at least 1", constant)
       .float_dtype("accumulator_dtype", options.accumulator_dtype);
-  return Stage<MultiStepsState>("multi_steps")
+  return Builder<MultiStepsState>("multi_steps")
       .wraps(inner)
       .mixes_rows()
       .init([=](const TreeView& params) {
@@ -77,7 +77,7 @@ Transformation<MultiStepsState> multi_steps(const GradientTransformation& inner,
 
 Transformation<ApplyEveryState> apply_every(std::int64_t k) {
   Arguments("apply_every").at_least("k", k, 1);
-  return Stage<ApplyEveryState>("apply_every")
+  return Builder<ApplyEveryState>("apply_every")
       .effect(Effect::trims)
       .mixes_rows()
       .init([](const TreeView& params) {

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "engine/sweep.hpp"
-#include "transforms/rules/wrappers.hpp"
+#include "engine/record/intake.hpp"
+#include "engine/record/sweep.hpp"
+#include "wrappers/accumulator_rules.hpp"
 
 namespace optx::detail {
 namespace {
@@ -19,9 +20,9 @@ std::span<std::uint8_t> flags_of(const TensorView& tensor) {
 }
 
 void record(const Leaf& leaf, std::span<std::uint8_t> flags) {
-  if (leaf.absent) return;
-  flags[leaf.on_rows ? kSparse : kDense] = 1;
-  if (!leaf.on_rows) return;
+  if (leaf.is_absent()) return;
+  flags[leaf.on_rows() ? kSparse : kDense] = 1;
+  if (!leaf.on_rows()) return;
   for (const std::size_t row : leaf.rows->index) flags[kFirstRow + row] = 1;
 }
 
@@ -31,18 +32,7 @@ const Rows* take_named_rows(Plan& plan, const Shape& shape, std::span<std::uint8
   for (std::size_t row = 0, count = 0; count < index.size(); ++row) {
     if (std::exchange(named[row], 0) != 0) index[count++] = row;
   }
-  return plan.arena.make(Rows{index, shape.with(0, 1).count(), shape.with(0, index.size())});
-}
-
-template <class Rule>
-void append_each(const Scope& scope, Rule rule, Column sums, FunctionRef<bool(const Leaf&)> wanted) {
-  const Rule* kept = scope.plan.arena.make(rule);
-  for (std::size_t i = 0; i < scope.leaves.size(); ++i) {
-    Leaf& leaf = *scope.leaves[i];
-    if (leaf.absent || !wanted(leaf)) continue;
-    append_to_leaf(scope, leaf, builtin_kernels<Rule>(), kept, &sums[i]);
-    leaf.zero = false;
-  }
+  return make_rows(plan, shape, index);
 }
 
 }  // namespace
@@ -54,49 +44,53 @@ Tree Accumulator::nothing_received(const TreeView& params) {
 }
 
 void Accumulator::check(const Updates& updates) const {
-  expect_shapes(updates, received, "received", [](const Shape& param) { return flags_shape(param); });
+  bind_shaped(updates.scope(), received, "received", [](const Shape& param) { return flags_shape(param); });
 }
 
 void Accumulator::absorb(Updates& updates) const {
   const Scope& scope = updates.scope();
   const Column flags = bind_any_shape(scope, received);
-  for (std::size_t i = 0; i < flags.size(); ++i) {
-    if (flags[i] != nullptr) record(*scope.leaves[i], flags_of(*flags[i]));
+  for (const Leaf* leaf : scope.leaves) {
+    if (flags[*leaf] != nullptr) record(*leaf, flags_of(*flags[*leaf]));
   }
-  append_each(scope, AccumulateRule{}, bind_mirror(scope, sums), [](const Leaf& leaf) { return !leaf.zero; });
+  map_rule(on_own_rows(updates, std::mem_fn(&Leaf::has_values)), AccumulateRule{}, bind_mirror(scope, sums));
   updates.set_to_zero();
 }
 
 void Accumulator::drain(Updates& updates, double weight) const {
-  Scope& scope = updates.scope();
+  const Scope& scope = updates.scope();
   const Column all_sums = bind_mirror(scope, sums);
   const Column all_flags = bind_any_shape(scope, received);
 
-  // This call's rows are added first, because the sweep that drains runs over all the round's.
-  append_each(scope, AccumulateRule{}, all_sums, [](const Leaf& leaf) { return leaf.on_rows; });
-  InnerUpdates sparse(updates, [](const Leaf& leaf) { return leaf.on_rows; });
+  // This call's rows are added first, because the stage that drains runs over those of the whole round.
+  InnerUpdates sparse = on_own_rows(updates, std::mem_fn(&Leaf::on_rows));
+  map_rule(sparse, AccumulateRule{}, all_sums);
   sparse.set_to_zero();
-  sparse.flush();
+  const auto starts_afresh = [&](const Leaf& leaf) {
+    return all_flags[leaf] != nullptr && (leaf.is_absent() || leaf.on_rows());
+  };
+  // A dense update may still be read from its rows, which are about to be forgotten.
+  store(InnerUpdates(updates, [&](const Leaf& leaf) {
+          return starts_afresh(leaf) || leaf.rows != nullptr;
+        }).scope());
 
-  for (std::size_t i = 0; i < all_flags.size(); ++i) {
-    if (all_flags[i] == nullptr) continue;
-    Leaf& leaf = *scope.leaves[i];
-    const std::span<std::uint8_t> flags = flags_of(*all_flags[i]);
-    record(leaf, flags);
+  const InnerUpdates afresh(updates, starts_afresh);
+  const std::span<Form> forms = scope.plan.arena.array<Form>(afresh.scope().leaves.size());
+  auto form = forms.begin();
+  for (Leaf* leaf : scope.leaves) {
+    if (all_flags[*leaf] == nullptr) continue;
+    const std::span<std::uint8_t> flags = flags_of(*all_flags[*leaf]);
+    record(*leaf, flags);
     const bool had_dense = std::exchange(flags[kDense], 0) != 0;
-    const bool had_rows = std::exchange(flags[kSparse], 0) != 0 && leaf.shape->rank() > 0;
+    const bool had_rows = std::exchange(flags[kSparse], 0) != 0 && leaf->shape->rank() > 0;
     const Rows* rows =
-        had_rows ? take_named_rows(scope.plan, *leaf.shape, flags.subspan(kFirstRow)) : nullptr;
-    if (leaf.absent || (leaf.source_is_rows && !leaf.on_rows))
-      settle(scope.plan, scope.leaves.subspan(i, 1), true);
-    leaf.absent = !had_dense && !had_rows;
-    leaf.on_rows = had_rows && !had_dense;
-    if (had_dense && leaf.source_is_rows && leaf.source != nullptr)
-      continue;  // Its rows still place its source.
-    leaf.source_is_rows = leaf.on_rows;
-    leaf.rows = leaf.on_rows ? rows : nullptr;
+        had_rows ? take_named_rows(scope.plan, *leaf->shape, flags.subspan(kFirstRow)) : nullptr;
+    leaf->rows = had_dense ? nullptr : rows;
+    if (starts_afresh(*leaf)) *form++ = had_dense ? Form::zero : had_rows ? Form::zero_rows : Form::absent;
   }
-  append_each(scope, DrainRule{{}, weight}, all_sums, [](const Leaf&) { return true; });
+  restart(afresh.scope(),
+          [&](std::size_t i) { return start_from_scratch(*afresh.scope().leaves[i], forms[i]); });
+  map_rule(on_own_rows(updates, [](const Leaf&) { return true; }), DrainRule{.weight = weight}, all_sums);
 }
 
 }  // namespace optx::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 
 namespace optx::detail {
 

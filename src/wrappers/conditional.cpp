@@ -1,6 +1,6 @@
 #include "optx/wrappers/conditional.hpp"
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 #include "optx/wrappers/accumulation.hpp"
 
 namespace optx {
@@ -12,7 +12,7 @@ namespace {
 Transformation<ConditionalState> conditional(const char* function, const GradientTransformation& inner,
                                              const StepCondition& condition, bool zero_otherwise) {
   if (!condition.holds) Arguments(function).refuse("should_transform_fn", "a function", "an empty one");
-  return Stage<ConditionalState>(function)
+  return Builder<ConditionalState>(function)
       .effect(zero_otherwise ? Effect::trims : Effect::none)
       .wraps(inner)
       .init([=](const TreeView& params) {
@@ -36,7 +36,7 @@ Transformation<ConditionalState> conditional(const char* function, const Gradien
 Transformation<ApplyIfFiniteState> apply_if_finite(const GradientTransformation& inner,
                                                    std::int64_t max_consecutive_errors) {
   Arguments("apply_if_finite").at_least("max_consecutive_errors", max_consecutive_errors, 0);
-  return Stage<ApplyIfFiniteState>("apply_if_finite")
+  return Builder<ApplyIfFiniteState>("apply_if_finite")
       .wraps(inner)
       .init([=](const TreeView& params) {
         return ApplyIfFiniteState{.inner_state = inner.definition()->init(params)};

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "engine/axes.hpp"
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 #include "support/fail.hpp"
+#include "transforms/axes.hpp"
 
 namespace optx {
 
@@ -46,33 +46,35 @@ void clip_slices(const WholeLeaf<T>& work, AxisSet axes, const Rows* only, doubl
   });
 }
 
-/// Calls `visit(index, axes)` for each leaf that has axes.
-template <class Visit>
-void for_each_listed(const Scope& scope, const ClipVariablesState& state, Visit visit) {
+/// None for a leaf that is not listed.
+ByLeaf<std::optional<AxisSet>> listed_axes(const Scope& scope, const ClipVariablesState& state) {
   const std::span<const void*> listed = bind_values(scope, state.axes.resolved.get());
-  for (std::size_t i = 0; i < listed.size(); ++i) {
-    if (listed[i] == nullptr) continue;
-    const Leaf& leaf = *scope.leaves[i];
-    visit(i, checked_axes(*static_cast<const Axes*>(listed[i]), *leaf.shape, "clip_variables",
-                          [&] { return scope.plan.path_of(leaf); }));
-  }
+  return {scope, [&](std::size_t i) -> std::optional<AxisSet> {
+            if (listed[i] == nullptr) return std::nullopt;
+            const Leaf& leaf = *scope.leaves[i];
+            return checked_axes(*static_cast<const Axes*>(listed[i]), *leaf.shape, "clip_variables",
+                                [&] { return scope.plan.path_of(leaf); });
+          }};
 }
 
 void clip_listed(Updates& updates, const ClipVariablesState& state, double max_norm) {
-  for_each_listed(updates.scope(), state, [&](std::size_t index, AxisSet summed) {
-    OneLeaf one(updates, index);
-    const Leaf& leaf = *one.scope().leaves.front();
-    if (summed[0]) densify(one.scope());
-    const Rows* only = summed[0] || leaf.on_rows ? nullptr : leaf.rows;
-    transform_rows_or_leaves(one, {parameters},
-                             [=](const auto& work) { clip_slices(work, summed, only, max_norm); });
+  const auto axes = listed_axes(updates.scope(), state);
+  const InnerUpdates listed(updates, [&](const Leaf& leaf) { return axes[leaf.index].has_value(); });
+  const auto mixes_rows = [&](const Leaf& leaf) { return (*axes[leaf.index])[0]; };
+  densify(InnerUpdates(listed, mixes_rows).scope());
+  const ByLeaf<const Rows*> only(listed.scope(), [&](std::size_t i) {
+    const Leaf& leaf = *listed.scope().leaves[i];
+    return mixes_rows(leaf) || leaf.on_rows() ? nullptr : leaf.rows;
+  });
+  transform_rows_or_leaves(listed, {parameters}, [=](const auto& work) {
+    clip_slices(work, *axes[work.index], only[work.index], max_norm);
   });
 }
 
 }  // namespace
 
 Transformation<LazyRowsState> lazy_rows(const GradientTransformation& inner) {
-  return Stage<LazyRowsState>("lazy_rows")
+  return Builder<LazyRowsState>("lazy_rows")
       .effect(Effect::none)
       .wraps(inner)
       .init([=](const TreeView& params) {
@@ -91,7 +93,7 @@ Transformation<ClipVariablesState> clip_variables(const GradientTransformation& 
                                                   const PerLeaf<Axes>& axes, double max_norm) {
   using S = ClipVariablesState;
   Arguments("clip_variables").positive("max_norm", max_norm);
-  return Stage<S>("clip_variables")
+  return Builder<S>("clip_variables")
       .wraps(inner)
       .needs_params()
       .defers()
@@ -102,9 +104,7 @@ Transformation<ClipVariablesState> clip_variables(const GradientTransformation& 
         });
         return S{inner.definition()->init(params), listed};
       })
-      .check([](Updates& updates, S& state) {
-        for_each_listed(updates.scope(), state, [](std::size_t, AxisSet) {});
-      })
+      .check([](Updates& updates, S& state) { listed_axes(updates.scope(), state); })
       .notes([](Updates& updates, S& state, NoteVisitor note) {
         note(updates_where(updates, state.axes, [](const Axes&) { return true; }), {"clip_variables"});
       })

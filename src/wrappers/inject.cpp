@@ -1,6 +1,6 @@
 #include "optx/wrappers/inject.hpp"
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 #include "support/fail.hpp"
 
 namespace optx {
@@ -52,7 +52,7 @@ Transformation<InjectHyperparamsState> inject_hyperparams(
   for (const auto& [name, value] : hyperparams) {
     if (value.constant()) facts.constants.push_back(name);
   }
-  return Stage<S>("inject_hyperparams")
+  return Builder<S>("inject_hyperparams")
       .facts(facts)
       .contains(first, "factory")
       .init([=](const TreeView& params) {

@@ -1,9 +1,9 @@
 #include "optx/wrappers/lookahead.hpp"
 
-#include "engine/definition.hpp"
+#include "engine/record/definition.hpp"
 #include "transforms/own_steps.hpp"
-#include "transforms/rules/wrappers.hpp"
 #include "transforms/tracking.hpp"
+#include "wrappers/lookahead_rules.hpp"
 
 #include "optx/wrappers/precision.hpp"
 #include "tree/state_parts.hpp"
@@ -14,10 +14,12 @@ using namespace detail;
 
 namespace {
 
-void restart(const Definition& inner, Updates& updates, State& state) {
+void restart_inner(const Definition& inner, Updates& updates, State& state) {
   // A half-typed leaf is shown as one, although its master weight stands in until the update ends.
-  State fresh = inner.init(params_of(updates.scope(), [](const Leaf& leaf) {
-    return leaf.stored != nullptr && size_of(leaf.dtype) == 2 ? leaf.stored : leaf.param;
+  State fresh = inner.init(params_of(updates.scope(), [&](const Leaf& leaf) -> const TensorView& {
+    const detail::Group& group = *leaf.group;
+    return updates.scope().plan.view_of(
+        group.stored && size_of(group.dtype) == 2 ? *group.stored : group.params, leaf);
   }));
   open_ledgers(inner, updates, erase(fresh));
   const std::vector<StatePart> before = parts_of(erase(state));
@@ -44,7 +46,7 @@ void pull(Updates& updates, const OwnSteps& steps, Tree& slow, double slow_step_
   std::size_t next = 0;
   InnerUpdates started(updates, [&](const Leaf&) { return steps[next++] > 1; });
   fill_absent(started);
-  updates.map(LookaheadRule{{}, slow_step_size}, parameters, slow);
+  map_rule(updates, LookaheadRule{.slow_step_size = slow_step_size}, parameters, slow);
 }
 
 }  // namespace
@@ -54,7 +56,7 @@ Transformation<LookaheadState> lookahead(const GradientTransformation& inner, st
   Arguments("lookahead")
       .at_least("sync_period", sync_period, 1)
       .non_negative("slow_step_size", slow_step_size);
-  return Stage<LookaheadState>("lookahead")
+  return Builder<LookaheadState>("lookahead")
       .wraps(inner)
       .needs_params()
       .mixes_rows()
@@ -75,7 +77,7 @@ Transformation<LookaheadState> lookahead(const GradientTransformation& inner, st
         move_when_final(updates, [steps, &slow = state.slow, slow_step_size](Updates& final) {
           pull(final, steps, slow, slow_step_size);
         });
-        if (options.reset_state) restart(*inner.definition(), updates, state.inner_state);
+        if (options.reset_state) restart_inner(*inner.definition(), updates, state.inner_state);
       });
 }
 

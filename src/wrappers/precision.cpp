@@ -2,11 +2,10 @@
 
 #include <algorithm>
 
-#include "engine/definition.hpp"
-#include "engine/masters.hpp"
+#include "engine/record/definition.hpp"
+#include "engine/record/masters.hpp"
 #include "optx/wrappers/accumulation.hpp"
 #include "support/fail.hpp"
-#include "transforms/rules/wrappers.hpp"
 
 namespace optx {
 
@@ -17,74 +16,15 @@ namespace {
 bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
 
 InnerUpdates half_leaves(const Updates& updates) {
-  return {updates, [](const Leaf& leaf) { return is_half(leaf.dtype); }};
+  return {updates, [](const Leaf& leaf) { return is_half(leaf.dtype()); }};
 }
 
-/// While it lives, these half-typed leaves are of f32, with their master weights for parameters.
-class MastersInPlace {
- public:
-  MastersInPlace(const Scope& scope, Column masters)
-      : leaves_(scope.leaves), before_(scope.plan.arena.array<Before>(masters.size())) {
-    for (std::size_t i = 0; i < masters.size(); ++i) {
-      Leaf& leaf = *leaves_[i];
-      before_[i] = {leaf.param, leaf.stored, leaf.dtype};
-      if (leaf.stored == nullptr) leaf.stored = leaf.param;
-      leaf.param = masters[i];
-      leaf.dtype = DType::f32;
-      leaf.refreshes_master = false;
-    }
-  }
-  MastersInPlace(const MastersInPlace&) = delete;
-
-  ~MastersInPlace() {
-    for (std::size_t i = 0; i < before_.size(); ++i) {
-      leaves_[i]->dtype = before_[i].dtype;
-      if (stays_) continue;
-      leaves_[i]->param = before_[i].param;
-      leaves_[i]->stored = before_[i].stored;
-    }
-  }
-
-  /// Later stages see the master weights too.
-  void leave_in_place() { stays_ = true; }
-
- private:
-  struct Before {
-    const TensorView* param;
-    const TensorView* stored;
-    DType dtype;
-  };
-
-  std::span<Leaf* const> leaves_;
-  std::span<Before> before_;
-  bool stays_ = false;
-};
-
-// For a rule that changes nothing where the update is zero, and so can leave sparse updates on their rows.
-template <class Rule>
-void append_where_moving(const Scope& scope, Leaf& leaf, const Rule* rule,
-                         std::initializer_list<const TensorView*> operands) {
-  if (leaf.absent || leaf.zero) return;
-  const Column kept = scope.plan.arena.array<const TensorView*>(operands.size());
-  std::copy(operands.begin(), operands.end(), kept.begin());
-  append_to_leaf(scope, leaf, builtin_kernels<Rule>(), rule, kept.data());
-}
-
-/// Adds the updates to the master weights, and gives the leaves their own parameters back.
-void update_masters(const Scope& scope, Column masters) {
-  for (std::size_t i = 0; i < masters.size(); ++i) {
-    Leaf& leaf = *scope.leaves[i];
-    if (leaf.param != masters[i]) continue;  // A later master_weights has taken over.
-    leaf.param = std::exchange(leaf.stored, nullptr);
-    const MasterWeightRule rule{{}, refresh_rule(leaf.param->dtype()), !leaf.refreshes_master};
-    append_where_moving(scope, leaf, scope.plan.arena.make(rule), {leaf.param, masters[i]});
-  }
-}
-
+// Nothing changes where the update is zero, so a sparse one stays on its rows.
 void round_at_random(Updates& updates) {
-  const Scope& scope = updates.scope();
-  for (Leaf* leaf : scope.leaves)
-    append_where_moving(scope, *leaf, scope.plan.arena.make(RoundRule{{}, leaf->dtype}), {leaf->param});
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    const auto moves = [=](const Leaf& leaf) { return leaf.has_values() && leaf.dtype() == dtype; };
+    map_rule(on_own_rows(updates, moves), RoundRule{.dtype = dtype}, parameters);
+  }
 }
 
 TreeView with_masters(const TreeView& params, const Tree& master) {
@@ -102,11 +42,11 @@ TreeView with_masters(const TreeView& params, const Tree& master) {
 }  // namespace
 
 Transformation<MasterWeightsState> master_weights(const GradientTransformation& inner) {
-  return Stage<MasterWeightsState>("master_weights")
+  return Builder<MasterWeightsState>("master_weights")
       .contains(inner)
       .links([=](Updates& updates, MasterWeightsState& state, LinkVisitor visit) {
         const InnerUpdates halves = half_leaves(updates);
-        const MastersInPlace wide(halves.scope(), bind_mirror(halves.scope(), state.master, "master"));
+        const MastersInPlace wide(halves.scope(), bind_mirror(halves.scope(), state.master));
         visit({}, inner.definition(), updates, erase(state.inner_state));
       })
       .needs_params()
@@ -120,9 +60,11 @@ Transformation<MasterWeightsState> master_weights(const GradientTransformation& 
       })
       .check([](Updates& updates, MasterWeightsState& state) {
         const InnerUpdates halves = half_leaves(updates);
-        for (const TensorView* copy : bind_mirror(halves.scope(), state.master, "master")) {
-          if (copy->dtype() != DType::f32)
-            fail(updates.scope().where(), "expected master weights of f32, got {}", to_string(copy->dtype()));
+        const Column masters = bind_mirror(halves.scope(), state.master, "master");
+        for (const Leaf* leaf : halves.scope().leaves) {
+          if (masters[*leaf]->dtype() != DType::f32)
+            fail(updates.scope().where(), "expected master weights of f32, got {}",
+                 to_string(masters[*leaf]->dtype()));
         }
       })
       .update([=](Updates& updates, MasterWeightsState& state) {
@@ -137,7 +79,7 @@ Transformation<MasterWeightsState> master_weights(const GradientTransformation& 
 
 Transformation<StochasticRoundingState> stochastic_rounding(const GradientTransformation& inner,
                                                             const StochasticRoundingOptions& options) {
-  return Stage<StochasticRoundingState>("stochastic_rounding")
+  return Builder<StochasticRoundingState>("stochastic_rounding")
       .wraps(inner)
       .needs_params()
       .defers(Defers::half_leaves)
@@ -164,7 +106,7 @@ Transformation<DynamicLossScaleState> dynamic_loss_scale(const GradientTransform
       .require(options.growth_factor >= 1, "growth_factor", "at least 1", options.growth_factor)
       .positive("backoff_factor", options.backoff_factor)
       .fraction("backoff_factor", options.backoff_factor);
-  return Stage<S>("dynamic_loss_scale")
+  return Builder<S>("dynamic_loss_scale")
       .wraps(inner)
       .init([=](const TreeView& params) {
         return S{.scale = options.initial_scale, .inner_state = inner.definition()->init(params)};

@@ -1,4 +1,5 @@
 #include "cli/command.hpp"
+#include "optx/tree_file.hpp"
 #include "support/catch.hpp"
 
 using namespace optx::test;
@@ -71,4 +72,17 @@ TEST_CASE("check and inspect print no control character") {
       R"({"__metadata__":{"k\u009b":"v\u001b"},"t\u009b\r":{"dtype":"U8","shape":[0],"data_offsets":[0,0]}})";
   folder.write("a.safetensors", static_cast<char>(header.size()) + std::string(7, '\0') + header);
   check_mentions(run_optx(folder, "inspect a.safetensors").out, {R"(t\u009b\r )", R"(k\u009b: v\x1b)"});
+}
+
+TEST_CASE("check explains a step on a file's parameters") {
+  const Folder folder;
+  optx::save_tree(folder.path() / "model.safetensors",
+                  optx::Tree{{"ids", std::vector<std::int64_t>{1}}, {"w", std::vector<float>(100, 1)}});
+  folder.write("a.yaml", "chain:\n- clip_by_global_norm: {max_norm: 1}\n- adamw: {learning_rate: 1e-3}\n");
+  check_mentions(run_optx(folder, "check a.yaml --explain model.safetensors").out,
+                 {"scale_by_adam", "2 passes, 3200 bytes moved"});
+  folder.write("b.yaml", "lbfgs");
+  check_mentions(run_optx(folder, "check b.yaml --explain model.safetensors").out, {"scale_by_lbfgs"});
+  check_mentions(run_optx(folder, "check a.yaml --explain none.safetensors").err, {"none.safetensors"});
+  CHECK_FALSE(run_optx(folder, "check a.yaml --json --explain model.safetensors").succeeded);
 }

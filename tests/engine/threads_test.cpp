@@ -5,7 +5,7 @@
 #include <limits>
 #include <thread>
 
-#include "engine/cpu_quota.hpp"
+#include "engine/run/cpu_quota.hpp"
 #include "optx/optimizers/adam.hpp"
 #include "optx/transforms/scale.hpp"
 #include "support/catch.hpp"

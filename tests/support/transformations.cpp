@@ -1,10 +1,13 @@
 #include "support/transformations.hpp"
 
+#include <cmath>
 #include <random>
 
+#include "optx/chain.hpp"
 #include "optx/config.hpp"
 #include "optx/custom.hpp"
 #include "optx/optimizers/adam.hpp"
+#include "optx/transforms/adam.hpp"
 #include "optx/wrappers/conditional.hpp"
 #include "optx/wrappers/inject.hpp"
 
@@ -149,6 +152,33 @@ Subject from_recipe(const std::string& name, const std::string& recipe) {
 
 bool is_odd(std::int64_t step) { return step % 2 == 1; }
 
+Transformation<EmptyState> users_leaf_sums() {
+  const auto update = [](Updates& updates, EmptyState&) {
+    updates.scale_by_leaf_sums(
+        {products_of(the_update, parameters), magnitudes_of(the_update)},
+        [](const LeafSums& leaf) { return 0.1 / (1 + leaf.sums[1] + leaf.sums[0] * leaf.sums[0]); });
+  };
+  return {[](const TreeView&) { return EmptyState{}; },
+          update,
+          {.name = "users_leaf_sums", .needs_params = true}};
+}
+
+struct UsersGuardState {
+  State inner;
+  OPTX_STATE(UsersGuardState, inner)
+};
+
+Transformation<UsersGuardState> users_guard(const GradientTransformation& inner) {
+  const auto update = [inner](Updates& updates, UsersGuardState& state) {
+    std::isfinite(updates.sums({squares_of(the_update)})[0]) ? inner.apply(updates, state.inner)
+                                                             : updates.set_to_zero();
+  };
+  return Transformation<UsersGuardState>(
+             [inner](const TreeView& params) { return UsersGuardState{inner.init(params)}; }, update,
+             {.name = "users_guard"})
+      .with_inner(inner, &UsersGuardState::inner);
+}
+
 std::vector<Subject> written_in_cpp() {
   const auto halve = [](const Tree& updates, const std::optional<TreeView>&) { return scale(updates, 0.5); };
   const auto decay = [](auto update, auto param) { return update - 0.125 * param; };
@@ -165,6 +195,8 @@ std::vector<Subject> written_in_cpp() {
       {"snapshot", "", [=] { return snapshot("children", count_leaves); }},
       {"stateless", "", [=] { return stateless(halve); }},
       {"stateless_with_tree_map", "", [=] { return stateless_with_tree_map(decay); }},
+      {"users_guard", "", [] { return users_guard(adamw(0.05)); }},
+      {"users_leaf_sums", "", [] { return chain(scale_by_adam(), users_leaf_sums()); }},
   };
 }
 

@@ -28,9 +28,7 @@ template <class S>
 using BoundFields = decltype(std::declval<S&>().optx_bound());
 
 template <class S>
-concept HasBoundFields = !std::is_const_v<S> && requires {
-  typename BoundFields<S>;
-};
+concept HasBoundFields = !std::is_const_v<S> && requires { typename BoundFields<S>; };
 
 }  // namespace optx::detail
 

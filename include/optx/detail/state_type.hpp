@@ -58,9 +58,7 @@ struct StateType {
 };
 
 template <class S>
-inline constexpr bool kIsState = std::is_same_v<S, State> || requires {
-  S::optx_state_name();
-};
+inline constexpr bool kIsState = std::is_same_v<S, State> || requires { S::optx_state_name(); };
 template <class... S>
 inline constexpr bool kIsState<std::tuple<S...>> = (kIsState<S> && ...);
 template <class S>
@@ -122,8 +120,7 @@ constexpr std::string_view state_name() {
   if constexpr (HasFields<S>) {
     return S::optx_state_name();
   } else {
-    return requires { typename S::mapped_type; }
-    ? "named" : "chain";
+    return requires { typename S::mapped_type; } ? "named" : "chain";
   }
 }
 

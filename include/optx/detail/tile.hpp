@@ -1,4 +1,4 @@
-// What the engine hands a rule's kernel, and the loop that every kernel runs.
+// What the CPU's back end hands a rule's kernel, and the loop that every kernel runs.
 #pragma once
 
 #include <cstddef>
@@ -12,18 +12,27 @@ namespace optx::detail {
 
 inline constexpr std::size_t kMaxOperands = 8;
 inline constexpr std::size_t kLineBytes = 64;
+/// While a kernel works on one cache line of a stream, it asks for the line that lies this far ahead.
+inline constexpr std::size_t kPrefetchBytes = 1024;
+
+enum class SumKind : std::uint8_t { values, squares, magnitudes, products, squared_differences };
 
 /// A run of values of one leaf. Its length fills whole cache lines of the type computed in.
-struct Tile {
-  const void* rule;
+struct Piece {
   const void* in;
   void* out;
   std::size_t count;
   void* operands[kMaxOperands];
-  // Read only by built-in kernels.
+  /// With `position`, that of its first value among those that share the seed, it gives random numbers.
   std::uint64_t seed;
-  /// Of the first value, among those that share the seed.
   std::size_t position;
+};
+
+/// What a kernel does in one call: a piece of a large leaf, or several small leaves.
+struct Tile {
+  const void* rule;
+  const Piece* begin;
+  const Piece* end;
   /// Of `in`, then of each operand.
   DType dtypes[kMaxOperands + 1];
   /// Whether operands of a half type are rounded stochastically when they are stored.
@@ -32,6 +41,7 @@ struct Tile {
 
 using Kernel = void (*)(const Tile&);
 
+/// What the engine knows of a rule.
 struct RuleKernels {
   Kernel f32;
   Kernel f64;
@@ -40,17 +50,13 @@ struct RuleKernels {
   std::size_t operands;
   /// The operands, as bits, that the rule writes.
   unsigned writes;
+  /// The size of the rule's constants.
+  std::size_t bytes;
   /// The rule has no effect but its result, so the engine may run it again instead of storing that.
   bool pure;
   /// The rule writes nothing and maps 0 to 0, so zero and row-sparse updates stay as they are.
   bool keeps_zero;
 };
-
-/// A rule that the library compiles for every instruction set.
-struct BuiltinRule {};
-
-template <class Rule>
-const RuleKernels& builtin_kernels();
 
 template <bool... kSet>
 inline constexpr unsigned kBitsOf = [] {
@@ -71,13 +77,10 @@ template <class V>
 struct PlainStreams {
   using T = typename V::value_type;
 
-  /// A kernel asks for the next tile of each stream while it works on this one.
-  std::size_t ahead;
-
-  explicit PlainStreams(const Tile& tile) : ahead(tile.count) {}
+  PlainStreams(const Tile&, const Piece&) {}
   // Always inlined, or g++ finds that it has no effect and drops the call.
   [[gnu::always_inline]] void prefetch(const void* stream, std::size_t, std::size_t i) const {
-    prefetch_at(stream, (i + ahead) * sizeof(T));
+    prefetch_at(stream, i * sizeof(T) + kPrefetchBytes);
   }
   V load(const void* stream, std::size_t, std::size_t i) const {
     return V::load(static_cast<const T*>(stream) + i);
@@ -87,19 +90,22 @@ struct PlainStreams {
   }
 };
 
-/// Runs `call(position, update, operands...)` over a tile and stores what it returns, if anything.
+/// Runs `call(index, update, operands...)` over a piece and stores what it returns, if anything.
 /// The caller is marked `flatten`, which does not reach through functions marked `always_inline`.
 template <class V, class Streams, unsigned kWrites, class Call, std::size_t... kOperand>
-void run_tile(const Tile& tile, const Call& call, std::index_sequence<kOperand...>) {
+void run_piece(const Tile& tile, const Piece& piece, const Call& call, std::index_sequence<kOperand...>) {
   using T = typename V::value_type;
   constexpr std::size_t kLine = kLineBytes / sizeof(T);
   // Local copies, which the compiler knows that the stores below cannot change.
-  const Streams streams(tile);
-  const void* const in = tile.in;
-  T* const out = static_cast<T*>(tile.out);
-  [[maybe_unused]] void* const operands[] = {tile.operands[kOperand]..., nullptr};
+  const Streams streams(tile, piece);
+  const void* const in = piece.in;
+  T* const out = static_cast<T*>(piece.out);
+  [[maybe_unused]] void* const operands[] = {piece.operands[kOperand]..., nullptr};
 
-  for (std::size_t line = 0, count = tile.count; line < count; line += kLine) {
+  const std::size_t count = piece.count;
+  std::size_t line = 0;
+  // No piece is empty. Saying so lets the compiler set up the rule's constants once for all of them.
+  do {
     streams.prefetch(in, 0, line);
     (streams.prefetch(operands[kOperand], kOperand + 1, line), ...);
 #pragma GCC unroll 2
@@ -116,7 +122,29 @@ void run_tile(const Tile& tile, const Call& call, std::index_sequence<kOperand..
          ...);
       }(streams.load(operands[kOperand], kOperand + 1, i)...);
     }
+  } while ((line += kLine) < count);
+}
+
+template <class V, class Rule, bool... kWrites>
+[[gnu::flatten]] void user_kernel(const Tile& tile) {
+  const Rule& rule = *static_cast<const Rule*>(tile.rule);
+  const auto call = [&](std::size_t, V update, auto&... values) -> V {
+    return rule(update, static_cast<std::conditional_t<kWrites, V&, const V&>>(values)...);
+  };
+  for (const Piece* piece = tile.begin; piece != tile.end; ++piece) {
+    run_piece<V, PlainStreams<V>, kBitsOf<kWrites...>>(tile, *piece, call,
+                                                       std::make_index_sequence<sizeof...(kWrites)>());
   }
 }
+
+template <class Floats, class Doubles, class Rule, bool... kWrites>
+inline constexpr RuleKernels kUserKernels{.f32 = &user_kernel<Floats, Rule, kWrites...>,
+                                          .f64 = &user_kernel<Doubles, Rule, kWrites...>,
+                                          .mixed = nullptr,
+                                          .operands = sizeof...(kWrites),
+                                          .writes = kBitsOf<kWrites...>,
+                                          .bytes = sizeof(Rule),
+                                          .pure = false,
+                                          .keeps_zero = false};
 
 }  // namespace optx::detail

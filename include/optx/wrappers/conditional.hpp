@@ -25,11 +25,12 @@ Transformation<ApplyIfFiniteState> apply_if_finite(const GradientTransformation&
 /// A test of the step, as `bool(std::int64_t step)` or `bool(std::int64_t step, const ExtraArgs&)`.
 struct StepCondition {
   template <class Test>
-  requires std::is_invocable_r_v<bool, const Test&, std::int64_t, const ExtraArgs&> StepCondition(Test test)
-      : holds(std::move(test)) {}
+    requires std::is_invocable_r_v<bool, const Test&, std::int64_t, const ExtraArgs&>
+  StepCondition(Test test) : holds(std::move(test)) {}
 
   template <class Test>
-  requires std::is_invocable_r_v<bool, const Test&, std::int64_t> StepCondition(Test test)
+    requires std::is_invocable_r_v<bool, const Test&, std::int64_t>
+  StepCondition(Test test)
       : holds([test](std::int64_t step, const ExtraArgs&) -> bool { return test(step); }) {}
 
   std::function<bool(std::int64_t, const ExtraArgs&)> holds;

@@ -1,0 +1,60 @@
+// The sums that a transformation can ask of Updates, over the whole tree or over each leaf.
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "optx/detail/tile.hpp"
+#include "optx/operands.hpp"
+
+namespace optx {
+
+/// One sum. Make it with the functions below, whose arguments are `optx::the_update`, `optx::parameters` or a
+/// Tree that mirrors the parameters.
+struct Sum {
+  /// For optx's own use.
+  detail::SumKind kind;
+  detail::Input a;
+  detail::Input b;
+};
+
+/// The sum of a.
+inline Sum values_of(detail::Input a) { return {detail::SumKind::values, a, a}; }
+/// The sum of a^2.
+inline Sum squares_of(detail::Input a) { return {detail::SumKind::squares, a, a}; }
+/// The sum of |a|.
+inline Sum magnitudes_of(detail::Input a) { return {detail::SumKind::magnitudes, a, a}; }
+/// The sum of a b.
+inline Sum products_of(detail::Input a, detail::Input b) { return {detail::SumKind::products, a, b}; }
+/// The sum of (a - b)^2.
+inline Sum squared_differences_of(detail::Input a, detail::Input b) {
+  return {detail::SumKind::squared_differences, a, b};
+}
+
+/// The results of up to four sums, in the order asked. They are finite unless a term is not, and have the
+/// same bits on any number of threads.
+using Sums = std::array<long double, 4>;
+
+/// What a function of one leaf's sums is given.
+struct LeafSums {
+  Sums sums;
+  /// The number of values that a mean is over.
+  std::size_t size;
+
+  /// The root of sum number `i`, and the root of its mean.
+  long double norm(std::size_t i) const { return std::sqrt(sums.at(i)); }
+  long double rms(std::size_t i) const { return size == 0 ? 0 : std::sqrt(sums.at(i) / size); }
+
+  /// Reads or writes this leaf's number in one of the trees that were passed along.
+  double scalar(std::size_t tree) const;
+  void set_scalar(std::size_t tree, double value) const;
+
+  /// For optx's own use.
+  std::size_t leaf;
+  std::span<const TensorView* const> scalars;
+};
+
+}  // namespace optx

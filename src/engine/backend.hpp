@@ -1,0 +1,56 @@
+// All that the rest of the engine knows of a device.
+#pragma once
+
+#include <memory>
+
+#include "engine/lower/passes.hpp"
+
+namespace optx::detail {
+
+/// One leaf's entry in a column.
+struct Cell {
+  void* data;
+  /// Null for the engine's own memory.
+  const TensorView* view;
+};
+
+/// The columns, by ColumnId and then by leaf.
+using Table = std::span<Cell* const>;
+
+/// A sum over `count` values, from the cell in which a stage left it.
+inline long double total_of_blocks(const Cell& sum, std::size_t count) {
+  long double total = 0;
+  for (std::size_t i = 0; i * kBlock < count; ++i) total += static_cast<const long double*>(sum.data)[i];
+  return total;
+}
+
+/// An index of a row-sparse gradient, and where among them it stood.
+struct NamedRow {
+  std::uint64_t row;
+  std::size_t position;
+};
+
+/// It serves one call at a time.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// How many tasks it can work on at once.
+  virtual std::size_t workers() const = 0;
+  /// Returns when all the passes are done, or throws what a user's function threw.
+  virtual void run(const Sweep& sweep, Table table) = 0;
+  /// One row of scratch for each of `rows`: the sum of the rows of `values` that `named`, sorted by row,
+  /// gives it.
+  virtual void* sum_rows(std::span<const NamedRow> named, const TensorView& values, const Rows& rows,
+                         DType arithmetic) = 0;
+
+  /// Scratch, which lasts until `release`.
+  virtual void* allocate(std::size_t bytes) = 0;
+  virtual void release() noexcept = 0;
+  /// Converts between dtypes too. The shapes are the same.
+  virtual void copy(const TensorView& from, const TensorView& to) = 0;
+};
+
+std::unique_ptr<Backend> make_cpu_backend();
+
+}  // namespace optx::detail

@@ -1,0 +1,94 @@
+// What lowering hands to a back end. Lowering makes every choice about how a step runs, and touches no leaf.
+#pragma once
+
+#include <optional>
+
+#include "engine/arena.hpp"
+#include "engine/program.hpp"
+#include "optx/detail/function_ref.hpp"
+
+namespace optx::detail {
+
+/// One trip through a leaf. It reads each of its columns once, and writes each at most once.
+struct Pass {
+  Operand source{};
+  /// Rules and sums.
+  std::span<const Stage> stages{};
+  /// Where the result is kept, in the type computed in.
+  std::optional<Operand> destination{};
+  /// A function to call once the whole leaf is through. One of the whole leaf reads the destination, or
+  /// without one the source, and writes the leaf's scratch.
+  const Stage* then = nullptr;
+
+  bool is_empty() const { return stages.empty() && !destination; }
+};
+
+/// The passes of one group. With several, or a function, each leaf goes through all before the next starts.
+struct Job {
+  DType arithmetic = DType::f32;
+  bool on_rows = false;
+  std::span<const Pass> passes{};
+
+  bool goes_leaf_by_leaf() const {
+    return passes.size() > 1 || (!passes.empty() && passes[0].then != nullptr);
+  }
+};
+
+/// What is wanted of a program.
+struct Goal {
+  enum class Kind : std::uint8_t {
+    /// Its sums, and what it writes to the state. Its result is dropped.
+    effects,
+    /// Also its result, in `target`.
+    store,
+    /// Also its result added to the parameters, which are `target`.
+    apply,
+  };
+
+  Kind kind = Kind::effects;
+  Operand target{};
+};
+
+/// False if the stages can simply be run again, which is cheaper than storing their result.
+bool is_worth_storing(std::span<const Stage> stages);
+
+/// The result lives in `arena` and refers to the program's stages.
+Job lower(const Program& program, const Goal& goal, Arena& arena);
+
+/// A place among the leaves of a sweep, laid end to end.
+struct Position {
+  std::size_t leaf;
+  /// The start of a block, and 0 in a job that goes leaf by leaf.
+  std::size_t offset;
+};
+
+struct Task {
+  Position from;
+  Position to;
+};
+
+/// Jobs that run together, divided among the workers.
+struct Sweep {
+  std::span<const Job> jobs;
+  /// Those of one job stand together.
+  std::span<const Extent> leaves;
+  std::size_t workers = 1;
+  /// Each worker starts on its own share of these, in order, and then helps the others.
+  std::span<const Task> tasks{};
+  /// Leaves that would hold up one worker for too long. All work on each of them, pass by pass.
+  std::span<const std::size_t> shared_leaves{};
+  /// The most values that go through a pass's stages together. Small leaves share a tile.
+  std::size_t tile = 0;
+};
+
+/// Tiles are multiples of the first and at most the second. Their length changes no bit of any result.
+inline constexpr std::size_t kShortestTile = 256;
+inline constexpr std::size_t kLongestTile = 512;
+
+/// How many workers repay starting them for this many values. `available` is asked only if that is several.
+std::size_t workers_for(std::size_t values, FunctionRef<std::size_t()> available);
+
+Sweep divide(std::span<const Job> jobs, std::span<const Extent> leaves, FunctionRef<std::size_t()> workers,
+             Arena& arena);
+
+}  // namespace optx::detail

@@ -1,0 +1,145 @@
+// What recording hands to lowering: for each group of leaves, a flat array of stages that name columns.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "optx/updates.hpp"
+
+namespace optx::detail {
+
+/// A column has an entry for each leaf: an array, such as the leaf's gradient or one field of its state.
+using ColumnId = std::uint32_t;
+
+enum class Layout : std::uint8_t {
+  contiguous,
+  strided,
+  /// Contiguous, and holding only the rows that a row-sparse gradient named.
+  named_rows,
+  // The rest have no column.
+  zeros,
+  uniform_noise,
+  normal_noise,
+  /// In a sum: the result of the stages before it.
+  update,
+  /// Where a thread keeps the update of the leaf that it is working on.
+  leaf_scratch,
+};
+
+/// How a column's values lie in memory.
+struct Storage {
+  DType dtype = DType::f32;
+  Layout layout = Layout::zeros;
+
+  bool has_column() const { return layout < Layout::zeros; }
+  friend bool operator==(Storage, Storage) = default;
+};
+
+/// Who may write an operand, which tells lowering what it may put off or bring forward.
+enum class Role : std::uint8_t {
+  /// Any stage.
+  state,
+  /// Only the last, which adds the update.
+  params,
+  /// It stands in for the parameters, and a stage before the last may bring it up to date.
+  master,
+  /// Only the engine, which may reuse it for a later update.
+  scratch,
+};
+
+struct Operand {
+  ColumnId column = 0;
+  Storage storage{};
+  Role role = Role::state;
+  /// Of noise.
+  std::uint64_t seed = 0;
+};
+
+/// Bytes of a rule's constants that vary by leaf, and are copied from a column.
+struct Blank {
+  ColumnId column;
+  std::uint16_t offset;
+  std::uint16_t bytes;
+};
+
+template <class T>
+struct WholeLeaf;
+
+/// A function that needs a whole leaf, or its sums, before the stages after it can start.
+struct LeafFunction {
+  const void* function = nullptr;
+  /// Either this, or the next two.
+  FactorOfSums of_sums = nullptr;
+  void (*of_floats)(const void* function, const WholeLeaf<float>&) = nullptr;
+  void (*of_doubles)(const void* function, const WholeLeaf<double>&) = nullptr;
+  /// The results of the sums that it reads, which are the stages just before it.
+  std::span<const ColumnId> sums{};
+  /// Whether a mean is over the named rows only.
+  bool over_rows = false;
+};
+
+/// Sums are kept apart for each run of this many values and added in order, so no result depends on how the
+/// work is split among threads.
+inline constexpr std::size_t kBlock = 4096;
+
+struct Stage {
+  enum class Kind : std::uint8_t { rule, sum, function };
+
+  Kind kind = Kind::rule;
+  SumKind sum = SumKind::squares;
+  /// Running it again gives the same result and changes nothing.
+  bool replayable = false;
+  /// Operands of a half type are rounded stochastically.
+  bool stochastic = false;
+  /// For a sum, a column with a long double for each block. For a function of sums, one with two doubles,
+  /// whose product is its factor.
+  ColumnId result = 0;
+  const RuleKernels* kernels = nullptr;
+  /// The rule, or the LeafFunction.
+  const void* constants = nullptr;
+  std::span<const Operand> operands{};
+  std::span<const Blank> blanks{};
+  /// With a leaf's path and a value's position, it gives the rule's random numbers. 0 if it draws none.
+  std::uint64_t seed = 0;
+  /// Of the transformation that recorded it.
+  std::string_view name{};
+  /// The stages that lowering has made part of this one.
+  std::span<const Stage> merged{};
+};
+
+struct Program {
+  /// f32 or f64: the type computed in.
+  DType arithmetic = DType::f32;
+  /// The stages run over the named rows only.
+  bool on_rows = false;
+  /// What the first stage reads.
+  Operand source{};
+  std::span<const Stage> stages{};
+};
+
+/// The distinct rows that a row-sparse gradient names, ascending.
+struct Rows {
+  std::span<const std::size_t> index;
+  std::size_t width;
+  /// Of a tensor that holds only those rows.
+  Shape shape;
+};
+
+/// What lowering and a back end know of a leaf.
+struct Extent {
+  /// Its entry in every column.
+  std::uint32_t leaf;
+  /// The job that it belongs to, in a sweep.
+  std::uint32_t job;
+  /// Of the values that the stages run over: the leaf's, or those of its named rows.
+  std::size_t count;
+  /// Of the whole leaf.
+  const Shape* shape;
+  const Rows* rows;
+  /// The hash of its path.
+  std::uint64_t salt;
+};
+
+}  // namespace optx::detail

@@ -1,0 +1,180 @@
+#include "engine/record/bind.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "support/fail.hpp"
+
+namespace optx::detail {
+namespace {
+
+/// Pairs the scope's leaves, in order, with entries that arrive in order.
+class Matcher {
+ public:
+  Matcher(const Scope& scope, std::string_view name) : scope_(scope), name_(name) {}
+
+  /// Calls `skip(position)` for the leaves that need no entry. Returns that of the leaf that has this path,
+  /// or none if the next one has another.
+  template <class Skip>
+  std::optional<std::size_t> match(PathHash path, Skip skip) {
+    // An absent gradient without parameters may stand for an integer leaf, which has no entry.
+    for (; next_ < scope_.leaves.size() && leaf().path != path; skip(next_++)) {
+      if (leaf().shape != nullptr) return std::nullopt;
+    }
+    return next_ < scope_.leaves.size() ? std::optional(next_++) : std::nullopt;
+  }
+
+  template <class Skip>
+  void finish(Skip skip) {
+    for (; next_ < scope_.leaves.size(); skip(next_++)) {
+      if (leaf().shape != nullptr) refuse("nothing");
+    }
+  }
+
+  [[noreturn]] void refuse(std::string_view found) const {
+    fail(scope_.where(), "the state was made for other parameters: expected {} next in its {}, got {}",
+         next_ < scope_.leaves.size() ? scope_.plan.path_of(leaf()) : "nothing", name_, found);
+  }
+
+ private:
+  const Leaf& leaf() const { return *scope_.leaves[next_]; }
+
+  const Scope& scope_;
+  std::string_view name_;
+  std::size_t next_ = 0;
+};
+
+std::string path_in(const Tree& tree, PathHash wanted) {
+  std::string found;
+  for_each_present(Node(tree), [&](const Path& path, const Node&) {
+    if (path.hash == wanted) found = path.quoted();
+  });
+  return found;
+}
+
+[[noreturn]] void refuse_tensor(const Scope& scope, const Leaf& leaf, std::string_view name,
+                                const Shape& wanted, const TensorView& got) {
+  fail(scope.where(), "expected the state's {} at {} to be a float array of shape {}, got {}{}", name,
+       scope.plan.path_of(leaf), to_string(wanted), to_string(got.dtype()), to_string(got.shape()));
+}
+
+// The update asks for trees in the order in which the check did, so the search starts after the last one
+// found.
+const Column* bound_before(const Scope& scope, const Tree& tree, bool mirrors) {
+  Plan& plan = scope.plan;
+  for (std::size_t tried = 0; tried < plan.bindings.size(); ++tried) {
+    if (plan.next_binding >= plan.bindings.size()) plan.next_binding = 0;
+    const Binding& each = plan.bindings[plan.next_binding++];
+    if (each.tree == &tree && each.fingerprint == scope.fingerprint && each.mirrors >= mirrors)
+      return &each.column;
+  }
+  return nullptr;
+}
+
+Column bind(const Scope& scope, const Tree& tree, std::string_view name, bool mirrors) {
+  Plan& plan = scope.plan;
+  if (plan.next_outline == plan.outlines.size()) plan.outlines.emplace_back();
+  Outline& outline = plan.outlines[plan.next_outline++];
+  outline.read(Node(tree), false);
+
+  Column column = new_column(scope);
+  Matcher matcher(scope, name);
+  const auto skip = [&](std::size_t i) { column.cells[scope.leaves[i]->index] = {}; };
+  unsigned dtypes = 0;
+  std::span<DType> learned;
+  for (const auto& [node, path] : outline.leaves()) {
+    const TensorView* tensor = node.owned_tensor();
+    if (tensor == nullptr && node.kind() == TreeKind::absent) continue;
+    const std::optional<std::size_t> position = tensor != nullptr ? matcher.match(path, skip) : std::nullopt;
+    if (!position) matcher.refuse(path_in(tree, path));
+    Leaf& leaf = *scope.leaves[*position];
+    column.cells[leaf.index] = cell_of(*tensor);
+    dtypes |= 1U << static_cast<unsigned>(tensor->dtype());
+    if (!mirrors) continue;
+    if (leaf.shape == nullptr) {
+      if (learned.empty())
+        std::ranges::transform(scope.leaves, (learned = plan.arena.array<DType>(scope.leaves.size())).begin(),
+                               &Leaf::dtype);
+      leaf.set_shape(*plan.arena.make(tensor->shape()));
+      learned[*position] = tensor->dtype();
+    }
+    if (!is_float(tensor->dtype()) || tensor->shape() != *leaf.shape)
+      refuse_tensor(scope, leaf, name, *leaf.shape, *tensor);
+  }
+  matcher.finish(skip);
+  if (!learned.empty()) set_dtypes(scope, [&](std::size_t i) { return learned[i]; });
+  if (std::has_single_bit(dtypes))
+    column.storage = Storage{static_cast<DType>(std::countr_zero(dtypes)), Layout::contiguous};
+  plan.bindings.push_back({&tree, scope.fingerprint, mirrors, column});
+  return column;
+}
+
+}  // namespace
+
+Column bind_any_shape(const Scope& scope, const Tree& tree, std::string_view name) {
+  const Column* known = bound_before(scope, tree, false);
+  return known != nullptr ? *known : bind(scope, tree, name, false);
+}
+
+// With a name, it is the check that asks, and a search would find nothing.
+Column bind_mirror(const Scope& scope, const Tree& tree, std::string_view name) {
+  const Column* known = name.empty() ? bound_before(scope, tree, true) : nullptr;
+  return known != nullptr ? *known : bind(scope, tree, name.empty() ? "tree" : name, true);
+}
+
+Column bind_shaped(const Scope& scope, const Tree& tree, std::string_view name,
+                   FunctionRef<Shape(const Shape&)> shape_of) {
+  const Column column = bind_any_shape(scope, tree, name);
+  for (const Leaf* leaf : scope.leaves) {
+    if (leaf->shape == nullptr) continue;
+    const Shape wanted = shape_of(*leaf->shape);
+    const TensorView& tensor = *column[*leaf];
+    if (tensor.shape() != wanted || tensor.dtype() > DType::boolean)
+      refuse_tensor(scope, *leaf, name, wanted, tensor);
+  }
+  return column;
+}
+
+Column bind_scalars(const Scope& scope, const Tree& tree, std::string_view name) {
+  return bind_shaped(scope, tree, name, [](const Shape&) { return Shape(); });
+}
+
+void forget_bindings(Plan& plan) { plan.bindings.clear(); }
+
+Column column_of_views(const Scope& scope, FunctionRef<TensorView(const Leaf&)> view_of) {
+  const Column column = new_column(scope);
+  for (const Leaf* leaf : scope.leaves)
+    column.cells[leaf->index] = cell_of(*scope.plan.arena.make(view_of(*leaf)));
+  return column;
+}
+
+void require_params(const Scope& scope) {
+  if (!scope.plan.has_params) fail(scope.where(), "needs params, and none were passed");
+}
+
+void set_dtypes(const Scope& scope, FunctionRef<DType(std::size_t)> dtype_of) {
+  for (Group* group : split(scope, [&](std::size_t i) { return static_cast<std::uint64_t>(dtype_of(i)); }))
+    group->dtype = static_cast<DType>(group->key);
+}
+
+bool lines_up(const Scope& scope, const ResolvedLeaves* values) {
+  return values != nullptr && values->fingerprint == scope.fingerprint &&
+         values->entries.size() == scope.leaves.size();
+}
+
+std::span<const void*> bind_values(const Scope& scope, const ResolvedLeaves* values) {
+  if (values == nullptr)
+    fail(scope.where(), "expected a state made by init, got one without its per-leaf options");
+  const std::span<const void*> bound = scope.plan.arena.array<const void*>(scope.leaves.size());
+  const auto skip = [&](std::size_t i) { bound[i] = nullptr; };
+  Matcher matcher(scope, "per-leaf options");
+  for (const ResolvedLeaves::Entry& entry : values->entries) {
+    const std::optional<std::size_t> position = matcher.match(entry.path, skip);
+    if (!position) matcher.refuse("another leaf");
+    bound[*position] = entry.value.get();
+  }
+  matcher.finish(skip);
+  return bound;
+}
+
+}  // namespace optx::detail

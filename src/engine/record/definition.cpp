@@ -1,0 +1,182 @@
+#include "engine/record/definition.hpp"
+
+#include <cmath>
+#include <limits>
+#include <optional>
+
+#include "engine/record/sweep.hpp"
+#include "engine/record/users.hpp"
+#include "support/fail.hpp"
+#include "tree/swapped.hpp"
+
+namespace optx::detail {
+namespace {
+
+void check_one(const Definition& definition, Updates& updates, ErasedState state) {
+  const Scope& scope = updates.scope();
+  if (definition.state_type != nullptr && state.type != definition.state_type &&
+      state.type->id != definition.state_type->id) {
+    fail(scope.where(), "expected a state of type {}, got {}; it comes from another transformation",
+         definition.state_type->name, state.type->name);
+  }
+  if (definition.traits.needs_params) require_params(scope);
+  for (const std::string& name : definition.traits.extra_args) {
+    if (!scope.extra_args->contains(name))
+      fail(scope.where(), "needs the extra argument '{}', and it was not passed", name);
+  }
+  state.type->visit(state.object, [&](std::string_view name, const Field& field) {
+    if (const auto* mirrored = std::get_if<Mirrored>(&field)) bind_mirror(scope, *mirrored->tree, name);
+    const auto* scalar = std::get_if<Scalar>(&field);
+    if (definition.built_in && scalar != nullptr && scalar->dtype == DType::i64 && name == "count")
+      require_count(updates, name, *static_cast<const std::int64_t*>(scalar->data));
+  });
+  if (definition.check) definition.check(updates, state);
+}
+
+// Runs one part of a call. If the transformation spans processes, it fails on all of them or on none.
+void together(const Definition& definition, FunctionRef<void()> part) {
+  if (!definition.agree) return part();
+  try {
+    part();
+  } catch (const std::exception& refusal) {
+    definition.agree(&refusal);
+    throw;
+  } catch (...) {
+    const std::runtime_error refusal("an exception of an unknown type");
+    definition.agree(&refusal);
+    throw;
+  }
+  definition.agree(nullptr);
+}
+
+/// The scope in which a link is visited.
+struct WithinLink {
+  WithinLink(const Updates& outer, const Definition& definition, std::string_view label)
+      : scope(outer.scope()), link{scope.link, definition.traits.name, label} {
+    scope.link = &link;
+  }
+  WithinLink(const WithinLink&) = delete;
+  ~WithinLink() { scope.link = link.parent; }
+
+  Scope& scope;
+  Link link;
+};
+
+void check(std::string_view label, const Definition& definition, Updates& updates, ErasedState state) {
+  const WithinLink within(updates, definition, label);
+  check_one(definition, updates, state);
+  const auto check_link = [](std::string_view name, const DefinitionPtr& inner, Updates& seen,
+                             ErasedState own) { check(name, *inner, seen, own); };
+  if (definition.links) definition.links(updates, state, check_link);
+  if (!definition.likely_links) return;
+  try {
+    definition.likely_links(updates, state, check_link);
+  } catch (const Error&) {
+    // The wrapper may never apply that transformation, or may call it with arguments of its own.
+    updates.scope().plan.may_be_refused = true;
+  }
+}
+
+void walk_link(std::string_view label, const Definition& definition, Updates& updates, ErasedState state,
+               FunctionRef<void(const Definition&, Updates&, ErasedState)> visit, bool into_users) {
+  const WithinLink within(updates, definition, label);
+  visit(definition, updates, state);
+  const auto& links = definition.links ? definition.links : definition.likely_links;
+  if (!links || !(definition.built_in || into_users)) return;
+  links(updates, state,
+        [&](std::string_view name, const DefinitionPtr& inner, Updates& seen, ErasedState own) {
+          walk_link(name, *inner, seen, own, visit, into_users);
+        });
+}
+
+TreeView float_leaves(const TreeView& params) {
+  return hide_leaves(params, [](const Path& path, const Node& leaf) {
+    if (leaf.kind() == TreeKind::row_sparse)
+      fail("init", "expected a dense parameter at {}, got a row-sparse one", path.quoted());
+    const std::optional<LeafType> type = type_of(leaf.content());
+    return type && is_float(type->dtype);
+  });
+}
+
+}  // namespace
+
+const Definition& require_defined(const DefinitionPtr& definition, std::string_view function,
+                                  std::string_view argument) {
+  if (!definition) Arguments(function).refuse(argument, "a transformation", "a default-constructed one");
+  return *definition;
+}
+
+void walk(const Definition& definition, Updates& updates, ErasedState state,
+          FunctionRef<void(const Definition&, Updates&, ErasedState)> visit, bool into_users) {
+  walk_link({}, definition, updates, state, visit, into_users);
+}
+
+void record(const DefinitionPtr& definition, std::optional<OpenPlan>& plan, const StepArguments& call,
+            ErasedState state) {
+  const Definition& root = require_defined(definition, call.function, "this");
+  together(root, [&] {
+    if (call.function == "step") require_not_swapped(call.function, state);
+    check({}, root, plan.emplace(call.function, call.grads, call.params, &call.extra_args).updates(), state);
+  });
+  std::optional<CopyOfState> copy;
+  if (plan->scope().plan.may_be_refused) copy.emplace(state);
+  try {
+    together(root, [&] { root.run(plan->updates(), state); });
+    finish_deferred(plan->scope().plan);
+  } catch (const Error&) {
+    if (copy) put_back(copy->state, state);
+    throw;
+  }
+}
+
+double value_at(const Updates& updates, std::string_view argument, const ScalarOrSchedule& schedule,
+                std::int64_t step) {
+  const double value = schedule(step);
+  if (!std::isfinite(value))
+    fail(updates.scope().where(), "expected a finite {} at step {}, got {}", argument, step, value);
+  return value;
+}
+
+void require_count(const Updates& updates, std::string_view name, std::int64_t count) {
+  if (count < 0 || count == std::numeric_limits<std::int64_t>::max()) {
+    fail(updates.scope().where(), "expected the state's {} in [0, 2^63 - 1), got {}", name, count);
+  }
+}
+
+State init(const DefinitionPtr& definition, const TreeView& params) {
+  State state;
+  together(require_defined(definition, "init", "this"), [&] {
+    const TreeView stepped = float_leaves(params);
+    state = definition->init(stepped);
+    OpenPlan plan("init", stepped, &stepped);
+    open_ledgers(*definition, plan.updates(), erase(state));
+    note_init(definition, state, plan.scope().fingerprint);
+  });
+  return state;
+}
+
+void apply(const DefinitionPtr& definition, Updates& updates, ErasedState state) {
+  keep_for_update(updates.scope(), definition);  // Pending stages refer to it, and it may be a temporary.
+  InnerUpdates inner(updates);
+  inner.scope().first_own_deferred = SIZE_MAX;
+  const Definition& own = require_defined(definition, updates.scope().plan.function, "this");
+  forget_bindings(inner.scope().plan);
+  together(own, [&] { check({}, own, inner, state); });
+  together(own, [&] { own.run(inner, state); });
+}
+
+Tree update(const DefinitionPtr& definition, const TreeView& grads, ErasedState state, const TreeView* params,
+            const ExtraArgs& extra_args) {
+  std::optional<OpenPlan> plan;
+  record(definition, plan, {"update", grads, params, extra_args}, state);
+  return into_tree(plan->scope(), true);
+}
+
+void step(const DefinitionPtr& definition, const TreeRef& params, const TreeView& grads, ErasedState state,
+          const ExtraArgs& extra_args) {
+  std::optional<OpenPlan> plan;
+  record(definition, plan, {"step", grads, &params, extra_args}, state);
+  finish_in_place(plan->scope());
+}
+
+}  // namespace optx::detail

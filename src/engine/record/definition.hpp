@@ -1,0 +1,278 @@
+// What a Transformation points to, and how the library's own are written.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <utility>
+
+#include "engine/record/deferred.hpp"
+#include "engine/record/stages.hpp"
+#include "optx/transformation.hpp"
+#include "support/arguments.hpp"
+#include "tree/ledger.hpp"
+
+namespace optx::detail {
+
+/// Called for each inner transformation with its label, the updates that it sees, and its state.
+using LinkVisitor = FunctionRef<void(std::string_view label, const DefinitionPtr&, Updates&, ErasedState)>;
+struct Note {
+  std::string stage;
+  std::string weight_decay{};
+};
+/// Called to say what a stage does to some of its leaves.
+using NoteVisitor = FunctionRef<void(const Updates&, const Note&)>;
+
+template <class T>
+void note_unmatched(const Updates& updates, const LeafValues<T>& values) {
+  const std::vector<std::string>& patterns = values.resolved->unmatched_exclusions;
+  std::vector<std::string>& all = *updates.scope().unmatched_patterns;
+  all.insert(all.end(), patterns.begin(), patterns.end());
+}
+
+/// What a stage does to the update, apart from what its inner transformations do.
+enum class Effect : std::uint8_t {
+  /// It only looks, or acts on where the parameters end up.
+  none,
+  /// It changes values but keeps their units, as clipping and weight decay do.
+  trims,
+  scales,
+  /// Its result has other units, as that of scale_by_adam does.
+  rewrites,
+};
+
+/// The leaves for which a stage puts work off until the update is final.
+enum class Defers : std::uint8_t { none, half_leaves, all };
+
+struct Definition {
+  Traits traits{};
+  /// Null if `check` examines the state's type itself.
+  const StateType* state_type = nullptr;
+  std::function<State(const TreeView&)> init{};
+  std::function<void(Updates&, ErasedState)> update{};
+
+  /// Throws whatever `update` would, and writes nothing. The state's type, the mirrored trees, the parameters
+  /// and the presence of extra arguments are checked without it.
+  std::function<void(Updates&, ErasedState)> check{};
+  /// Visits the inner transformations, which are then checked in turn.
+  std::function<void(Updates&, ErasedState, LinkVisitor)> links{};
+  /// For a user's wrapper that declares none: those that its `init` called. It may or may not apply them.
+  std::function<void(Updates&, ErasedState, LinkVisitor)> likely_links{};
+  /// For `describe`. Without it, a transformation that has no links is listed by name on all its leaves.
+  std::function<void(Updates&, ErasedState, NoteVisitor)> notes{};
+
+  /// For transformations that span processes, and those that contain one. Every process calls it once a call,
+  /// before anything is written, with its own refusal or null; it throws if any process refused.
+  std::function<void(const std::exception* refusal)> agree{};
+
+  /// It needs all the rows of a leaf, or keeps updates from one step to another, so it cannot be lazy.
+  bool mixes_rows = false;
+  /// It relates leaves by other means than tree_sums, so one process must hold them all.
+  bool needs_all_leaves = false;
+  /// False for a user's.
+  bool built_in = true;
+  Effect effect = Effect::rewrites;
+  bool negates = false;
+  /// An inner transformation changes the update.
+  bool inner_alters = false;
+  Defers defers = Defers::none;
+  /// Its state has no count, but its ledger tells which leaves are yet to take a step.
+  bool notes_first_steps = false;
+  StateFacts facts{};
+
+  bool alters() const { return effect != Effect::none || inner_alters; }
+
+  void run(Updates& updates, ErasedState state) const {
+    const std::string_view outer = std::exchange(updates.scope().recorder, traits.name);
+    update(updates, state);
+    updates.scope().recorder = outer;
+  }
+};
+
+/// Refuses a default-constructed Transformation, as the argument `argument` of `function`.
+const Definition& require_defined(const DefinitionPtr& definition, std::string_view function,
+                                  std::string_view argument = "inner");
+
+/// Calls `visit` for a transformation and then, depth first, for all that it contains. Without `into_users`,
+/// what a user's wrapper contains is left out.
+void walk(const Definition& definition, Updates& updates, ErasedState state,
+          FunctionRef<void(const Definition&, Updates&, ErasedState)> visit, bool into_users = true);
+
+/// Fills in the ledgers of a state that is fresh from `definition.init`.
+void open_ledgers(const Definition& definition, Updates& updates, ErasedState state);
+
+/// The arguments of a public call.
+struct StepArguments {
+  std::string_view function;
+  const TreeView& grads;
+  const TreeView* params;
+  const ExtraArgs& extra_args;
+};
+
+/// Opens `plan`, checks the call at every depth, and records it. Only the last sweep is then left.
+void record(const DefinitionPtr& definition, std::optional<OpenPlan>& plan, const StepArguments& call,
+            ErasedState state);
+
+struct CopyOfState {
+  explicit CopyOfState(ErasedState original) : state{original.type->clone(original.object), original.type} {}
+  CopyOfState(const CopyOfState&) = delete;
+  ~CopyOfState() { state.type->destroy(state.object); }
+
+  ErasedState state;
+};
+
+/// Runs an inner transformation that the outer one's `links` has had checked.
+template <class S, class InnerState>
+void run(const Transformation<S>& inner, Updates& updates, InnerState& state) {
+  inner.definition()->run(updates, erase(state));
+}
+
+/// The LinkVisitor that runs each link.
+struct RunLink {
+  void operator()(std::string_view, const DefinitionPtr& link, Updates& updates, ErasedState state) const {
+    link->run(updates, state);
+  }
+};
+
+/// The LinkVisitor that runs the links of a chain. A move, such as lookahead's, must wait for the last link
+/// that alters the update, so each is told whether one is still to come. That last one is number `altering`,
+/// from 1.
+class RunInOrder {
+ public:
+  RunInOrder(const Updates& updates, std::size_t altering)
+      : first_deferred_(updates.scope().plan.deferred.size()), altering_(altering) {}
+
+  void operator()(std::string_view, const DefinitionPtr& link, Updates& updates, ErasedState state) {
+    Scope& scope = updates.scope();
+    const bool outside = scope.altered_later;
+    const bool inside = ++started_ < altering_;
+    scope.altered_later = outside || inside;
+    link->run(updates, state);
+    scope.altered_later = outside;
+    if (!inside) finish_moves(scope, first_deferred_);
+  }
+
+ private:
+  std::size_t first_deferred_;
+  std::size_t altering_;
+  std::size_t started_ = 0;
+};
+
+/// Builds a transformation:
+///
+///     return Builder<TraceState>("trace")
+///         .init([](const TreeView& params) { return TraceState{state_like(params)}; })
+///         .update([=](Updates& updates, TraceState& state) {
+///           map_rule(updates, TraceRule{.decay = decay}, state.trace);
+///         });
+template <class S>
+class Builder {
+ public:
+  /// The first state is `S{}` unless `init` says otherwise.
+  explicit Builder(std::string name) {
+    definition_->traits.name = std::move(name);
+    definition_->state_type = &state_type<S>();
+    definition_->init = [](const TreeView&) { return State(S{}); };
+  }
+
+  template <class Init>
+  Builder& init(Init first) {
+    definition_->init = [first](const TreeView& params) { return State(S(first(params))); };
+    return *this;
+  }
+
+  template <class Check>
+  Builder& check(Check refuse) {
+    definition_->check = typed<>(std::move(refuse));
+    return *this;
+  }
+
+  /// `visit_links(Updates&, S&, LinkVisitor)`.
+  template <class Links>
+  Builder& links(Links visit_links) {
+    definition_->links = typed<LinkVisitor>(std::move(visit_links));
+    return *this;
+  }
+
+  /// Declares an inner transformation, which `links` must visit.
+  Builder& contains(const GradientTransformation& inner, std::string_view argument = "inner") {
+    const Definition& contained = require_defined(inner.definition(), definition_->traits.name, argument);
+    if (definition_->effect == Effect::rewrites) definition_->effect = Effect::trims;
+    definition_->inner_alters |= contained.alters();
+    return contained.agree ? set(definition_->agree, contained.agree) : *this;
+  }
+
+  /// For a wrapper that hands all its leaves to one transformation, whose state is `S::inner_state`.
+  Builder& wraps(const GradientTransformation& inner, std::string_view argument = "inner") {
+    return contains(inner, argument).links([inner](Updates& updates, S& state, LinkVisitor visit) {
+      visit({}, inner.definition(), updates, erase(state.inner_state));
+    });
+  }
+
+  /// `tell(Updates&, S&, NoteVisitor)`.
+  template <class Notes>
+  Builder& notes(Notes tell) {
+    definition_->notes = typed<NoteVisitor>(std::move(tell));
+    return *this;
+  }
+
+  Builder& needs_params(bool needed = true) { return set(definition_->traits.needs_params, needed); }
+  Builder& needs_extra_args(std::vector<std::string> names) {
+    return set(definition_->traits.extra_args, std::move(names));
+  }
+  /// Without it a stage rewrites the update, and a wrapper trims it.
+  Builder& effect(Effect effect) { return set(definition_->effect, effect); }
+  /// For a stage that multiplies by this factor.
+  Builder& scales_by(double factor) {
+    definition_->negates = factor < 0;
+    return effect(factor == 1 ? Effect::none : factor == -1 ? Effect::trims : Effect::scales);
+  }
+  /// For a stage whose own work waits for the final update.
+  Builder& defers(Defers leaves = Defers::all) {
+    return effect(Effect::none).set(definition_->defers, leaves);
+  }
+  Builder& facts(StateFacts facts) { return set(definition_->facts, std::move(facts)); }
+  Builder& notes_first_steps() { return set(definition_->notes_first_steps, true); }
+  Builder& mixes_rows() { return set(definition_->mixes_rows, true); }
+  Builder& needs_all_leaves() { return set(definition_->needs_all_leaves, true); }
+
+  /// Comes last: `advance(Updates&, S&)`.
+  template <class Update>
+  Transformation<S> update(Update advance) {
+    definition_->update = typed<>(std::move(advance));
+    return Transformation<S>(std::move(definition_));
+  }
+
+  /// Comes last instead, for a combinator that only runs its links, each on leaves of its own.
+  template <class Links>
+  Transformation<S> runs_links(Links visit_links) {
+    return effect(Effect::none).links(visit_links).update([visit_links](Updates& updates, S& state) {
+      visit_links(updates, state, RunLink());
+    });
+  }
+
+ private:
+  template <class... Rest, class Function>
+  static auto typed(Function function) {
+    return [function](Updates& updates, ErasedState state, Rest... rest) {
+      function(updates, *static_cast<S*>(state.object), rest...);
+    };
+  }
+
+  template <class T>
+  Builder& set(T& field, T value) {
+    field = std::move(value);
+    return *this;
+  }
+
+  std::shared_ptr<Definition> definition_ = std::make_shared<Definition>();
+};
+
+/// A schedule's value, which must be finite. A stage calls it in `check` too, so that a bad value is refused
+/// before anything is written.
+double value_at(const Updates& updates, std::string_view argument, const ScalarOrSchedule& schedule,
+                std::int64_t step);
+
+/// Refuses a count that a user's edit or a damaged file has made negative or is about to overflow.
+void require_count(const Updates& updates, std::string_view name, std::int64_t count);
+
+}  // namespace optx::detail

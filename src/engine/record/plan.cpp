@@ -1,0 +1,109 @@
+#include "engine/record/plan.hpp"
+
+#include <algorithm>
+
+#include "engine/isa.hpp"
+#include "engine/record/intake.hpp"
+#include "optx/runtime.hpp"
+#include "support/fail.hpp"
+#include "tree/memory.hpp"
+
+namespace optx {
+namespace detail {
+namespace {
+
+// Several, since a stage or a callback may itself call optx.
+thread_local std::vector<std::unique_ptr<Plan>> idle_plans;
+
+Plan* take_plan() {
+  active_isa();  // Refuses a bad OPTX_ISA now, before anything is written.
+  if (idle_plans.empty()) {
+    idle_plans.reserve(idle_plans.capacity() + 1);
+    return new Plan;
+  }
+  Plan* plan = idle_plans.back().release();
+  idle_plans.pop_back();
+  return plan;
+}
+
+std::string trail(const Link& link) {
+  const std::string label = link.label.empty() ? "" : fmt::format("[{}]", link.label);
+  return (link.parent->parent != nullptr ? trail(*link.parent) + " > " : "") +
+         std::string(link.parent->name) + label;
+}
+
+const ExtraArgs& no_extra_args() {
+  static const ExtraArgs none;
+  return none;
+}
+
+}  // namespace
+
+std::string Plan::path_of(const Leaf& leaf) const { return quoted_path(paths(*structure).at(leaf.ordinal)); }
+
+void Scope::cover(std::span<Leaf* const> some) {
+  if (some.size() == leaves.size() && std::ranges::equal(some, leaves)) return;
+  leaves = some;
+  groups_as_of = fingerprint = 0;
+  for (const Leaf* leaf : leaves) fingerprint += leaf->path;
+}
+
+Column new_column(const Scope& scope) {
+  Plan& plan = scope.plan;
+  auto id = static_cast<ColumnId>(plan.table.size());
+  if (scope.leaves.size() == plan.leaves.size()) {
+    plan.full_columns = id + 1;
+  } else {
+    id = plan.full_columns;
+    for (const Leaf* leaf : scope.leaves) id = std::max(id, leaf->columns);
+    for (Leaf* leaf : scope.leaves) leaf->columns = id + 1;
+  }
+  if (id == plan.table.size()) plan.table.push_back(plan.arena.array<Cell>(plan.leaves.size()).data());
+  return {id, plan.table[id]};
+}
+
+std::string Scope::where() const {
+  if (link == nullptr) return std::string(plan.function);
+  return fmt::format("{}: {}{}", plan.function, link->name,
+                     link->parent != nullptr ? " in " + trail(*link) : "");
+}
+
+OpenPlan::OpenPlan(std::string_view function, const TreeView& grads, const TreeView* params,
+                   const ExtraArgs* extra_args, std::string_view what)
+    : plan_(take_plan()), scope_{*plan_, extra_args != nullptr ? extra_args : &no_extra_args()} {
+  scope_.recorder = function;
+  plan_->function = function;
+  plan_->structure = params != nullptr ? params : &grads;
+  plan_->has_params = params != nullptr;
+  take_in(scope_, grads, what);
+}
+
+void OpenPlan::GiveBack::operator()(Plan* plan) const {
+  for (const auto& [object, destroy] : plan->destructors) destroy(object);
+  plan->destructors.clear();
+  plan->deferred.clear();
+  plan->leaves.clear();
+  plan->watchers.clear();
+  plan->bindings.clear();
+  plan->next_binding = 0;
+  plan->next_outline = 2;
+  plan->may_be_refused = false;
+  plan->arena.reset();
+  plan->backend->release();
+  idle_plans.emplace_back(plan);
+}
+
+void* allocate_for_update(Scope& scope, std::size_t bytes) { return scope.plan.arena.allocate(bytes); }
+
+void destroy_after_update(Scope& scope, void* object, void (*destroy)(void*)) {
+  scope.plan.destructors.emplace_back(object, destroy);
+}
+
+}  // namespace detail
+
+void release_scratch() {
+  detail::idle_plans.clear();
+  detail::release_recycled();
+}
+
+}  // namespace optx

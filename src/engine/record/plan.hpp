@@ -1,0 +1,200 @@
+// Everything that one call of update or step works with.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/record/group.hpp"
+#include "tree/outline.hpp"
+
+namespace optx::detail {
+
+/// One tree seen as an array with an entry for each leaf of a scope. It serves any part of that scope too.
+struct Column {
+  ColumnId id = 0;
+  Cell* cells = nullptr;
+  /// Unless it differs from leaf to leaf.
+  std::optional<Storage> storage{};
+  /// Role::params for one that nothing writes.
+  Role role = Role::state;
+
+  /// Null only for a leaf whose shape is unknown.
+  const TensorView* operator[](const Leaf& leaf) const { return cells[leaf.index].view; }
+};
+
+inline Storage storage_of(const TensorView& tensor) {
+  return {tensor.dtype(), tensor.is_contiguous() ? Layout::contiguous : Layout::strided};
+}
+inline Cell cell_of(const TensorView& tensor) { return {const_cast<void*>(tensor.data()), &tensor}; }
+
+/// A state's tree that has been lined up with a scope in this call.
+struct Binding {
+  const Tree* tree;
+  PathHash fingerprint;
+  bool mirrors;
+  Column column;
+};
+
+/// Work that a stage has put off; see deferred.hpp.
+struct Deferred {
+  const Scope* scope;
+  Action action;
+  bool is_move;
+  bool done = false;
+};
+
+/// Its memory is reused by the calling thread's next call.
+struct Plan {
+  /// The public function that was called, for errors.
+  std::string_view function;
+  /// The tree whose structure the updates have: the parameters, or without them the gradients.
+  const TreeView* structure = nullptr;
+  bool has_params = false;
+  /// A user's wrapper may yet refuse the call in mid-update.
+  bool may_be_refused = false;
+  /// The float leaves, in the tree's order.
+  std::vector<Leaf> leaves;
+  /// Parameters that are to be told before they are written.
+  std::vector<std::pair<std::size_t, const Borrowed*>> watchers;
+  /// It grows whenever a leaf changes its group.
+  std::size_t regroupings = 1;
+
+  /// Scopes without a leaf in common share columns, so the table grows with a composition's depth only.
+  std::vector<Cell*> table;
+  /// The columns before this one have an entry for every leaf.
+  ColumnId full_columns = 0;
+  std::vector<Binding> bindings;
+  std::size_t next_binding = 0;
+  /// Of the gradients, the parameters, and then the state's trees in the order in which they are bound.
+  std::vector<Outline> outlines = std::vector<Outline>(2);
+  std::size_t next_outline = 2;
+
+  std::unique_ptr<Backend> backend = make_cpu_backend();
+  /// For stages and other small things.
+  Arena arena;
+  std::vector<std::pair<void*, void (*)(void*)>> destructors;
+  std::vector<Deferred> deferred;
+
+  std::string path_of(const Leaf& leaf) const;
+  const TensorView& view_of(const Operand& operand, const Leaf& leaf) const {
+    return *table[operand.column][leaf.index].view;
+  }
+  const TensorView& param_of(const Leaf& leaf) const { return view_of(leaf.group->params, leaf); }
+  /// Memory for updates that must be stored between two sweeps.
+  void* scratch(std::size_t bytes) const;
+};
+
+/// A link of a composition that is being visited, for errors.
+struct Link {
+  const Link* parent;
+  std::string_view name;
+  /// Its position or name in its parent, if that has several.
+  std::string_view label;
+};
+
+/// Adds up sums over the whole tree when its leaves are spread over several processes.
+struct Combiner {
+  void (*add_across)(const void* context, Sums& sums);
+  const void* context;
+};
+
+/// The part of a plan that a transformation sees. A wrapper hands its inner transformation a changed copy.
+struct Scope {
+  Plan& plan;
+  const ExtraArgs* extra_args;
+  /// Set with `cover`.
+  std::span<Leaf* const> leaves{};
+  /// The sum of their paths.
+  PathHash fingerprint = 0;
+  /// What groups_of last found, and the plan's `regroupings` then.
+  mutable std::span<Group* const> groups{};
+  mutable std::size_t groups_as_of = 0;
+
+  const Link* link = nullptr;
+  /// The name of the transformation that is recording.
+  std::string_view recorder{};
+  /// Row-sparse updates stay on their rows whatever the stage.
+  bool lazy_rows = false;
+  /// A later transformation may change the update.
+  bool altered_later = false;
+  /// Within a user's transformation, `altered_later` as it is outside.
+  bool altered_outside = false;
+  /// The leaves are this process's share, and their updates leave it when the inner transformation returns.
+  bool sharded = false;
+  /// State of a half type is rounded stochastically.
+  bool stochastic = false;
+  /// Within a user's transformation, the first of the plan's deferred actions that it may own.
+  std::size_t first_own_deferred = SIZE_MAX;
+  /// With a leaf's path and a value's position, it gives the rules their random numbers.
+  std::uint64_t seed = 0;
+  const Combiner* combiner = nullptr;
+  /// Collects, for `describe`, the exclusion patterns that match nothing.
+  std::vector<std::string>* unmatched_patterns = nullptr;
+
+  void cover(std::span<Leaf* const> some);
+  bool is_users() const { return first_own_deferred != SIZE_MAX; }
+  /// Such as "step: scale_by_adam in adamw[0]".
+  std::string where() const;
+};
+
+/// A column whose entries for the scope's leaves are yet to be filled in.
+Column new_column(const Scope& scope);
+
+/// Starts a plan from the gradients, after checking them against the parameters, and ends it when it dies.
+class OpenPlan {
+ public:
+  /// `what` is the word for `grads` in errors.
+  OpenPlan(std::string_view function, const TreeView& grads, const TreeView* params,
+           const ExtraArgs* extra_args = nullptr, std::string_view what = "gradient");
+
+  OpenPlan(const OpenPlan&) = delete;
+
+  Scope& scope() { return scope_; }
+  Updates& updates() { return updates_; }
+
+ private:
+  struct GiveBack {
+    void operator()(Plan* plan) const;
+  };
+
+  std::unique_ptr<Plan, GiveBack> plan_;
+  Scope scope_;
+  Updates updates_{scope_};
+};
+
+/// A copy of a scope, to be changed and handed to an inner transformation as its Updates.
+class InnerUpdates : public Updates {
+ public:
+  /// Either kind of outer view.
+  struct Outer {
+    Outer(const Scope& own) : scope(own) {}
+    Outer(const Updates& updates) : scope(updates.scope()) {}
+
+    const Scope& scope;
+  };
+
+  explicit InnerUpdates(Outer outer) : Updates(copy_), copy_(outer.scope) {}
+  InnerUpdates(const InnerUpdates& outer) : InnerUpdates(Outer(outer)) {}
+
+  /// With only these of its leaves.
+  InnerUpdates(Outer outer, std::span<Leaf* const> some) : InnerUpdates(outer) { copy_.cover(some); }
+
+  /// With only the leaves for which `keep(const Leaf&)` holds; it is called for each in order.
+  template <std::predicate<const Leaf&> Keep>
+  InnerUpdates(Outer outer, Keep keep) : InnerUpdates(outer) {
+    const std::span<Leaf*> kept = copy_.plan.arena.array<Leaf*>(copy_.leaves.size());
+    std::size_t count = 0;
+    for (Leaf* leaf : copy_.leaves) {
+      if (keep(*leaf)) kept[count++] = leaf;
+    }
+    copy_.cover(kept.first(count));
+  }
+
+ private:
+  Scope copy_;
+};
+
+}  // namespace optx::detail

@@ -1,0 +1,102 @@
+// What built-in transformations can record, beyond the public methods of Updates.
+#pragma once
+
+#include <initializer_list>
+
+#include "engine/record/bind.hpp"
+#include "engine/rules.hpp"
+#include "engine/whole_leaf.hpp"
+
+namespace optx::detail {
+
+/// A rule with its operands, as the scope would have it run.
+Stage rule_stage(const Scope& scope, const RuleKernels& kernels, const void* rule,
+                 std::span<const Operand> operands);
+
+/// As Updates::map, for a built-in rule. An operand may also be a Column.
+template <class Rule, class... Inputs>
+void map_rule(const Updates& updates, const Rule& rule, const Inputs&... inputs) {
+  Scope& scope = updates.scope();
+  append_rule(scope, builtin_kernels<Rule>(), scope.plan.arena.make(rule), {inputs...});
+}
+
+void append_rule_with_blank(Scope& scope, const RuleKernels& kernels, const void* rule, Blank blank,
+                            std::initializer_list<Input> inputs);
+
+/// The same, with constants that vary by leaf.
+template <class Rule, class... Inputs>
+void map_rule(const Updates& updates, const ByLeaf<Rule>& rules, const Inputs&... inputs) {
+  Scope& scope = updates.scope();
+  append_rule_with_blank(scope, builtin_kernels<Rule>(), scope.plan.arena.make(Rule{}),
+                         {rules.id(), 0, sizeof(Rule)}, {inputs...});
+}
+
+/// As Updates::scale, for a factor that may lie outside the range of a double.
+void scale_wide(const Updates& updates, long double factor);
+/// As Updates::scale, by `factor_of(position in the scope)`.
+void scale_each(const Updates& updates, FunctionRef<double(std::size_t)> factor_of);
+
+/// As Updates::sums, but over whole leaves even if they are absent or on their rows.
+Sums sums_of_whole_leaves(const Updates& updates, std::initializer_list<Sum> sums);
+/// As Updates::sums, without finishing what a wrapper has put off.
+Sums tree_sums(const Updates& updates, std::initializer_list<Sum> sums);
+
+void append_leaf_function(Scope& scope, const LeafFunction& function, std::initializer_list<Input> inputs);
+
+/// Replaces each leaf that is not absent by what `transform(const WholeLeaf<T>&)`, generic over T, writes.
+/// That is kept until the end of the update and called later, on any thread. Leaves that are on their rows
+/// stay there.
+template <class Function>
+void transform_rows_or_leaves(const Updates& updates, std::initializer_list<Input> inputs,
+                              Function transform) {
+  const auto call = []<class T>(const void* function, const WholeLeaf<T>& leaf) {
+    (*static_cast<const Function*>(function))(leaf);
+  };
+  Scope& scope = updates.scope();
+  append_leaf_function(
+      scope,
+      {.function = &keep_for_update(scope, std::move(transform)), .of_floats = call, .of_doubles = call},
+      inputs);
+}
+
+/// Takes updates off their rows, so that later stages run on whole leaves.
+void densify(const Scope& scope);
+
+/// As transform_rows_or_leaves, always on whole leaves.
+template <class Function>
+void transform_leaves(const Updates& updates, std::initializer_list<Input> inputs, Function transform) {
+  densify(updates.scope());
+  transform_rows_or_leaves(updates, inputs, std::move(transform));
+}
+
+/// Makes absent updates zero, so that later stages run on those leaves.
+void fill_absent(const Updates& updates);
+/// The reverse, for updates that are zero. Their pending stages still run.
+void make_absent(const Updates& updates);
+
+/// As Updates::params, with `memory(leaf)` for each leaf.
+TreeView params_of(const Scope& scope, FunctionRef<const TensorView&(const Leaf&)> memory);
+
+/// For random numbers that differ by key, step and purpose.
+inline std::uint64_t seed_for(std::int64_t key, std::int64_t step, std::string_view purpose) {
+  return mix(mix(hash_text(0, purpose), static_cast<std::uint64_t>(key)), static_cast<std::uint64_t>(step)) |
+         1U;
+}
+
+/// The same updates, with rules drawing their random numbers from this key and step.
+struct SeededUpdates : InnerUpdates {
+  SeededUpdates(const Updates& outer, std::int64_t key, std::int64_t step, std::string_view purpose)
+      : InnerUpdates(outer) {
+    scope().seed = seed_for(key, step, purpose);
+  }
+};
+
+/// The leaves that pass `keep(const Leaf&)`, for a rule that leaves row-sparse updates on their rows.
+template <class Keep>
+InnerUpdates on_own_rows(const Updates& updates, Keep keep) {
+  InnerUpdates kept(updates, keep);
+  kept.scope().lazy_rows = true;
+  return kept;
+}
+
+}  // namespace optx::detail

@@ -1,0 +1,175 @@
+#include "engine/record/sweep.hpp"
+
+#include <algorithm>
+
+#include "engine/lower/cost.hpp"
+#include "tree/memory.hpp"
+
+namespace optx::detail {
+namespace {
+
+thread_local Meter* meter = nullptr;
+
+constexpr std::uint64_t kNoJob = UINT64_MAX;
+
+void measure(const Plan& plan, const Sweep& sweep) {
+  add_cost(meter->cost, sweep,
+           [&](ColumnId column, std::size_t leaf) { return plan.table[column][leaf].view->bytes(); });
+  const std::size_t most = std::max(meter->leaf_scratch, leaf_scratch_bytes(sweep));
+  meter->cost.scratch_bytes += most - std::exchange(meter->leaf_scratch, most);
+}
+
+/// Lowers each group's program to `job_of(group)`, and has the back end run them all.
+void sweep(const Scope& scope, FunctionRef<Job(const Group&)> job_of, bool runs = true) {
+  Plan& plan = scope.plan;
+  const std::span<Group* const> groups = groups_of(scope);
+  const std::span<Job> jobs = plan.arena.array<Job>(groups.size());
+  const std::span<std::size_t> next = plan.arena.array<std::size_t>(groups.size());
+  std::size_t job_count = 0;
+  std::size_t leaf_count = 0;
+  for (Group* group : groups) {
+    jobs[job_count] = job_of(*group);
+    group->key = jobs[job_count].passes.empty() ? kNoJob : job_count++;
+    if (group->key != kNoJob) next[group->key] = std::exchange(leaf_count, leaf_count + group->size);
+  }
+  if (job_count == 0) return;
+
+  const std::span<Extent> leaves = plan.arena.array<Extent>(leaf_count);
+  for (const Leaf* leaf : scope.leaves) {
+    const std::uint64_t job = leaf->group->key;
+    if (job == kNoJob) continue;
+    leaves[next[job]++] = {leaf->index,
+                           static_cast<std::uint32_t>(job),
+                           jobs[job].on_rows ? leaf->rows->shape.count() : leaf->count,
+                           leaf->shape,
+                           leaf->rows,
+                           leaf->path};
+  }
+  const Sweep lowered = divide(
+      jobs.first(job_count), leaves, [&] { return plan.backend->workers(); }, plan.arena);
+  if (meter != nullptr) measure(plan, lowered);
+  if (runs) plan.backend->run(lowered, plan.table);
+}
+
+Operand scratch_in(ColumnId column, const Group& group) {
+  return {
+      column, {group.arithmetic(), group.on_rows() ? Layout::named_rows : Layout::contiguous}, Role::scratch};
+}
+
+/// Whether the source has the values that the stages run over, and no others.
+bool source_fits(const Group& group) {
+  return !group.source.storage.has_column() ||
+         (group.source.storage.layout == Layout::named_rows) == group.on_rows();
+}
+
+void store_where(const Scope& scope, FunctionRef<bool(const Group&)> is_stored) {
+  Plan& plan = scope.plan;
+  const auto needs_memory = [&](const Group* group) {
+    return group->has_values() && is_stored(*group) &&
+           (group->source.role != Role::scratch || group->source.storage != scratch_in(0, *group).storage);
+  };
+  Column fresh;
+  if (std::ranges::any_of(groups_of(scope), needs_memory)) {
+    fresh = new_column(scope);
+    for (Group* group : groups_of(scope)) group->key = needs_memory(group) ? 1 : 0;
+    for (const Leaf* leaf : scope.leaves) {
+      if (leaf->group->key == 1)
+        fresh.cells[leaf->index] = {plan.scratch(leaf->domain().count() * size_of(leaf->arithmetic())),
+                                    nullptr};
+    }
+  }
+  const auto target_of = [&](const Group& group) {
+    return !group.has_values()    ? Operand{}
+           : needs_memory(&group) ? scratch_in(fresh.id, group)
+                                  : group.source;
+  };
+  sweep(scope, [&](const Group& group) {
+    const bool has_sums = !group.stages.empty() && group.stages.back().kind == Stage::Kind::sum;
+    if (!has_sums && !is_stored(group)) return Job{};
+    const bool keeps = group.has_values() && is_stored(group);
+    return lower(group.program(), keeps ? Goal{Goal::Kind::store, target_of(group)} : Goal{}, plan.arena);
+  });
+  for (Group* group : groups_of(scope)) {
+    if (is_stored(*group)) group->continue_from(target_of(*group));
+    while (!group->stages.empty() && group->stages.back().kind == Stage::Kind::sum) {
+      group->stages = group->stages.first(group->capacity = group->stages.size() - 1);
+    }
+  }
+}
+
+}  // namespace
+
+void* Plan::scratch(std::size_t bytes) const {
+  if (meter != nullptr) meter->cost.scratch_bytes += bytes;
+  return backend->allocate(bytes);
+}
+
+Meter::Meter() : outer_(std::exchange(meter, this)) {}
+Meter::~Meter() { meter = outer_; }
+
+void settle(const Scope& scope) {
+  store_where(scope, [](const Group& group) { return is_worth_storing(group.stages); });
+}
+
+void store(const Scope& scope) {
+  store_where(scope, [](const Group& group) { return !group.stages.empty() || !source_fits(group); });
+}
+
+void store_rows(const Scope& scope) {
+  if (std::ranges::none_of(groups_of(scope), &Group::on_rows)) return;
+  store(InnerUpdates(scope, std::mem_fn(&Leaf::on_rows)).scope());
+}
+
+void store_at(const Scope& scope, FunctionRef<void*(const Leaf&)> address_of) {
+  const Column column = new_column(scope);
+  for (const Leaf* leaf : scope.leaves) column.cells[leaf->index] = {address_of(*leaf), nullptr};
+  sweep(scope, [&](const Group& group) {
+    return lower(group.program(), {Goal::Kind::store, scratch_in(column.id, group)}, scope.plan.arena);
+  });
+  for (Group* group : groups_of(scope)) {
+    group->continue_from(scratch_in(column.id, *group));
+    group->expect_values();
+  }
+}
+
+void finish_in_place(const Scope& scope) {
+  Plan& plan = scope.plan;
+  const bool runs = meter == nullptr || meter->dry_plan != &plan;
+  for (const auto& [leaf, watcher] : plan.watchers) {
+    if (runs && plan.leaves[leaf].has_values()) watcher->read();
+  }
+  const auto job_of = [&](const Group& group) {
+    return lower(group.program(), group.has_values() ? Goal{Goal::Kind::apply, group.params} : Goal{},
+                 plan.arena);
+  };
+  sweep(scope, job_of, runs);
+}
+
+Tree into_tree(const Scope& scope, bool keep_sparse) {
+  // Outside its rows an update is zero, whatever the pending stages would make of that.
+  if (!keep_sparse) store_rows(scope);
+  const Column column = new_column(scope);
+  auto next = scope.leaves.begin();
+  std::size_t ordinal = 0;
+  Tree tree = map_leaves(Node(*scope.plan.structure), [&](const Path&, const Node&) -> Tree {
+    if (next == scope.leaves.end() || (*next)->ordinal != ordinal++) return absent;
+    const Leaf& leaf = **next++;
+    if (leaf.is_absent()) return absent;
+    const bool is_sparse = keep_sparse && leaf.on_rows();
+    Tensor values = recycled_tensor(leaf.arithmetic(), is_sparse ? leaf.rows->shape : *leaf.shape);
+    column.cells[leaf.index] = {values.data(), nullptr};
+    if (!is_sparse) return values;
+    return RowSparse{std::vector<std::int64_t>(leaf.rows->index.begin(), leaf.rows->index.end()),
+                     std::move(values), (*leaf.shape)[0]};
+  });
+  sweep(scope, [&](const Group& group) {
+    Program program = group.program();
+    program.on_rows = program.on_rows && keep_sparse;
+    const Operand target{column.id,
+                         {program.arithmetic, program.on_rows ? Layout::named_rows : Layout::contiguous}};
+    return lower(program, group.is_absent() ? Goal{} : Goal{Goal::Kind::store, target}, scope.plan.arena);
+  });
+  return tree;
+}
+
+}  // namespace optx::detail

@@ -1,0 +1,33 @@
+// Kernels on plain arrays.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "engine/isa.hpp"
+#include "optx/detail/tile.hpp"
+
+namespace optx::detail {
+
+template <class T>
+struct ArrayKernels {
+  using Other = std::conditional_t<std::is_same_v<T, float>, double, float>;
+
+  /// The sum in T, which may overflow or underflow. `b` is read only by the kinds that need two arrays.
+  T (*sum)(SumKind kind, const T* a, const T* b, std::size_t count);
+  /// Between f32 and f64. `count` fills whole cache lines of doubles.
+  void (*from_other)(const Other* from, T* to, std::size_t count);
+  void (*to_other)(const T* from, Other* to, std::size_t count);
+};
+
+template <class T, Isa kIsa>
+ArrayKernels<T> array_kernels_for();
+
+template <class T>
+const ArrayKernels<T>& array_kernels() {
+  static const ArrayKernels<T> kernels =
+      for_active_isa([]<Isa kIsa>() { return array_kernels_for<T, kIsa>(); });
+  return kernels;
+}
+
+}  // namespace optx::detail

@@ -1,0 +1,205 @@
+// The back end that runs passes on the CPU's threads.
+#include <algorithm>
+#include <cmath>
+
+#include "engine/rules.hpp"
+#include "engine/run/rows.hpp"
+#include "engine/run/threads.hpp"
+#include "engine/run/tiles.hpp"
+#include "engine/whole_leaf.hpp"
+#include "support/fail.hpp"
+#include "tree/elements.hpp"
+
+namespace optx::detail {
+namespace {
+
+/// What one thread needs to hold a whole leaf.
+struct WorkerScratch {
+  Arena leaf;
+  Arena temporaries;
+};
+
+/// Takes one leaf through all the passes of its job, using `threads` threads for each.
+class LeafRun {
+ public:
+  LeafRun(const Sweep& sweep, Table table, const Extent& leaf, WorkerScratch& scratch, std::size_t threads)
+      : sweep_(sweep),
+        job_(sweep.jobs[leaf.job]),
+        table_(table),
+        leaf_(leaf),
+        scratch_(scratch),
+        threads_(threads) {}
+
+  LeafRun(const LeafRun&) = delete;
+  ~LeafRun() {
+    scratch_.leaf.reset();
+    scratch_.temporaries.reset();
+  }
+
+  void run() {
+    for (const Pass& pass : job_.passes) {
+      if (!pass.is_empty()) run_pass(pass);
+      if (pass.then == nullptr) continue;
+      const auto& function = *static_cast<const LeafFunction*>(pass.then->constants);
+      const TensorView* operands[kMaxOperands];
+      std::ranges::transform(pass.then->operands, operands,
+                             [&](const Operand& each) { return cell(each.column).view; });
+      if (function.of_sums != nullptr) {
+        finish_sums(*pass.then, function, operands);
+      } else if (job_.arithmetic == DType::f64) {
+        transform(pass, function.of_doubles, function.function, operands);
+      } else {
+        transform(pass, function.of_floats, function.function, operands);
+      }
+    }
+  }
+
+ private:
+  const Cell& cell(ColumnId column) const { return table_[column][leaf_.leaf]; }
+
+  void* stored() {
+    if (stored_ == nullptr)
+      stored_ =
+          scratch_.leaf.array<char>(std::max<std::size_t>(leaf_.count, 1) * size_of(job_.arithmetic)).data();
+    return stored_;
+  }
+
+  void run_pass(const Pass& pass) {
+    if (pass.destination && pass.destination->storage.layout == Layout::leaf_scratch) stored();
+    const PassOnTable work{job_, pass, table_, sweep_.tile, stored_};
+    for_each_share(leaf_.count, 16 * kBlock, threads_, [&](std::size_t begin, std::size_t end) {
+      run_tiles(work, {&leaf_, 1}, begin, end);
+    });
+  }
+
+  void finish_sums(const Stage& stage, const LeafFunction& function,
+                   const TensorView* const* operands) const {
+    LeafSums leaf{{},
+                  function.over_rows ? leaf_.count : leaf_.shape->count(),
+                  leaf_.leaf,
+                  {operands, stage.operands.size()}};
+    for (std::size_t i = 0; i < function.sums.size(); ++i)
+      leaf.sums[i] = total_of_blocks(cell(function.sums[i]), leaf_.count);
+    const ScalesRule factors = wide_scale(function.of_sums(function.function, leaf), job_.arithmetic);
+    std::copy_n(factors.factors, 2, static_cast<double*>(cell(stage.result).data));
+  }
+
+  template <class T>
+  void transform(const Pass& pass, void (*call)(const void*, const WholeLeaf<T>&), const void* function,
+                 const TensorView* const* operands) {
+    T* const out = static_cast<T*>(stored());
+    const bool reads_column = !pass.destination && pass.source.storage.has_column();
+    const Rows* rows = job_.on_rows ? leaf_.rows : nullptr;
+    call(function, {leaf_.leaf, rows, rows != nullptr ? rows->shape : *leaf_.shape,
+                    reads_column ? static_cast<const T*>(cell(pass.source.column).data) : out, out, operands,
+                    scratch_.temporaries, threads_});
+    scratch_.temporaries.reset();
+  }
+
+  const Sweep& sweep_;
+  const Job& job_;
+  Table table_;
+  const Extent& leaf_;
+  WorkerScratch& scratch_;
+  std::size_t threads_;
+  void* stored_ = nullptr;
+};
+
+void run_task(const Sweep& sweep, Table table, const Task& task, WorkerScratch& scratch) {
+  const std::size_t end = task.to.leaf + (task.to.offset > 0 ? 1 : 0);
+  for (std::size_t first = task.from.leaf, last = first; first < end; first = last) {
+    while (last < end && sweep.leaves[last].job == sweep.leaves[first].job) ++last;
+    const std::span<const Extent> leaves = sweep.leaves.subspan(first, last - first);
+    const Job& job = sweep.jobs[leaves.front().job];
+    if (job.goes_leaf_by_leaf()) {
+      for (const Extent& leaf : leaves) LeafRun(sweep, table, leaf, scratch, 1).run();
+    } else {
+      run_tiles({job, job.passes.front(), table, sweep.tile}, leaves,
+                first == task.from.leaf ? task.from.offset : 0,
+                last > task.to.leaf ? task.to.offset : leaves.back().count);
+    }
+  }
+}
+
+class Cpu final : public Backend {
+ public:
+  std::size_t workers() const override { return available_threads(); }
+
+  void run(const Sweep& sweep, Table table) override {
+    if (scratch_.size() < sweep.workers) scratch_.resize(sweep.workers);
+    run_tasks(sweep.shared_leaves.size(), 1, [&](std::size_t i, std::size_t) {
+      LeafRun(sweep, table, sweep.leaves[sweep.shared_leaves[i]], scratch_[0], sweep.workers).run();
+    });
+    run_tasks(sweep.tasks.size(), sweep.workers, [&](std::size_t i, std::size_t thread) {
+      run_task(sweep, table, sweep.tasks[i], scratch_[thread]);
+    });
+  }
+
+  void* sum_rows(std::span<const NamedRow> named, const TensorView& values, const Rows& rows,
+                 DType arithmetic) override {
+    return sum_named_rows(named, values, rows, arithmetic, spills_);
+  }
+
+  void* allocate(std::size_t bytes) override {
+    return spills_.array<char>(std::max<std::size_t>(bytes, 1)).data();
+  }
+  void release() noexcept override { spills_.reset(); }
+  void copy(const TensorView& from, const TensorView& to) override { writable(to).copy_from(from); }
+
+ private:
+  Arena spills_;
+  std::vector<WorkerScratch> scratch_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cpu_backend() { return std::make_unique<Cpu>(); }
+
+template <class T>
+T* WholeLeaf<T>::open(std::size_t operand) const {
+  const TensorView& tensor = *operands[operand];
+  if (on_rows == nullptr && tensor.is_contiguous() && tensor.dtype() == dtype_of<T>())
+    return static_cast<T*>(const_cast<void*>(tensor.data()));
+  const std::size_t count = on_rows != nullptr ? shape.count() : tensor.size();
+  T* const values = temporary(count);
+  double raw[kLongestTile];
+  for (std::size_t first = 0; first < count; first += kLongestTile) {
+    const std::size_t run = std::min(kLongestTile, count - first);
+    on_rows != nullptr ? gather_rows(tensor, *on_rows, first, run, raw) : gather(tensor, first, run, raw);
+    convert(raw, tensor.dtype(), values + first, dtype_of<T>(), run);
+  }
+  return values;
+}
+
+// What is written is state, which is contiguous, and never while the leaf is on its rows.
+template <class T>
+void WholeLeaf<T>::write_back(std::size_t operand, const T* values) const {
+  const TensorView& tensor = *operands[operand];
+  if (values != tensor.data())
+    convert(values, dtype_of<T>(), const_cast<void*>(tensor.data()), tensor.dtype(), tensor.size());
+}
+
+template struct WholeLeaf<float>;
+template struct WholeLeaf<double>;
+
+}  // namespace optx::detail
+
+namespace optx {
+namespace {
+
+const TensorView& scalar_of(const LeafSums& leaf, std::size_t tree) {
+  if (tree >= leaf.scalars.size())
+    detail::fail("LeafSums", "expected the number of a tree below {}, got {}", leaf.scalars.size(), tree);
+  return *leaf.scalars[tree];
+}
+
+}  // namespace
+
+double LeafSums::scalar(std::size_t tree) const { return scalar_of(*this, tree).item(); }
+
+void LeafSums::set_scalar(std::size_t tree, double value) const {
+  const TensorView& number = scalar_of(*this, tree);
+  detail::convert(&value, DType::f64, const_cast<void*>(number.data()), number.dtype(), 1);
+}
+
+}  // namespace optx

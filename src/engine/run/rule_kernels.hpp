@@ -1,0 +1,114 @@
+// Turns a built-in rule into its kernels, for the instruction set that this file is compiled for.
+#pragma once
+
+#include "engine/rule.hpp"
+#include "engine/run/simd_dice.hpp"
+
+namespace optx::detail {
+namespace OPTX_KERNEL_ISA {
+
+/// Streams of any mix of f32, f16 and bf16, told apart by branches that go the same way for a whole leaf.
+/// With kAllBf16 the operands are known to be bf16, which leaves only the branch for the incoming update.
+template <bool kAllBf16>
+class MixedStreams {
+ public:
+  MixedStreams(const Tile& tile, const Piece& piece)
+      : seed_(piece.seed), position_(piece.position), stochastic_(tile.stochastic) {
+    __builtin_memcpy(dtypes_, tile.dtypes, sizeof(dtypes_));
+  }
+
+  [[gnu::always_inline]] void prefetch(const void* data, std::size_t stream, std::size_t i) const {
+    prefetch_at(data, i * (dtype(stream) == DType::f32 ? 4 : 2) + kPrefetchBytes);
+  }
+  Wide<float> load(const void* data, std::size_t stream, std::size_t i) const {
+    return load_as_float(data, dtype(stream), i);
+  }
+
+  void store(void* data, std::size_t stream, std::size_t i, Wide<float> value) const {
+    const Dice<float> dice(seed_, position_ + i);
+    if (dtype(stream) == DType::bf16) {
+      store_halves(
+          data, i,
+          narrow(round_to_bf16(value, stochastic_ ? dice.chance(stream - 1) : nearest_even_offset(value)) >>
+                 16));
+    } else if (dtype(stream) == DType::f16) {
+      store_halves(data, i, to_f16(stochastic_ ? stochastic_f16(value, dice.chance(stream - 1)) : value));
+    } else {
+      value.store(static_cast<float*>(data) + i);
+    }
+  }
+
+ private:
+  DType dtype(std::size_t stream) const { return kAllBf16 && stream > 0 ? DType::bf16 : dtypes_[stream]; }
+
+  std::uint64_t seed_;
+  std::size_t position_;
+  bool stochastic_;
+  DType dtypes_[kMaxOperands + 1];
+};
+
+template <bool kRandom, class... Operand>
+struct Signature {
+  static constexpr bool random = kRandom;
+  static constexpr std::size_t operands = sizeof...(Operand);
+  static constexpr unsigned writes = kBitsOf<std::is_reference_v<Operand>...>;
+};
+
+template <class Result, class Rule, class... Operand>
+Signature<false, Operand...> signature_of(Result (Rule::*)(Wide<float>, Operand...) const);
+template <class Result, class Rule, class... Operand>
+Signature<true, Operand...> signature_of(Result (Rule::*)(Dice<float>, Wide<float>, Operand...) const);
+
+template <class Rule>
+using SignatureOf = decltype(signature_of(&Rule::template operator()<Wide<float>>));
+
+template <class Rule, class V, class Streams>
+[[gnu::flatten]] void kernel(const Tile& tile) {
+  const Rule rule = *static_cast<const Rule*>(tile.rule);
+  const Tile own = tile;
+  const Piece* piece = own.begin;
+  do {
+    [[maybe_unused]] const std::uint64_t seed = SignatureOf<Rule>::random ? piece->seed : 0;
+    [[maybe_unused]] const std::size_t position = piece->position;
+    const auto call = [&]([[maybe_unused]] std::size_t i, V update, auto&... values) {
+      if constexpr (SignatureOf<Rule>::random) {
+        return rule.template operator()<V>(typename V::Dice(seed, position + i), update, values...);
+      } else {
+        return rule.template operator()<V>(update, values...);
+      }
+    };
+    run_piece<V, Streams, SignatureOf<Rule>::writes>(own, *piece, call,
+                                                     std::make_index_sequence<SignatureOf<Rule>::operands>());
+  } while (++piece != own.end);
+}
+
+template <class Rule>
+void mixed_kernel(const Tile& tile) {
+  if constexpr (SignatureOf<Rule>::writes != 0 && Wide<float>::size > 4) {
+    bool all_bf16 = true;
+    for (std::size_t i = 1; i <= SignatureOf<Rule>::operands; ++i) all_bf16 &= tile.dtypes[i] == DType::bf16;
+    if (all_bf16) return kernel<Rule, Wide<float>, MixedStreams<true>>(tile);
+  }
+  kernel<Rule, Wide<float>, MixedStreams<false>>(tile);
+}
+
+}  // namespace OPTX_KERNEL_ISA
+
+template <class Rule>
+concept KeepsZero = Rule::keeps_zero;
+
+template <class Rule, Isa kIsa>
+RuleKernels kernels_for() {
+  namespace isa = OPTX_KERNEL_ISA;
+  static_assert(sizeof(Rule) <= kMaxRuleBytes);
+  return {.f32 = &isa::kernel<Rule, isa::Wide<float>, PlainStreams<isa::Wide<float>>>,
+          .f64 = &isa::kernel<Rule, isa::Wide<double>, PlainStreams<isa::Wide<double>>>,
+          .mixed = &isa::mixed_kernel<Rule>,
+          .operands = isa::SignatureOf<Rule>::operands,
+          .writes = isa::SignatureOf<Rule>::writes,
+          .bytes = sizeof(Rule),
+          .pure = isa::SignatureOf<Rule>::writes == 0,
+          .keeps_zero = KeepsZero<Rule>};
+}
+
+}  // namespace optx::detail

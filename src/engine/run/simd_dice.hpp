@@ -1,0 +1,89 @@
+// Random numbers for kernels: a function of the tile's seed and the position.
+#pragma once
+
+#include <utility>
+
+#include "engine/run/simd_half.hpp"
+
+namespace optx::detail::OPTX_KERNEL_ISA {
+
+template <class T>
+class Dice {
+  using Bits = Vector<std::uint32_t, T>;
+  using Floats = Vector<float, T>;
+
+ public:
+  Dice(std::uint64_t seed, std::size_t position)
+      : seed_(seed), position_(static_cast<std::uint32_t>(position)) {}
+
+  /// 16 random bits a lane. The hash is the same for a whole tile, so it is computed once; each further
+  /// vector adds a constant to it, which keeps every value uniform and independent of the other steps.
+  Bits chance(std::size_t stream) const {
+    const Bits first = hash(seed_ + stream * 0x632be5abU, 0);
+    return (first + position_ * std::uint32_t{0x9e3779b9U / Wide<T>::size}) >> 16;
+  }
+
+  /// `x` rounded at random to one of its two neighbours in `dtype`, so that the mean is `x`.
+  Wide<T> round(Wide<T> x, [[maybe_unused]] DType dtype) const {
+    if constexpr (sizeof(T) == sizeof(float)) {
+      if (dtype == DType::bf16) return same_bits<Wide<T>>(round_to_bf16(x, chance(0)) & 0xffff0000U);
+      if (dtype == DType::f16) return stochastic_f16(x, chance(0));
+    }
+    return x;
+  }
+
+  /// Odd multiples of 2^-24 between 0 and 1.
+  Wide<T> uniform() const { return to_wide(to_floats(hash(seed_, position_) >> 8 | 1U)) * 0x1p-24; }
+
+  /// Standard normal values, to within 0.0003 and out to 6.2 deviations. One hash gives a sign and a uniform
+  /// chance p of lying further out. The quantile is nearly linear in s = sqrt(c^2 - log2 p) - c, and the
+  /// coefficients are a minimax fit of what is left.
+  Wide<T> normal() const {
+    constexpr double kC = 0.90625;
+    const Bits bits = hash(seed_, position_);
+    const Wide<T> s = sqrt(minus_log2(bits >> 1 | 1U, kC * kC)) - kC;
+    const Wide<T> quantile =
+        s * polynomial(s, 1.57587287, -1.37674223e-1, 3.34683992e-2, -4.68457319e-3, 2.76225764e-4);
+    return quantile * to_wide(same_bits<Floats>(bits << 31 | kOne));
+  }
+
+ private:
+  static constexpr std::uint32_t kOne = 0x3f800000U;
+
+  static Floats to_floats(Bits bits) {
+    return __builtin_convertvector(same_bits<Vector<std::int32_t, T>>(bits), Floats);
+  }
+  static Wide<T> to_wide(Floats x) { return same_bits<Wide<T>>(__builtin_convertvector(x, Vector<T, T>)); }
+
+  /// The coefficients ascend.
+  static Wide<T> polynomial(Wide<T> x, double constant, auto... rest) {
+    if constexpr (sizeof...(rest) == 0) {
+      return constant;
+    } else {
+      return fma(x, polynomial(x, rest...), constant);
+    }
+  }
+
+  /// offset - log2(n / 2^31). A float's bits are its logarithm but for log2(1 + t) - t of its fraction t.
+  static Wide<T> minus_log2(Bits n, double offset) {
+    const auto bits = same_bits<Bits>(to_floats(n));
+    const Wide<T> rough = fma(to_wide(to_floats(kOne + (31U << 23) - bits)), 0x1p-23, offset);
+    const Wide<T> t = to_wide(same_bits<Floats>((bits & 0x7fffffU) | kOne)) - 1.0;
+    return fma(t * (t - 1.0), polynomial(t, 0.44191704, -0.26717939, 0.14842661, -0.04514903), rough);
+  }
+
+  static Bits hash(std::uint64_t key, std::uint32_t position) {
+    const Bits lanes = []<std::size_t... kLane>(std::index_sequence<kLane...>) {
+      return Bits{kLane...};
+    }(std::make_index_sequence<Wide<T>::size>());
+    Bits x = lanes * 0x9e3779b9U + (position * 0x9e3779b9U + static_cast<std::uint32_t>(key));
+    x = (x ^ x >> 16) * 0x85ebca6bU;
+    x = (x ^ x >> 13 ^ static_cast<std::uint32_t>(key >> 32)) * 0xc2b2ae35U;
+    return x ^ x >> 16;
+  }
+
+  std::uint64_t seed_;
+  std::uint32_t position_;
+};
+
+}  // namespace optx::detail::OPTX_KERNEL_ISA

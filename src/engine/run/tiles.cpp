@@ -1,0 +1,327 @@
+// Kernels see whole cache lines of contiguous memory. Whatever is not like that (a strided leaf, scattered
+// rows, the last few values, a dtype that the kernel cannot read) passes through the buffers here.
+#include "engine/run/tiles.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "engine/rules.hpp"
+#include "engine/run/array_kernels.hpp"
+#include "engine/run/rows.hpp"
+#include "support/hash.hpp"
+#include "tree/elements.hpp"
+
+namespace optx::detail {
+namespace {
+
+// These two set the bits of sums and of random numbers, so they do not follow the length of a tile.
+constexpr std::size_t kSummedAtOnce = kShortestTile;
+constexpr std::size_t kValuesPerSeed = kLongestTile;
+
+alignas(kLineBytes) constexpr double kZeros[kLongestTile] = {};
+
+template <class T>
+long double exact_sum(SumKind kind, const T* a, const T* b, std::size_t count) {
+  using Wide = std::conditional_t<std::is_same_v<T, float>, double, long double>;
+  Wide total = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    const Wide x = kind == SumKind::squared_differences ? static_cast<Wide>(a[i]) - b[i] : a[i];
+    total += kind == SumKind::magnitudes ? std::abs(x)
+             : kind == SumKind::values   ? x
+                                         : x * (kind == SumKind::products ? b[i] : x);
+  }
+  return total;
+}
+
+// Summed in T, and again in a wider type only if terms may have overflowed or underflowed.
+template <class T>
+long double checked_sum(SumKind kind, const T* a, const T* b, std::size_t count) {
+  constexpr T kTrusted =
+      std::numeric_limits<T>::min() / std::numeric_limits<T>::epsilon() * 2 * kSummedAtOnce;
+  const auto sum = array_kernels<T>().sum;
+  const T quick = sum(kind, a, b, count);
+  if (std::isfinite(quick) && std::abs(quick) >= kTrusted) return quick;
+  const bool all_zero = quick == 0 && sum(SumKind::magnitudes, a, a, count) == 0 &&
+                        (a == b || kind != SumKind::squared_differences);
+  return all_zero ? 0 : exact_sum(kind, a, b, count);
+}
+
+template <class T>
+class TileRunner {
+  using Other = typename ArrayKernels<T>::Other;
+  static constexpr DType kDType = dtype_of<T>();
+  static constexpr std::size_t kLine = kLineBytes / sizeof(T);
+  static constexpr std::size_t kMostPieces = kLongestTile / kLine;
+
+  /// Where a piece comes from.
+  struct Place {
+    const Extent* leaf;
+    std::size_t offset;
+    /// Without the padding.
+    std::size_t count;
+    /// Its position in the buffers.
+    std::size_t at;
+  };
+
+ public:
+  explicit TileRunner(const PassOnTable& work) : work_(work) {}
+
+  void add(const Extent& leaf, std::size_t begin, std::size_t end) {
+    for (std::size_t offset = begin; offset < end; offset += work_.tile) {
+      const std::size_t count = std::min(work_.tile, end - offset);
+      const std::size_t padded = (count + kLine - 1) / kLine * kLine;
+      if (filled_ + padded > work_.tile) run();
+      places_[size_] = {&leaf, offset, count, filled_};
+      pieces_[size_].seed = 0;
+      pieces_[size_].count = padded;
+      pieces_[size_++].position = offset % kValuesPerSeed;
+      filled_ += padded;
+      is_padded_ = is_padded_ || padded != count;
+    }
+  }
+
+  /// Takes the pieces that were added through all the stages.
+  void run() {
+    if (size_ == 0) return;
+    const Pass& pass = work_.pass;
+    tile_.dtypes[0] = pass.source.storage.has_column() ? pass.source.storage.dtype : kDType;
+    for (std::size_t i = 0; i < size_; ++i) {
+      pieces_[i].in = reach(pass.source, kMaxOperands, i);
+      pieces_[i].out =
+          pass.destination && !is_padded(i) ? address(*pass.destination, i) : update_ + places_[i].at;
+    }
+    for (const Stage& stage : pass.stages) stage.kind == Stage::Kind::sum ? run_sum(stage) : run_rule(stage);
+    if (pass.destination) {
+      make_update_native();
+      for (std::size_t i = 0; i < size_; ++i) {
+        void* const destination = address(*pass.destination, i);
+        if (pieces_[i].in != destination)
+          std::memcpy(destination, pieces_[i].in, places_[i].count * sizeof(T));
+      }
+    }
+    size_ = filled_ = 0;
+    is_padded_ = false;
+  }
+
+ private:
+  void run_rule(const Stage& stage) {
+    const RuleKernels& kernels = *stage.kernels;
+    const auto is_readable = [&](DType dtype) {
+      return dtype == kDType || (converts_halves(dtype) && kernels.mixed != nullptr);
+    };
+    if (!is_readable(tile_.dtypes[0])) make_update_native();
+    bool is_mixed = tile_.dtypes[0] != kDType;
+    unsigned buffered = 0;
+    for (std::size_t slot = 0; slot < stage.operands.size(); ++slot) {
+      const Operand& operand = stage.operands[slot];
+      const bool readable = is_readable(operand.storage.dtype);
+      tile_.dtypes[slot + 1] = readable ? operand.storage.dtype : kDType;
+      is_mixed = is_mixed || tile_.dtypes[slot + 1] != kDType;
+      if (readable && operand.storage.layout == Layout::contiguous && !work_.job.on_rows && !is_padded_) {
+        for (std::size_t i = 0; i < size_; ++i) pieces_[i].operands[slot] = address(operand, i);
+        continue;
+      }
+      buffered |= 1U << slot;
+      for (std::size_t i = 0; i < size_; ++i) {
+        void* const values = stored_[slot][i] = reach(operand, slot, i);
+        pieces_[i].operands[slot] =
+            readable ? values : to_native(values, operand.storage.dtype, native_[slot], i);
+      }
+    }
+    for (std::size_t i = 0; stage.seed != 0 && i < size_; ++i) pieces_[i].seed = seed_of(stage.seed, i);
+    tile_.stochastic = stage.stochastic;
+    call(stage, is_mixed ? kernels.mixed : kDType == DType::f64 ? kernels.f64 : kernels.f32);
+    tile_.dtypes[0] = kDType;
+    for (std::size_t i = 0; i < size_; ++i) pieces_[i].in = pieces_[i].out;
+    for (std::size_t slot = 0; (buffered & kernels.writes) >> slot != 0; ++slot) {
+      for (std::size_t i = 0; ((buffered & kernels.writes) >> slot & 1U) != 0 && i < size_; ++i)
+        put_back(stage, slot, i);
+    }
+  }
+
+  void call(const Stage& stage, Kernel kernel) {
+    tile_.rule = stage.constants;
+    tile_.begin = pieces_;
+    tile_.end = pieces_ + size_;
+    if (stage.blanks.empty()) return kernel(tile_);
+    tile_.rule = constants_;
+    for (std::size_t i = 0; i < size_; ++i) {
+      if (filled_stage_ != &stage || filled_leaf_ != places_[i].leaf) {
+        filled_stage_ = &stage;
+        filled_leaf_ = places_[i].leaf;
+        std::memcpy(constants_, stage.constants, stage.kernels->bytes);
+        for (const Blank& blank : stage.blanks)
+          std::memcpy(constants_ + blank.offset, cell(blank.column, i).data, blank.bytes);
+      }
+      tile_.begin = pieces_ + i;
+      tile_.end = tile_.begin + 1;
+      kernel(tile_);
+    }
+  }
+
+  void put_back(const Stage& stage, std::size_t slot, std::size_t i) {
+    const Operand& operand = stage.operands[slot];
+    const Place& place = places_[i];
+    void* const values = stored_[slot][i];
+    if (pieces_[i].operands[slot] != values)
+      from_native(native_[slot] + place.at, operand.storage.dtype, values, i,
+                  stage.stochastic ? mix(pieces_[i].seed, slot) | 1U : 0);
+    if (values != buffer(slot, i)) return;
+    const TensorView& tensor = *cell(operand.column, i).view;
+    work_.job.on_rows ? scatter_rows(tensor, *place.leaf->rows, place.offset, place.count, values)
+                      : scatter(tensor, place.offset, place.count, values);
+  }
+
+  void run_sum(const Stage& stage) {
+    const Operand& a = stage.operands.front();
+    const Operand& b = stage.operands.back();
+    if (a.storage.layout == Layout::update || b.storage.layout == Layout::update) make_update_native();
+    for (std::size_t i = 0; i < size_; ++i) {
+      const auto values = [&](const Operand& operand, std::size_t slot) {
+        return static_cast<const T*>(
+            operand.storage.layout == Layout::update
+                ? pieces_[i].in
+                : to_native(reach(operand, slot, i), operand.storage.dtype, native_[slot], i));
+      };
+      const T* const x = values(a, 0);
+      const T* const y = &a == &b ? x : values(b, 1);
+      const Place& place = places_[i];
+      long double& block = static_cast<long double*>(cell(stage.result, i).data)[place.offset / kBlock];
+      if (place.offset % kBlock == 0) block = 0;
+      for (std::size_t done = 0; done < place.count; done += kSummedAtOnce)
+        block += checked_sum(stage.sum, x + done, y + done, std::min(kSummedAtOnce, place.count - done));
+    }
+  }
+
+  static bool converts_halves(DType dtype) { return kDType == DType::f32 && size_of(dtype) == 2; }
+  bool is_padded(std::size_t i) const { return pieces_[i].count != places_[i].count; }
+  const Cell& cell(ColumnId column, std::size_t i) const {
+    return work_.table[column][places_[i].leaf->leaf];
+  }
+  char* buffer(std::size_t slot, std::size_t i) { return raw_[slot] + places_[i].at * sizeof(double); }
+
+  std::uint64_t seed_of(std::uint64_t seed, std::size_t i) const {
+    return mix(mix(seed, places_[i].leaf->salt) | 1U, places_[i].offset / kValuesPerSeed);
+  }
+
+  /// Of memory that holds the values that the pass runs over, and no others.
+  void* address(const Operand& operand, std::size_t i) const {
+    void* const start = operand.storage.has_column() ? cell(operand.column, i).data : work_.leaf_scratch;
+    return static_cast<char*>(start) + places_[i].offset * size_of(operand.storage.dtype);
+  }
+
+  /// A piece of an operand, in its own dtype.
+  void* reach(const Operand& operand, std::size_t slot, std::size_t i) {
+    const Layout layout = operand.storage.layout;
+    const bool on_rows = work_.job.on_rows;
+    const bool lies_ready =
+        layout == Layout::leaf_scratch || layout == (on_rows ? Layout::named_rows : Layout::contiguous);
+    if (lies_ready && !is_padded(i)) return address(operand, i);
+    return layout == Layout::zeros ? const_cast<double*>(kZeros)
+                                   : fetch(operand, lies_ready, buffer(slot, i), i);
+  }
+
+  [[gnu::noinline]] void* fetch(const Operand& operand, bool lies_ready, char* to, std::size_t i) const {
+    const Place& place = places_[i];
+    const auto [dtype, layout] = operand.storage;
+    if (layout == Layout::uniform_noise || layout == Layout::normal_noise) {
+      const Piece piece{kZeros, to, pieces_[i].count, {}, seed_of(operand.seed, i), pieces_[i].position};
+      const DrawRule rule{.normal = layout == Layout::normal_noise};
+      const RuleKernels& kernels = builtin_kernels<DrawRule>();
+      (kDType == DType::f64 ? kernels.f64 : kernels.f32)({&rule, &piece, &piece + 1, {}, false});
+      return to;
+    }
+    const std::size_t width = size_of(dtype);
+    if (is_padded(i)) std::memset(to + place.count * width, 0, (pieces_[i].count - place.count) * width);
+    if (lies_ready) {
+      std::memcpy(to, address(operand, i), place.count * width);
+    } else if (layout == Layout::named_rows) {
+      expand_rows(cell(operand.column, i).data, width, *place.leaf->rows, place.offset, place.count, to);
+    } else if (work_.job.on_rows) {
+      gather_rows(*cell(operand.column, i).view, *place.leaf->rows, place.offset, place.count, to);
+    } else {
+      gather(*cell(operand.column, i).view, place.offset, place.count, to);
+    }
+    return to;
+  }
+
+  void make_update_native() {
+    const DType dtype = std::exchange(tile_.dtypes[0], kDType);
+    for (std::size_t i = 0; dtype != kDType && i < size_; ++i)
+      pieces_[i].in = to_native(const_cast<void*>(pieces_[i].in), dtype, update_, i);
+  }
+
+  void* to_native(void* values, DType dtype, T* buffers, std::size_t i) const {
+    if (dtype == kDType) return values;
+    T* const to = buffers + places_[i].at;
+    if (converts_halves(dtype)) {
+      run_conversion(LoadRule{}, kZeros, to, values, dtype, i);
+    } else if (dtype == dtype_of<Other>()) {
+      array_kernels<T>().from_other(static_cast<const Other*>(values), to, pieces_[i].count);
+    } else {
+      convert(values, dtype, to, kDType, pieces_[i].count);
+    }
+    return to;
+  }
+
+  /// With a seed, a half type is rounded stochastically.
+  void from_native(T* from, DType dtype, void* values, std::size_t i, std::uint64_t seed) const {
+    if (converts_halves(dtype)) {
+      run_conversion(StoreRule{}, from, from, values, dtype, i, seed);
+    } else if (dtype == dtype_of<Other>()) {
+      array_kernels<T>().to_other(from, static_cast<Other*>(values), pieces_[i].count);
+    } else if (seed != 0 && size_of(dtype) == 2) {
+      // Only floats have a kernel for it, and it works on whole cache lines of them.
+      alignas(kLineBytes) float floats[kLongestTile] = {};
+      alignas(kLineBytes) std::uint16_t halves[kLongestTile] = {};
+      convert(from, kDType, floats, DType::f32, pieces_[i].count);
+      run_conversion(StoreRule{}, floats, floats, halves, dtype, i, seed);
+      std::memcpy(values, halves, pieces_[i].count * size_of(dtype));
+    } else {
+      convert(from, kDType, values, dtype, pieces_[i].count);
+    }
+  }
+
+  template <class Rule>
+  void run_conversion(const Rule& rule, const void* in, void* out, void* halves, DType dtype, std::size_t i,
+                      std::uint64_t seed = 0) const {
+    constexpr std::size_t kFloats = kLineBytes / sizeof(float);
+    const Piece piece{in,       out,  (pieces_[i].count + kFloats - 1) / kFloats * kFloats,
+                      {halves}, seed, pieces_[i].position};
+    builtin_kernels<Rule>().mixed({&rule, &piece, &piece + 1, {DType::f32, dtype}, seed != 0});
+  }
+
+  const PassOnTable& work_;
+  std::size_t size_ = 0;
+  std::size_t filled_ = 0;
+  bool is_padded_ = false;
+  /// Whose constants `constants_` holds.
+  const Stage* filled_stage_ = nullptr;
+  const Extent* filled_leaf_ = nullptr;
+  Tile tile_{};
+  // The rest is written before it is read.
+  Place places_[kMostPieces];
+  Piece pieces_[kMostPieces];
+  void* stored_[kMaxOperands][kMostPieces];
+  alignas(kLineBytes) char constants_[kMaxRuleBytes];
+  alignas(kLineBytes) T update_[kLongestTile];
+  alignas(kLineBytes) T native_[kMaxOperands][kLongestTile];
+  alignas(kLineBytes) char raw_[kMaxOperands + 1][kLongestTile * sizeof(double)];
+};
+
+template <class T>
+void run_as(const PassOnTable& work, std::span<const Extent> leaves, std::size_t begin, std::size_t end) {
+  TileRunner<T> runner(work);
+  for (const Extent& leaf : leaves)
+    runner.add(leaf, std::exchange(begin, 0), &leaf == &leaves.back() ? end : leaf.count);
+  runner.run();
+}
+
+}  // namespace
+
+void run_tiles(const PassOnTable& work, std::span<const Extent> leaves, std::size_t begin, std::size_t end) {
+  (work.job.arithmetic == DType::f64 ? run_as<double> : run_as<float>)(work, leaves, begin, end);
+}
+
+}  // namespace optx::detail

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "transforms/adam_rules.hpp"
+#include "transforms/clipping_rules.hpp"
+
+namespace optx::detail {
+
+struct AdoptRule {
+  double b1;
+  double b2;
+  double eps;
+  double limit;
+  bool nesterov;
+
+  template <class V>
+  V operator()(V g, V& mu, V& nu) const {
+    const V z = limited(ratio(g, max(sqrt(nu), V(eps))), limit);
+    mu = moving_average(mu, z, b1);
+    nu = moving_average(nu, g * g, b2);
+    return nesterov ? moving_average(mu, z, b1) : mu;
+  }
+};
+
+}  // namespace optx::detail

@@ -1,0 +1,80 @@
+// Sums over any set of a leaf's axes, for functions of whole leaves.
+#pragma once
+
+#include <array>
+#include <bitset>
+#include <cmath>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "engine/whole_leaf.hpp"
+
+namespace optx::detail {
+
+using AxisSet = std::bitset<max_rank>;
+
+/// Refuses an axis that is out of range or repeated. `what` names the function; `leaf` is a quoted path.
+AxisSet checked_axes(std::span<const std::int64_t> axes, const Shape& shape, std::string_view what,
+                     FunctionRef<std::string()> leaf);
+
+/// Divides a row-major array into slices: the values that differ only on the chosen axes.
+class Slices {
+ public:
+  Slices(const Shape& shape, AxisSet axes);
+
+  std::size_t count() const { return count_; }
+
+  /// Calls `visit(position, slice)` for each value, in order.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    const std::size_t last = rank_ - 1;
+    std::array<std::size_t, max_rank> index{};
+    for (std::size_t position = 0, slice = 0; position < size_;) {
+      if (steps_[last] == 0) {
+        for (std::size_t i = 0; i < extents_[last]; ++i) visit(position++, slice);
+      } else {
+        for (std::size_t i = 0; i < extents_[last]; ++i) visit(position++, slice + i);
+      }
+      for (std::size_t axis = last; axis-- > 0; index[axis] = 0) {
+        slice += steps_[axis];
+        if (++index[axis] < extents_[axis]) break;
+        slice -= steps_[axis] * extents_[axis];
+      }
+    }
+  }
+
+ private:
+  // Neighbouring axes that are both chosen, or both not, are merged.
+  std::array<std::size_t, max_rank> extents_{1};
+  std::array<std::size_t, max_rank> steps_{};
+  std::size_t rank_ = 0;
+  std::size_t size_;
+  std::size_t count_ = 1;
+};
+
+/// Holds any sum of squares of finite values of type T.
+template <class T>
+using WiderThan = std::conditional_t<std::is_same_v<T, float>, double, long double>;
+
+/// For each slice, the sum of `term(position)`, in the leaf's temporary memory.
+template <class T, class Term>
+std::span<WiderThan<T>> slice_sums(const WholeLeaf<T>& leaf, const Slices& slices, Term term) {
+  const std::span sums(leaf.template temporary<WiderThan<T>>(slices.count()), slices.count());
+  std::fill(sums.begin(), sums.end(), 0);
+  slices.for_each([&](std::size_t position, std::size_t slice) { sums[slice] += term(position); });
+  return sums;
+}
+
+/// For each slice, the L2 norm of `value(position)`.
+template <class T, class Value>
+std::span<WiderThan<T>> slice_norms(const WholeLeaf<T>& leaf, const Slices& slices, Value value) {
+  const auto norms = slice_sums(leaf, slices, [&](std::size_t position) {
+    const WiderThan<T> x = value(position);
+    return x * x;
+  });
+  for (auto& norm : norms) norm = std::sqrt(norm);
+  return norms;
+}
+
+}  // namespace optx::detail

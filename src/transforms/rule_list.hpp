@@ -1,0 +1,77 @@
+// Every built-in rule. Each back end and instruction set takes its kernels from this list.
+#pragma once
+
+#include "engine/rules.hpp"
+#include "optimizers/prodigy_rules.hpp"
+#include "projections/projections_rules.hpp"
+#include "transforms/adam_rules.hpp"
+#include "transforms/adam_variants_rules.hpp"
+#include "transforms/adan_rules.hpp"
+#include "transforms/ademamix_rules.hpp"
+#include "transforms/adopt_rules.hpp"
+#include "transforms/averaging_rules.hpp"
+#include "transforms/clipping_rules.hpp"
+#include "transforms/constraints_rules.hpp"
+#include "transforms/factored_rules.hpp"
+#include "transforms/lbfgs_rules.hpp"
+#include "transforms/momentum_rules.hpp"
+#include "transforms/muon_rules.hpp"
+#include "transforms/noise_rules.hpp"
+#include "transforms/optimistic_rules.hpp"
+#include "transforms/rms_rules.hpp"
+#include "transforms/schedule_free_rules.hpp"
+#include "transforms/sign_rules.hpp"
+#include "transforms/tensorflow_rules.hpp"
+#include "wrappers/accumulator_rules.hpp"
+#include "wrappers/lookahead_rules.hpp"
+
+#define OPTX_FOR_EACH_RULE(RULE) \
+  RULE(AccumulateRule)           \
+  RULE(AdadeltaRule)             \
+  RULE(AdamRule)                 \
+  RULE(AdamaxRule)               \
+  RULE(AdanRule)                 \
+  RULE(AddScaledRule)            \
+  RULE(AdemamixRule)             \
+  RULE(AdoptRule)                \
+  RULE(AmsgradRule)              \
+  RULE(ApplyRule)                \
+  RULE(BeliefRule)               \
+  RULE(BoundsRule)               \
+  RULE(BoxRule)                  \
+  RULE(ClipRule)                 \
+  RULE(CorrectedMeanRule)        \
+  RULE(CrossedRule)              \
+  RULE(DrainRule)                \
+  RULE(DrawRule)                 \
+  RULE(EmaRule)                  \
+  RULE(ExcessRule)               \
+  RULE(KeepPairRule)             \
+  RULE(KerasRssRule)             \
+  RULE(LionRule)                 \
+  RULE(LoadRule)                 \
+  RULE(LookaheadRule)            \
+  RULE(MasterWeightRule)         \
+  RULE(NoiseRule)                \
+  RULE(NonNegativeRule)          \
+  RULE(OptimisticRule)           \
+  RULE(ParamsEmaRule)            \
+  RULE(ProdigyDirectionRule)     \
+  RULE(ProdigySumsRule)          \
+  RULE(RefreshRule)              \
+  RULE(RmsRule)                  \
+  RULE(RoundRule)                \
+  RULE(RpropRule)                \
+  RULE(RssRule)                  \
+  RULE(ScaleRule)                \
+  RULE(ScalesRule)               \
+  RULE(ScheduleFreeRule)         \
+  RULE(SecantPairRule)           \
+  RULE(SignRule)                 \
+  RULE(StddevRule)               \
+  RULE(StoreRule)                \
+  RULE(TraceRule)                \
+  RULE(UnfactoredRule)           \
+  RULE(YogiRule)                 \
+  RULE(ZeroNansRule)             \
+  RULE(ZeroRule)

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "tree/node.hpp"
+
+namespace optx::detail {
+
+/// A tree's leaves as an array. A training loop shows the same trees every step, and following a dict's links
+/// and hashing its keys would cost more than the arithmetic of a small leaf.
+class Outline {
+ public:
+  struct Entry {
+    Node node;
+    PathHash path;
+  };
+
+  /// Makes it that of `root`. The tree is walked only if it is another than last time, or has been
+  /// rearranged. Without `needs_absent`, it may leave out leaves that are absent, and `structure` means
+  /// nothing.
+  void read(const Node& root, bool needs_absent);
+
+  /// Depth first with keys sorted.
+  std::span<const Entry> leaves() const { return leaves_; }
+  /// The same for trees with the same containers and keys.
+  std::uint64_t structure() const { return structure_; }
+
+ private:
+  struct Container {
+    Node node;
+    std::uint64_t stamp;
+    TreeKind kind;
+  };
+
+  bool still_fits(const Node& root) const;
+  void add(const Node& node, const Path& path);
+
+  std::uint64_t root_stamp_ = 0;
+  std::uint64_t structure_ = 0;
+  bool lists_absent_ = true;
+  /// Those below the root, each before its children.
+  std::vector<Container> containers_;
+  std::vector<Entry> leaves_;
+};
+
+}  // namespace optx::detail

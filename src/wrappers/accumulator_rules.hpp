@@ -1,0 +1,25 @@
+#pragma once
+
+#include "engine/rule.hpp"
+
+namespace optx::detail {
+
+struct AccumulateRule {
+  template <class V>
+  V operator()(V update, V& sum) const {
+    return sum += update;
+  }
+};
+
+struct DrainRule {
+  double weight;
+
+  template <class V>
+  V operator()(V update, V& sum) const {
+    const V total = sum + update;
+    sum = 0.0;
+    return total * weight;
+  }
+};
+
+}  // namespace optx::detail

@@ -1,0 +1,113 @@
+// Fusing must not change a result: seeded compositions, fused and with a flush after every transformation.
+#include <cstdlib>
+#include <random>
+
+#include "optx/optx.hpp"
+#include "support/catch.hpp"
+#include "support/transformations.hpp"
+#include "support/values.hpp"
+
+namespace optx::test {
+namespace {
+
+using Tx = GradientTransformation;
+
+class Composer {
+ public:
+  /// Without `flushes`, the same place holds a transformation that does nothing.
+  Composer(unsigned seed, bool flushes) : random_(seed), flushes_(flushes) {}
+
+  Tx build(int depth) {
+    const Transformation<EmptyState> after(
+        [](const TreeView&) { return EmptyState{}; },
+        [flushes = flushes_](Updates& updates, EmptyState&) { flushes ? updates.flush() : void(); },
+        {.needs_params = true});
+    return chain(depth == 0 ? subject() : wrapper(depth - 1), after);
+  }
+
+  std::string text;
+
+ private:
+  Tx subject() {
+    static const std::vector<std::pair<std::string, Tx>> subjects = [] {
+      std::vector<std::pair<std::string, Tx>> built;
+      for (const Subject& each : all_transformations()) {
+        if (each.name.find("linesearch") == std::string::npos && each.name != "lbfgs")
+          built.emplace_back(each.name, each.build());
+      }
+      return built;
+    }();
+    // Zero updates take paths of their own, so they come often.
+    if (random_() % 8 == 0) return text += "zero ", set_to_zero();
+    const auto& [name, tx] = subjects[random_() % subjects.size()];
+    text += name + " ";
+    return tx;
+  }
+
+  Tx wrapper(int depth) {
+    const auto choice = random_() % 10;
+    text += "(" + std::to_string(choice) + " ";
+    const Tx inner = build(depth);
+    const Tx other = choice < 5 ? build(depth) : inner;
+    text += ") ";
+    if (choice < 4) return chain(inner, other);
+    if (choice == 4)
+      return multi_transform({{0, inner}, {1, other}},
+                             [](const LeafInfo& leaf) { return leaf.path.size() % 2; });
+    if (choice == 5) return multi_steps(inner, 2);
+    if (choice == 6) return master_weights(inner);
+    if (choice == 7) return stochastic_rounding(inner);
+    if (choice == 8) return lookahead(inner, 2, 0.5);
+    return conditionally_mask(inner, [](std::int64_t step) { return step != 1; });
+  }
+
+  std::mt19937 random_;
+  bool flushes_;
+};
+
+Tree in_mixed_types(Tree tree) {
+  tree["conv"] = cast(tree["conv"], DType::f64);
+  tree["dense"]["bias"] = cast(tree["dense"]["bias"], DType::f16);
+  tree["dense"]["kernel"] = cast(tree["dense"]["kernel"], DType::bf16);
+  return tree;
+}
+
+/// Some leaves are absent, zero or row-sparse.
+Tree gradients(std::mt19937& random) {
+  Tree grads = in_mixed_types(sample_tree(static_cast<unsigned>(random())));
+  if (random() % 2 == 0)
+    grads["embedding"] = rows_of({7, 2, 7}, uniform({3, 6}, static_cast<unsigned>(random())), 47);
+  for (Tree* leaf : {&grads["embedding"], &grads["gain"], &grads["dense"]["kernel"]}) {
+    const auto choice = random() % 6;
+    if (choice == 0) *leaf = absent;
+    if (choice == 1) *leaf = scale(*leaf, -0.0);
+  }
+  return grads;
+}
+
+TEST_CASE("a flush after every transformation changes no bit") {
+  const char* asked = std::getenv("OPTX_COMPOSITIONS");
+  const unsigned count = asked != nullptr ? static_cast<unsigned>(std::stoul(asked)) : 400;
+  for (unsigned seed = 0; seed < count; ++seed) {
+    Composer composers[] = {{seed, false}, {seed, true}};
+    Tree params[2];
+    Tree updates[2];
+    State states[2];
+    for (int side = 0; side < 2; ++side) {
+      const Tx tx = composers[side].build(1 + static_cast<int>(seed % 3));
+      std::mt19937 random(seed);
+      params[side] = in_mixed_types(sample_tree(seed));
+      states[side] = tx.init(params[side]);
+      for (int step = 0; step < 3; ++step)
+        tx.step(params[side], gradients(random), states[side], {{"value", 1}});
+      std::tie(updates[side], states[side]) =
+          tx.update(gradients(random), std::move(states[side]), params[side], {{"value", 1}});
+    }
+    CAPTURE(seed, composers[0].text);
+    CHECK((identical_bits(params[0], params[1]) && identical_bits(states[0], states[1]) &&
+           identical_bits(updates[0], updates[1])));
+  }
+}
+
+}  // namespace
+}  // namespace optx::test
