@@ -35,6 +35,7 @@ if(TARGET optx::mpi)
   configure_file(mpi_benchmark.in mpi_benchmark @ONLY)
 endif()
 
+optx_add_benchmark(engine optx::optx OpenMP::OpenMP_CXX)
 optx_add_benchmark(files optx::optx)
 
 find_package(Torch QUIET)

@@ -17,6 +17,8 @@ GRADIENT_LIMIT = 0.01
 SPARSE_BATCHES = 2048
 SPARSE_ROWS = 1024
 
+TorchStep = Callable[[Any, list[Any]], Callable[[], object]]
+
 
 @dataclass(frozen=True)
 class Step:
@@ -26,16 +28,40 @@ class Step:
     # From the optax module to a transformation.
     optax: Callable[[Any], Any] | None = None
     # From the torch module and the parameters to a function that makes one step.
-    pytorch: Callable[[Any, list[Any]], Callable[[], object]] | None = None
+    pytorch: TorchStep | None = None
+    # The same, to be passed through torch.compile, which does not take the fused kernels.
+    to_compile: TorchStep | None = None
+    deepspeed: TorchStep | None = None
 
 
-def _fused_adamw(torch: Any, params: list[Any]) -> Any:
-    return torch.optim.AdamW(params, LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True).step
+def _adamw(fused: bool) -> TorchStep:
+    return lambda torch, params: (
+        torch.optim.AdamW(params, LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=fused).step
+    )
 
 
-def _clipped_fused_adamw(torch: Any, params: list[Any]) -> Callable[[], object]:
-    step = _fused_adamw(torch, params)
-    return lambda: (torch.nn.utils.clip_grad_norm_(params, 1.0, foreach=True), step())
+def _sgd(fused: bool) -> TorchStep:
+    return lambda torch, params: torch.optim.SGD(params, LEARNING_RATE, momentum=0.9, fused=fused).step
+
+
+def _deepspeed_adamw(_: Any, params: list[Any]) -> Any:
+    from deepspeed.ops.adam import DeepSpeedCPUAdam
+
+    return DeepSpeedCPUAdam(params, LEARNING_RATE, weight_decay=WEIGHT_DECAY).step
+
+
+def _deepspeed_lion(_: Any, params: list[Any]) -> Any:
+    from deepspeed.ops.lion import DeepSpeedCPULion
+
+    return DeepSpeedCPULion(params, LEARNING_RATE, weight_decay=1e-3).step
+
+
+def _clipped(make: TorchStep) -> TorchStep:
+    def clipped(torch: Any, params: list[Any]) -> Callable[[], object]:
+        step = make(torch, params)
+        return lambda: (torch.nn.utils.clip_grad_norm_(params, 1.0, foreach=True), step())
+
+    return clipped
 
 
 STEPS = {
@@ -43,17 +69,27 @@ STEPS = {
         "sgd with momentum",
         "1r2w",
         lambda optax: optax.sgd(LEARNING_RATE, momentum=0.9),
-        lambda torch, params: torch.optim.SGD(params, LEARNING_RATE, momentum=0.9, fused=True).step,
+        _sgd(fused=True),
+        _sgd(fused=False),
     ),
-    "adamw": Step("adamw", "1r3w", lambda optax: optax.adamw(LEARNING_RATE), _fused_adamw),
+    "adamw": Step(
+        "adamw",
+        "1r3w",
+        lambda optax: optax.adamw(LEARNING_RATE),
+        _adamw(fused=True),
+        _adamw(fused=False),
+        _deepspeed_adamw,
+    ),
     "pure-adamw": Step("adamw by update and apply_updates", "1r3w", lambda optax: optax.adamw(LEARNING_RATE)),
     "clip-adamw": Step(
         "clip_by_global_norm + adamw",
         "1r0w,1r3w",
         lambda optax: optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(LEARNING_RATE)),
-        _clipped_fused_adamw,
+        _clipped(_adamw(fused=True)),
+        _clipped(_adamw(fused=False)),
+        _clipped(_deepspeed_adamw),
     ),
-    "lion": Step("lion", "1r2w", lambda optax: optax.lion(LEARNING_RATE)),
+    "lion": Step("lion", "1r2w", lambda optax: optax.lion(LEARNING_RATE), deepspeed=_deepspeed_lion),
     "lamb": Step("lamb", "1r3w", lambda optax: optax.lamb(LEARNING_RATE)),
     "adafactor": Step(
         "adafactor",
@@ -104,8 +140,10 @@ STEPS |= ELEMENT_WISE
 class Case:
     tree: Tree
     step: str
-    # The speed-up over the faster of optax and PyTorch that optx aims for.
+    # The speed-up over the fastest peer that optx aims for.
     target: float | None = None
+    # The share of the limit that it aims for.
+    share: float | None = None
     # Contestants that sit this case out.
     without: tuple[str, ...] = ()
 
@@ -115,19 +153,19 @@ class Case:
 
 
 CASES = [
-    Case(RESNET50, "sgd", target=1.1),
-    Case(RESNET50, "adamw", target=1.1),
-    Case(RESNET50, "clip-adamw", target=1.6),
-    Case(RESNET50, "lion", target=3),
-    Case(RESNET50, "lamb", target=3),
-    Case(RESNET50, "adafactor", target=3),
-    Case(RESNET50, "five-stages", target=4),
+    Case(RESNET50, "sgd", target=1, share=0.95),
+    Case(RESNET50, "adamw", target=1, share=0.95),
+    Case(RESNET50, "clip-adamw", target=1, share=0.95),
+    Case(RESNET50, "lion", target=1, share=0.95),
+    Case(RESNET50, "five-stages", target=1, share=0.95),
+    Case(RESNET50, "lamb", share=0.8),
+    Case(RESNET50, "adafactor", share=0.5),
     Case(RESNET50, "pure-adamw", target=1),
     Case(GPT2, "adamw"),
-    Case(SMALL_NETWORK, "adamw", target=2.5),
-    Case(THOUSAND_LEAVES, "adamw", target=30),
+    Case(SMALL_NETWORK, "adamw", target=4),
     # Compiling a step of this many leaves would dominate the run.
-    Case(TEN_THOUSAND_LEAVES, "adamw", without=("optax",)),
+    Case(THOUSAND_LEAVES, "adamw", target=60, without=("torch.compile",)),
+    Case(TEN_THOUSAND_LEAVES, "adamw", without=("optax", "torch.compile")),
     Case(MILLION_ROWS, "sparse-sgd", target=2),
     Case(MILLION_ROWS, "sparse-adam", target=4),
 ]

@@ -21,7 +21,7 @@ def speed_up_chart(timings: Sequence[Timing]) -> str:
     def position(speed_up: float) -> float:
         return LEFT + (RIGHT - LEFT) * (log2(speed_up) - lowest) / (highest - lowest)
 
-    parts = [_text(WIDTH / 2, 24, "optx's speed-up over the faster of optax and PyTorch", "middle")]
+    parts = [_text(WIDTH / 2, 24, "optx's speed-up over the fastest peer", "middle")]
     for tick in (2.0**power for power in range(lowest, highest + 1)):
         parts.append(f'<path d="M{position(tick):.1f} {TOP}V{bottom}" stroke="#ddd"/>')
         parts.append(_text(position(tick), bottom + 18, f"{tick:g}×", "middle"))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from cases import ELEMENT_WISE, Case
+from cases import CASES, ELEMENT_WISE, Case
 from contestants import BYTES, OPTX, Contestant, Worker
 from cpu import ISAS
 from measure import median_seconds
@@ -56,13 +56,24 @@ def _beside_limit(step: str) -> Comparison:
     limit = replace(_on_resnet(step), contestant=BYTES)
     return Comparison(
         f"element-wise: {ELEMENT_WISE[step].title}",
-        [Ratio(f"share of the limit, {isa}", limit, _on_resnet(step, isa), "at least 0.85") for isa in ISAS],
+        [Ratio("share of the limit", limit, _on_resnet(step), "at least 0.85")],
     )
 
 
 def _bf16_beside_f32(isa: str) -> Ratio:
     sides = _on_resnet("bf16-adamw", isa), _on_resnet("adamw", isa)
-    return Ratio(f"time / f32's, {isa}", *sides, "at most 1" if isa == "avx512" else "")
+    return Ratio(
+        f"time / f32's, {isa}", *sides, {"avx512": "at most 0.8", "avx2": "at most 1.1"}.get(isa, "")
+    )
+
+
+def _beside_narrower(case: Case) -> Comparison:
+    """The default instruction set against the next narrower one."""
+    isa = [*ISAS, "baseline"][1]
+    return Comparison(
+        f"default kernels, {case.title}",
+        [Ratio(f"time / {isa}'s", Side(case), Side(case, isa=isa), "at most 1.05")],
+    )
 
 
 COMPARISONS = [
@@ -94,6 +105,7 @@ COMPARISONS = [
     Comparison("adamw all in bf16, rounded stochastically", [_bf16_beside_f32(isa) for isa in ISAS]),
     _by_table_size("sparse sgd", "sparse-sgd"),
     _by_table_size("lazy_rows(adam)", "sparse-adam"),
+    *(_beside_narrower(case) for case in CASES if case.target or case.share),
     *map(_beside_limit, ELEMENT_WISE),
 ]
 

@@ -18,10 +18,24 @@ from typing import Self
 
 from cases import STEPS, Case
 
-OPTX, OPTAX, PYTORCH, LIBTORCH, BYTES = NAMES = ("optx", "optax", "PyTorch", "libtorch", "bytes only")
+OPTX, BYTES = "optx", "bytes only"
+OPTAX, PYTORCH, COMPILED, DEEPSPEED, LIBTORCH = PEERS = (
+    "optax",
+    "PyTorch",
+    "torch.compile",
+    "DeepSpeed",
+    "libtorch",
+)
+NAMES = (OPTX, *PEERS, BYTES)
 
-# Keeps freed memory in the process. Without this, optax spends much of a step on page faults.
-PYTHON_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_ARENA_MAX": "1", "MALLOC_TRIM_THRESHOLD_": "68719476736"}
+# optx asks for huge pages and reuses its memory, so the peers get both. Without the second, optax spends
+# much of a step on page faults.
+PEER_ALLOCATOR = {
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_TRIM_THRESHOLD_": "68719476736",
+}
 
 
 @dataclass(frozen=True)
@@ -36,11 +50,11 @@ def installed_contestants(programs: Path) -> dict[str, Contestant]:
     for name, stem in [(OPTX, "optx"), (LIBTORCH, "libtorch"), (BYTES, "bytes")]:
         program = programs / f"{stem}_worker"
         if program.exists():
-            found.append(Contestant(name, [str(program)]))
-    for name, module in [(OPTAX, "optax"), (PYTORCH, "torch")]:
+            found.append(Contestant(name, [str(program)], PEER_ALLOCATOR if name in PEERS else {}))
+    for name, module in [(OPTAX, "optax"), (PYTORCH, "torch"), (COMPILED, "torch"), (DEEPSPEED, "deepspeed")]:
         if find_spec(module):
-            command = [sys.executable, str(Path(__file__).with_name("python_worker.py")), module]
-            found.append(Contestant(name, command, PYTHON_ALLOCATOR | {"JAX_PLATFORMS": "cpu"}))
+            command = [sys.executable, str(Path(__file__).with_name("python_worker.py")), name]
+            found.append(Contestant(name, command, PEER_ALLOCATOR | {"JAX_PLATFORMS": "cpu"}))
     return {contestant.name: contestant for contestant in found}
 
 

@@ -1,4 +1,4 @@
-"""Times whole optimizer steps in optx and its peers. A full run rewrites docs/performance.md."""
+"""Times whole optimizer steps in optx and its peers. A full run rewrites the figures under docs/."""
 
 import argparse
 import os
@@ -11,7 +11,7 @@ from chart import speed_up_chart
 from comparisons import COMPARISONS, Comparison, compare
 from contestants import OPTX, Worker, installed_contestants
 from measure import measure_memory, measure_time
-from report import memory_table, replace_results, setup_text, standalone_table, time_table
+from report import memory_table, replace_results, setup_text, standalone_table, summary_table, time_table
 from standalone import run_standalone, standalone_programs
 from trees import SMALL_NETWORK
 
@@ -88,18 +88,19 @@ def main() -> None:
         for row in run_standalone(program, arguments.quick)
     ]
 
-    sections = [setup_text(versions, arguments.threads)]
-    if timings:
-        sections.append(time_table(timings, versions))
+    setup = setup_text(versions, arguments.threads)
+    summary = [summary_table(timings)] if timings else []
+    details = [time_table(timings, versions)] if timings else []
     if memories:
-        sections.append(memory_table(memories))
+        details.append(memory_table(memories))
     if rows:
-        sections.append(standalone_table(rows))
-    print("\n\n".join(sections))
+        details.append(standalone_table(rows))
+    print("\n\n".join([setup, *summary, *details]))
     if not patterns:
         command = f"Measured by `./run bench --threads {arguments.threads}`:"
         chart = "![optx's speed-up in each case](performance.svg)"
-        replace_results(DOCS / "performance.md", "\n\n".join([chart, command, *sections]))
+        replace_results(DOCS / "performance.md", "\n\n".join([*summary, command, setup]))
+        replace_results(DOCS / "measurements.md", "\n\n".join([chart, *details]))
         (DOCS / "performance.svg").write_text(speed_up_chart(timings), encoding="utf-8")
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from cases import Case, MemoryCase
-from contestants import BYTES, OPTAX, OPTX, PYTORCH, Contestant, Worker
+from contestants import BYTES, OPTX, PEERS, Contestant, Worker
 from trees import SMALL_NETWORK
 
 MEMORY_MARGIN = 1.05
@@ -17,9 +17,15 @@ class Timing:
     seconds: dict[str, float]
 
     @property
+    def fastest_peer(self) -> str | None:
+        return min(
+            (name for name in PEERS if name in self.seconds), key=self.seconds.__getitem__, default=None
+        )
+
+    @property
     def speed_up(self) -> float | None:
-        """optx's speed over that of the faster of optax and PyTorch."""
-        return self._relative_to(OPTAX, PYTORCH)
+        """optx's speed over that of the fastest peer."""
+        return self._relative_to(*PEERS)
 
     @property
     def fraction_of_limit(self) -> float | None:

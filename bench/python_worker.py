@@ -1,13 +1,15 @@
-"""The worker for optax or PyTorch, as its argument says. contestants.py describes the protocol."""
+"""The worker for the Python peer that its argument names. contestants.py describes the protocol."""
 
 import gc
 import itertools
+import os
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, TextIO
 
-from cases import GRADIENT_LIMIT, PARAMETER_LIMIT, SPARSE_BATCHES, SPARSE_ROWS, STEPS, Step
+from cases import GRADIENT_LIMIT, PARAMETER_LIMIT, SPARSE_BATCHES, SPARSE_ROWS, STEPS, Step, TorchStep
 from trees import Shape
 
 # Makes that many steps, and returns when they are complete.
@@ -36,30 +38,45 @@ def load_optax(step: Step, shapes: list[Shape]) -> Runner | None:
         updates, state = tx.update(grads, state, params)
         return optax.apply_updates(params, updates), state
 
-    compiled = jax.jit(update, donate_argnums=(0, 1))
+    jitted = jax.jit(update, donate_argnums=(0, 1))
 
     def run(count: int) -> None:
         nonlocal params, state
         for _ in range(count):
-            params, state = compiled(params, state, grads)
+            params, state = jitted(params, state, grads)
         jax.block_until_ready((params, state))
 
     return run
 
 
-def load_pytorch(step: Step, shapes: list[Shape]) -> Runner | None:
+def compiled(make: TorchStep) -> TorchStep:
+    def make_compiled(torch: Any, params: list[Any]) -> Any:
+        torch.compiler.reset()
+        step = make(torch, params)
+        step()  # Makes the state, so that the step is compiled once.
+        return torch.compile(lambda: step())
+
+    return make_compiled
+
+
+def load_torch(peer: str, step: Step, shapes: list[Shape]) -> Runner | None:
     import torch
 
-    if step.pytorch is None:
+    make = {
+        "PyTorch": step.pytorch,
+        "torch.compile": step.to_compile and compiled(step.to_compile),
+        "DeepSpeed": step.deepspeed,
+    }[peer]
+    if make is None:
         return None
     params = [
         torch.tensor(leaf, requires_grad=True) for leaf in random_leaves(shapes, PARAMETER_LIMIT, seed=0)
     ]
     if step in (STEPS["sparse-sgd"], STEPS["sparse-adam"]):
-        return sparse_runner(params[0], step.pytorch(torch, params))
+        return sparse_runner(params[0], make(torch, params))
     for param, grad in zip(params, random_leaves(shapes, GRADIENT_LIMIT, seed=1), strict=True):
         param.grad = torch.tensor(grad)
-    make_step = step.pytorch(torch, params)
+    make_step = make(torch, params)
 
     def run(count: int) -> None:
         for _ in range(count):
@@ -91,14 +108,18 @@ def optax_version() -> str:
     return f"{optax.__version__} on JAX {jax.__version__}"
 
 
-def pytorch_version() -> str:
+def torch_version(peer: str) -> str:
     import torch
 
+    if peer == "DeepSpeed":
+        import deepspeed
+
+        return str(deepspeed.__version__)
     return f"{torch.__version__} on {torch.get_num_threads()} threads"
 
 
-def serve(version: str, load: Callable[[Step, list[Shape]], Runner | None]) -> None:
-    print(version, flush=True)
+def serve(answers: TextIO, version: str, load: Callable[[Step, list[Shape]], Runner | None]) -> None:
+    print(version, file=answers, flush=True)
     run = None
     for line in sys.stdin:
         command, argument, *words = line.split()
@@ -106,17 +127,24 @@ def serve(version: str, load: Callable[[Step, list[Shape]], Runner | None]) -> N
             run = None
             gc.collect()
             run = load(STEPS[argument], [tuple(map(int, word.split("x"))) for word in words])
-            print("ready" if run else "none", flush=True)
+            print("ready" if run else "none", file=answers, flush=True)
         elif command == "time" and run:
             start = time.perf_counter()
             run(int(argument))
-            print(time.perf_counter() - start, flush=True)
+            print(time.perf_counter() - start, file=answers, flush=True)
         else:
             raise ValueError(f"expected load, or time after a load, got {command}")
 
 
-if __name__ == "__main__":
-    if sys.argv[1] == "optax":
-        serve(optax_version(), load_optax)
+def main(peer: str) -> None:
+    # What the libraries and their compilers print must not be taken for an answer.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    if peer == "optax":
+        serve(answers, optax_version(), load_optax)
     else:
-        serve(pytorch_version(), load_pytorch)
+        serve(answers, torch_version(peer), partial(load_torch, peer))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

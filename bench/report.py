@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from cases import STEPS
-from contestants import NAMES
+from contestants import NAMES, OPTX
 from cpu import cpu_text
 from measure import Memory, Timing
 from standalone import Row
@@ -23,25 +23,37 @@ def setup_text(versions: dict[str, str], threads: int) -> str:
     return "\n".join(lines)
 
 
+def summary_table(timings: Sequence[Timing]) -> str:
+    def beside_target(value: float | None, target: float | None, form: str) -> list[str]:
+        if value is None or target is None:
+            return [format(value, form) if value else "", ""]
+        return [format(value, form), f"{target:{form}}{' (missed)' if value < target else ''}"]
+
+    def row(timing: Timing) -> list[str]:
+        return [
+            timing.case.tree.name,
+            STEPS[timing.case.step].title,
+            _three_digits(1000 * timing.seconds[OPTX]),
+            timing.fastest_peer or "",
+            *beside_target(timing.speed_up, timing.case.target, ".3g"),
+            *beside_target(timing.fraction_of_limit, timing.case.share, ".0%"),
+        ]
+
+    header = ["tree", "step", "optx ms", "fastest peer", "speed-up", "target", "of the limit", "target"]
+    return _table(header, [row(timing) for timing in timings])
+
+
 def time_table(timings: Sequence[Timing], installed: Collection[str]) -> str:
     def row(timing: Timing) -> list[str]:
-        case, speed_up, fraction = timing.case, timing.speed_up, timing.fraction_of_limit
-        missed = speed_up and case.target and speed_up < case.target
-        return [
-            case.tree.name,
-            STEPS[case.step].title,
-            *(milliseconds(timing, name) for name in NAMES),
-            f"{speed_up:.2f}" if speed_up else "",
-            f"{case.target:g}{' (missed)' if missed else ''}" if case.target else "",
-            f"{fraction:.0%}" if fraction else "",
-        ]
+        case = timing.case
+        return [case.tree.name, STEPS[case.step].title, *(milliseconds(timing, name) for name in NAMES)]
 
     def milliseconds(timing: Timing, name: str) -> str:
         if name in timing.seconds:
-            return f"{float(f'{1000 * timing.seconds[name]:.3g}'):g}"
+            return _three_digits(1000 * timing.seconds[name])
         return "none" if name in installed and name not in timing.case.without else "skipped"
 
-    header = ["tree", "step", *(f"{name} ms" for name in NAMES), "speed-up", "target", "of the limit"]
+    header = ["tree", "step", *(f"{name} ms" for name in NAMES)]
     return _table(header, [row(timing) for timing in timings])
 
 
@@ -61,10 +73,14 @@ def memory_table(memories: Sequence[Memory]) -> str:
 
 def standalone_table(rows: Sequence[Row]) -> str:
     def cells(row: Row) -> list[str]:
-        value = f"{float(f'{row.value:.3g}'):g}"
+        value = _three_digits(row.value)
         return [row.task, row.measure, value, f"{row.target}{' (missed)' if row.missed else ''}"]
 
     return _table(["task", "measure", "result", "target"], [cells(row) for row in rows])
+
+
+def _three_digits(value: float) -> str:
+    return f"{float(f'{value:.3g}'):g}"
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:
