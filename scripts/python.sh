@@ -37,6 +37,8 @@ find_python_with_peers() {
   elif command -v micromamba >/dev/null; then
     create_environment "$environments/peers" "${python_peers[@]}"
     python=$environments/peers/bin/python
+    # DeepSpeed compiles its kernels with ninja on first use.
+    "$python" -m pip install --quiet deepspeed >&2 || echo "Skipping DeepSpeed: it did not install." >&2
   else
     python=python3
   fi

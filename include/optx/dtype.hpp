@@ -68,11 +68,13 @@ constexpr DType dtype_of() {
 /// True for f32, f64, f16 and bf16: the leaves that get state and updates.
 constexpr bool is_float(DType dtype) { return dtype <= DType::bf16; }
 
+namespace detail {
+// Inside the function, it would be copied to the stack on every call.
+inline constexpr std::uint8_t kDTypeBytes[] = {4, 8, 2, 2, 1, 1, 2, 4, 8, 1, 2, 4, 8, 1, 1, 1, 1, 1, 8};
+}  // namespace detail
+
 /// Bytes per value.
-constexpr std::size_t size_of(DType dtype) {
-  constexpr std::uint8_t kBytes[] = {4, 8, 2, 2, 1, 1, 2, 4, 8, 1, 2, 4, 8, 1, 1, 1, 1, 1, 8};
-  return kBytes[static_cast<int>(dtype)];
-}
+constexpr std::size_t size_of(DType dtype) { return detail::kDTypeBytes[static_cast<int>(dtype)]; }
 
 /// The enumerator's name, such as "bf16"; "bool" for DType::boolean.
 std::string_view to_string(DType dtype);

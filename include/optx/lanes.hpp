@@ -9,8 +9,8 @@
 #include <emmintrin.h>
 #endif
 
-// The width of Lanes follows the flags of the file that includes this. Define OPTX_LANE_BYTES as 16 to keep
-// it the same under all of them.
+/// The width of Lanes, which follows the flags of the file that includes this. Define it as 16 to keep it the
+/// same under all of them.
 #ifndef OPTX_LANE_BYTES
 #if defined(__AVX512F__)
 #define OPTX_LANE_BYTES 64

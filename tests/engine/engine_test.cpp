@@ -11,6 +11,7 @@
 #include "optx/transforms/clipping.hpp"
 #include "optx/transforms/momentum.hpp"
 #include "optx/transforms/scale.hpp"
+#include "optx/wrappers/precision.hpp"
 #include "support/catch.hpp"
 #include "support/values.hpp"
 
@@ -91,6 +92,26 @@ TEST_CASE("any number of threads gives the same bits") {
     for (const int threads : {2, 3}) {
       const ThreadCount several(threads);
       CHECK(identical_bits(train(tx, start, grads), expected));
+    }
+  }
+}
+
+// The kernel calls for a contiguous leaf are worked out once and repeated; for a strided one, for each tile.
+TEST_CASE("a long leaf gives the same bits contiguous and strided") {
+  constexpr std::size_t kCount = 9001;
+  const GradientTransformation subjects[] = {
+      chain(clip_by_global_norm(1), trace(0.9), clip_by_global_norm(0.5), adamw(0.1)), lamb(0.1),
+      noisy_sgd(0.1), stochastic_rounding(adamw(0.1, {.mu_dtype = DType::bf16}))};
+  for (const DType dtype : {DType::f32, DType::f64, DType::bf16}) {
+    for (const GradientTransformation& tx : subjects) {
+      Tensor wide_params = uniform({2 * kCount}, 1, dtype);
+      const Tensor wide_grads = uniform({2 * kCount}, 2, dtype);
+      const TensorRef params(wide_params.data(), dtype, {kCount}, {2});
+      const TensorView grads(wide_grads.data(), dtype, {kCount}, {2});
+      const Tree expected = train(tx, Tensor(params), {Tensor(grads), Tensor(grads)});
+      State state = tx.init(params);
+      for (int step = 0; step < 2; ++step) tx.step(params, grads, state);
+      CHECK(identical_bits(Tree(Tensor(params)), expected));
     }
   }
 }

@@ -64,10 +64,21 @@ class TileRunner {
     std::size_t at;
   };
 
+  /// What a stage did on one tile, kept to be done on the next. A sum has no kernel, and reads `piece.in` and
+  /// the first operand.
+  struct Call {
+    const Stage* stage;
+    Kernel kernel;
+    Tile tile;
+    Piece piece;
+    alignas(std::max_align_t) char constants[kMaxRuleBytes];
+  };
+
  public:
   explicit TileRunner(const PassOnTable& work) : work_(work) {}
 
   void add(const Extent& leaf, std::size_t begin, std::size_t end) {
+    bool may_repeat = true;
     for (std::size_t offset = begin; offset < end; offset += work_.tile) {
       const std::size_t count = std::min(work_.tile, end - offset);
       const std::size_t padded = (count + kLine - 1) / kLine * kLine;
@@ -78,6 +89,10 @@ class TileRunner {
       pieces_[size_++].position = offset % kValuesPerSeed;
       filled_ += padded;
       is_padded_ = is_padded_ || padded != count;
+      if (may_repeat && end - offset >= 3 * work_.tile) {
+        may_repeat = false;
+        offset += run_and_repeat((end - offset) / work_.tile - 1) * work_.tile;
+      }
     }
   }
 
@@ -96,8 +111,9 @@ class TileRunner {
       make_update_native();
       for (std::size_t i = 0; i < size_; ++i) {
         void* const destination = address(*pass.destination, i);
-        if (pieces_[i].in != destination)
-          std::memcpy(destination, pieces_[i].in, places_[i].count * sizeof(T));
+        if (pieces_[i].in == destination) continue;
+        keeps_calls_ = false;
+        std::memcpy(destination, pieces_[i].in, places_[i].count * sizeof(T));
       }
     }
     size_ = filled_ = 0;
@@ -105,6 +121,53 @@ class TileRunner {
   }
 
  private:
+  /// Runs the whole tile that was just added. If nothing had to be copied or converted for it, the same calls
+  /// serve `more` tiles after it, which saves working them out again. Returns how many of those it ran.
+  std::size_t run_and_repeat(std::size_t more) {
+    keeps_calls_ = work_.pass.stages.size() <= std::size(calls_);
+    call_count_ = 0;
+    run();
+    if (!std::exchange(keeps_calls_, false)) return 0;
+    for (std::size_t i = 0; i < more; ++i) {
+      places_[0].offset += work_.tile;
+      for (Call& each : std::span(calls_, call_count_)) repeat(each);
+    }
+    return more;
+  }
+
+  void keep_call(const Stage& stage, Kernel kernel, const Tile& tile, const Piece& piece) {
+    Call& kept = calls_[call_count_++];
+    kept.stage = &stage;
+    kept.kernel = kernel;
+    kept.piece = piece;
+    kept.tile = tile;
+    kept.tile.begin = &kept.piece;
+    kept.tile.end = &kept.piece + 1;
+    if (tile.rule == constants_) kept.tile.rule = std::memcpy(kept.constants, constants_, sizeof(constants_));
+  }
+
+  void repeat(Call& kept) {
+    const auto move_on = [&](auto*& stream, DType dtype) {
+      if (stream != update_ && stream != kZeros)
+        stream = static_cast<char*>(const_cast<void*>(stream)) + work_.tile * size_of(dtype);
+    };
+    const Stage& stage = *kept.stage;
+    Piece& piece = kept.piece;
+    move_on(piece.in, kept.tile.dtypes[0]);
+    if (kept.kernel == nullptr) {
+      move_on(piece.operands[0], kDType);
+      return add_to_sum(stage, static_cast<const T*>(piece.in), static_cast<const T*>(piece.operands[0]), 0);
+    }
+    move_on(piece.out, kDType);
+    for (std::size_t slot = 0; slot < stage.operands.size(); ++slot)
+      move_on(piece.operands[slot], kept.tile.dtypes[slot + 1]);
+    if (stage.seed != 0) {
+      piece.seed = seed_of(stage.seed, 0);
+      piece.position = places_[0].offset % kValuesPerSeed;
+    }
+    kept.kernel(kept.tile);
+  }
+
   void run_rule(const Stage& stage) {
     const RuleKernels& kernels = *stage.kernels;
     const auto is_readable = [&](DType dtype) {
@@ -131,7 +194,9 @@ class TileRunner {
     }
     for (std::size_t i = 0; stage.seed != 0 && i < size_; ++i) pieces_[i].seed = seed_of(stage.seed, i);
     tile_.stochastic = stage.stochastic;
-    call(stage, is_mixed ? kernels.mixed : kDType == DType::f64 ? kernels.f64 : kernels.f32);
+    const Kernel kernel = is_mixed ? kernels.mixed : kDType == DType::f64 ? kernels.f64 : kernels.f32;
+    call(stage, kernel);
+    if (keeps_calls_) keep_call(stage, kernel, tile_, pieces_[0]);
     tile_.dtypes[0] = kDType;
     for (std::size_t i = 0; i < size_; ++i) pieces_[i].in = pieces_[i].out;
     for (std::size_t slot = 0; (buffered & kernels.writes) >> slot != 0; ++slot) {
@@ -186,12 +251,19 @@ class TileRunner {
       };
       const T* const x = values(a, 0);
       const T* const y = &a == &b ? x : values(b, 1);
-      const Place& place = places_[i];
-      long double& block = static_cast<long double*>(cell(stage.result, i).data)[place.offset / kBlock];
-      if (place.offset % kBlock == 0) block = 0;
-      for (std::size_t done = 0; done < place.count; done += kSummedAtOnce)
-        block += checked_sum(stage.sum, x + done, y + done, std::min(kSummedAtOnce, place.count - done));
+      add_to_sum(stage, x, y, i);
+      if (keeps_calls_)
+        keep_call(stage, nullptr, {nullptr, nullptr, nullptr, {kDType}, false},
+                  {x, nullptr, 0, {const_cast<T*>(y)}, 0, 0});
     }
+  }
+
+  void add_to_sum(const Stage& stage, const T* x, const T* y, std::size_t i) const {
+    const Place& place = places_[i];
+    long double& block = static_cast<long double*>(cell(stage.result, i).data)[place.offset / kBlock];
+    if (place.offset % kBlock == 0) block = 0;
+    for (std::size_t done = 0; done < place.count; done += kSummedAtOnce)
+      block += checked_sum(stage.sum, x + done, y + done, std::min(kSummedAtOnce, place.count - done));
   }
 
   static bool converts_halves(DType dtype) { return kDType == DType::f32 && size_of(dtype) == 2; }
@@ -222,7 +294,8 @@ class TileRunner {
                                    : fetch(operand, lies_ready, buffer(slot, i), i);
   }
 
-  [[gnu::noinline]] void* fetch(const Operand& operand, bool lies_ready, char* to, std::size_t i) const {
+  [[gnu::noinline]] void* fetch(const Operand& operand, bool lies_ready, char* to, std::size_t i) {
+    keeps_calls_ = false;
     const Place& place = places_[i];
     const auto [dtype, layout] = operand.storage;
     if (layout == Layout::uniform_noise || layout == Layout::normal_noise) {
@@ -252,8 +325,9 @@ class TileRunner {
       pieces_[i].in = to_native(const_cast<void*>(pieces_[i].in), dtype, update_, i);
   }
 
-  void* to_native(void* values, DType dtype, T* buffers, std::size_t i) const {
+  void* to_native(void* values, DType dtype, T* buffers, std::size_t i) {
     if (dtype == kDType) return values;
+    keeps_calls_ = false;
     T* const to = buffers + places_[i].at;
     if (converts_halves(dtype)) {
       run_conversion(LoadRule{}, kZeros, to, values, dtype, i);
@@ -300,7 +374,10 @@ class TileRunner {
   const Stage* filled_stage_ = nullptr;
   const Extent* filled_leaf_ = nullptr;
   Tile tile_{};
+  bool keeps_calls_ = false;
+  std::size_t call_count_ = 0;
   // The rest is written before it is read.
+  Call calls_[16];
   Place places_[kMostPieces];
   Piece pieces_[kMostPieces];
   void* stored_[kMaxOperands][kMostPieces];
