@@ -37,6 +37,7 @@ endif()
 
 optx_add_benchmark(engine optx::optx OpenMP::OpenMP_CXX)
 optx_add_benchmark(files optx::optx)
+optx_add_benchmark(memory optx::optx)
 
 find_package(Torch QUIET)
 if(Torch_FOUND)
@@ -47,4 +48,10 @@ if(Torch_FOUND)
   target_compile_options(libtorch_worker PRIVATE -O0)
   optx_add_benchmark(torch optx::optx torch)
   target_compile_options(torch_benchmark PRIVATE -O0)
+
+  # For quality.py.
+  add_executable(transformer EXCLUDE_FROM_ALL transformer.cpp)
+  target_link_libraries(transformer PRIVATE optx::optx torch)
+  target_compile_options(transformer PRIVATE -O0)
+  optx_enable_warnings(transformer)
 endif()

@@ -5,6 +5,7 @@ The C++ contestants build a step from its name, in optx_worker.cpp and libtorch_
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 from trees import GPT2, MILLION_ROWS, RESNET50, SMALL_NETWORK, TEN_THOUSAND_LEAVES, THOUSAND_LEAVES, Tree
@@ -32,6 +33,8 @@ class Step:
     # The same, to be passed through torch.compile, which does not take the fused kernels.
     to_compile: TorchStep | None = None
     deepspeed: TorchStep | None = None
+    torchao: TorchStep | None = None
+    bitsandbytes: TorchStep | None = None
 
 
 def _adamw(fused: bool) -> TorchStep:
@@ -54,6 +57,12 @@ def _deepspeed_lion(_: Any, params: list[Any]) -> Any:
     from deepspeed.ops.lion import DeepSpeedCPULion
 
     return DeepSpeedCPULion(params, LEARNING_RATE, weight_decay=1e-3).step
+
+
+def _adamw_8_bit(module: str) -> TorchStep:
+    return lambda _, params: (
+        import_module(module).AdamW8bit(params, LEARNING_RATE, weight_decay=WEIGHT_DECAY).step
+    )
 
 
 def _clipped(make: TorchStep) -> TorchStep:
@@ -118,6 +127,12 @@ STEPS = {
     "two-groups": Step("multi_transform of two adamw groups"),
     "recipe-lars": Step("lars"),
     "bf16-adamw": Step("adamw in bf16"),
+    "8-bit-adamw": Step(
+        "adamw with 8-bit state",
+        torchao=_adamw_8_bit("torchao.optim"),
+        bitsandbytes=_adamw_8_bit("bitsandbytes.optim"),
+    ),
+    "bf16-7-byte-adamw": Step("adamw in 7 bytes"),
 }
 
 # Each optimizer that needs no reduction, with its defaults, by the number of trees in its state.
@@ -162,6 +177,7 @@ CASES = [
     Case(RESNET50, "adafactor", share=0.5),
     Case(RESNET50, "pure-adamw", target=1),
     Case(GPT2, "adamw"),
+    Case(GPT2, "8-bit-adamw", target=3),
     Case(SMALL_NETWORK, "adamw", target=4),
     # Compiling a step of this many leaves would dominate the run.
     Case(THOUSAND_LEAVES, "adamw", target=60, without=("torch.compile",)),

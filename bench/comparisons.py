@@ -67,6 +67,14 @@ def _bf16_beside_f32(isa: str) -> Ratio:
     )
 
 
+def _beside_f32_on_gpt2(title: str, step: str, targets: dict[str, str]) -> Comparison:
+    def ratio(isa: str) -> Ratio:
+        sides = Side(Case(GPT2, step), isa=isa), Side(Case(GPT2, "adamw"), isa=isa)
+        return Ratio(f"time / f32's, {isa}", *sides, targets.get(isa, ""))
+
+    return Comparison(title, [ratio(isa) for isa in ISAS])
+
+
 def _beside_narrower(case: Case) -> Comparison:
     """The default instruction set against the next narrower one."""
     isa = [*ISAS, "baseline"][1]
@@ -103,6 +111,10 @@ COMPARISONS = [
     _beside_adamw("multi_transform of two adamw groups", "two-groups", "at most 1.05"),
     _beside_adamw("adamw read from a recipe", "recipe-adamw", "at most 1.05"),
     Comparison("adamw all in bf16, rounded stochastically", [_bf16_beside_f32(isa) for isa in ISAS]),
+    _beside_f32_on_gpt2(
+        "8-bit state, GPT-2", "8-bit-adamw", {"avx512": "at most 1.1", "avx2": "at most 1.35"}
+    ),
+    _beside_f32_on_gpt2("7-byte adamw, GPT-2", "bf16-7-byte-adamw", {}),
     _by_table_size("sparse sgd", "sparse-sgd"),
     _by_table_size("lazy_rows(adam)", "sparse-adam"),
     *(_beside_narrower(case) for case in CASES if case.target or case.share),

@@ -19,12 +19,14 @@ from typing import Self
 from cases import STEPS, Case
 
 OPTX, BYTES = "optx", "bytes only"
-OPTAX, PYTORCH, COMPILED, DEEPSPEED, LIBTORCH = PEERS = (
+OPTAX, PYTORCH, COMPILED, DEEPSPEED, LIBTORCH, TORCHAO, BITSANDBYTES = PEERS = (
     "optax",
     "PyTorch",
     "torch.compile",
     "DeepSpeed",
     "libtorch",
+    "torchao",
+    "bitsandbytes",
 )
 NAMES = (OPTX, *PEERS, BYTES)
 
@@ -51,8 +53,8 @@ def installed_contestants(programs: Path) -> dict[str, Contestant]:
         program = programs / f"{stem}_worker"
         if program.exists():
             found.append(Contestant(name, [str(program)], PEER_ALLOCATOR if name in PEERS else {}))
-    for name, module in [(OPTAX, "optax"), (PYTORCH, "torch"), (COMPILED, "torch"), (DEEPSPEED, "deepspeed")]:
-        if find_spec(module):
+    for name in (OPTAX, PYTORCH, COMPILED, DEEPSPEED, TORCHAO, BITSANDBYTES):
+        if find_spec("torch" if name in (PYTORCH, COMPILED) else name.lower()):
             command = [sys.executable, str(Path(__file__).with_name("python_worker.py")), name]
             found.append(Contestant(name, command, PEER_ALLOCATOR | {"JAX_PLATFORMS": "cpu"}))
     return {contestant.name: contestant for contestant in found}

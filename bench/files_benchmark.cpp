@@ -16,9 +16,9 @@
 namespace {
 
 namespace fs = std::filesystem;
+using bench::kMegabyte;
+using bench::peak_megabytes;
 using bench::print_row;
-
-constexpr double kMegabyte = 1e6;
 
 struct Scratch {
   Scratch() { fs::create_directory(folder); }
@@ -30,15 +30,6 @@ struct Scratch {
 
   fs::path folder = "files_scratch";
 };
-
-/// The peak only rises, so what is measured with it must come before anything that needs more.
-double peak_megabytes() {
-  std::ifstream status("/proc/self/status");
-  for (std::string word; status >> word;) {
-    if (double kibibytes = 0; word == "VmHWM:" && status >> kibibytes) return kibibytes * 1024 / kMegabyte;
-  }
-  throw std::runtime_error("cannot read VmHWM in /proc/self/status");
-}
 
 void plain_transfer(const fs::path& path, std::vector<std::vector<float>>& leaves, bool writes) {
   const int file = open(path.c_str(), writes ? O_WRONLY | O_CREAT | O_TRUNC : O_RDONLY, 0666);

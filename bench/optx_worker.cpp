@@ -28,6 +28,9 @@ std::optional<optx::GradientTransformation> transformation(const std::string& na
     return optx::stochastic_rounding(
         optx::adamw(learning_rate, {.mu_dtype = optx::DType::bf16, .nu_dtype = optx::DType::bf16}));
   }
+  if (name == "8-bit-adamw") return optx::quantized_state(optx::adamw(learning_rate));
+  if (name == "bf16-7-byte-adamw")
+    return optx::master_weights(optx::quantized_state(optx::adamw(learning_rate)), {.extra_bits = 8});
   if (name.starts_with("recipe-")) {
     const std::string function = name.substr(name.find('-') + 1);
     return optx::build_optimizer(

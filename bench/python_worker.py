@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from importlib import metadata
 from typing import Any, TextIO
 
 from cases import GRADIENT_LIMIT, PARAMETER_LIMIT, SPARSE_BATCHES, SPARSE_ROWS, STEPS, Step, TorchStep
@@ -66,6 +67,8 @@ def load_torch(peer: str, step: Step, shapes: list[Shape]) -> Runner | None:
         "PyTorch": step.pytorch,
         "torch.compile": step.to_compile and compiled(step.to_compile),
         "DeepSpeed": step.deepspeed,
+        "torchao": step.torchao,
+        "bitsandbytes": step.bitsandbytes,
     }[peer]
     if make is None:
         return None
@@ -111,10 +114,8 @@ def optax_version() -> str:
 def torch_version(peer: str) -> str:
     import torch
 
-    if peer == "DeepSpeed":
-        import deepspeed
-
-        return str(deepspeed.__version__)
+    if peer not in ("PyTorch", "torch.compile"):
+        return metadata.version(peer)
     return f"{torch.__version__} on {torch.get_num_threads()} threads"
 
 

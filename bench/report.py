@@ -10,7 +10,6 @@ from cpu import cpu_text
 from measure import Memory, Timing
 from standalone import Row
 
-START_MARKER = "<!-- results: written by ./run bench -->"
 END_MARKER = "<!-- end of results -->"
 
 
@@ -40,7 +39,7 @@ def summary_table(timings: Sequence[Timing]) -> str:
         ]
 
     header = ["tree", "step", "optx ms", "fastest peer", "speed-up", "target", "of the limit", "target"]
-    return _table(header, [row(timing) for timing in timings])
+    return table(header, [row(timing) for timing in timings])
 
 
 def time_table(timings: Sequence[Timing], installed: Collection[str]) -> str:
@@ -54,7 +53,7 @@ def time_table(timings: Sequence[Timing], installed: Collection[str]) -> str:
         return "none" if name in installed and name not in timing.case.without else "skipped"
 
     header = ["tree", "step", *(f"{name} ms" for name in NAMES)]
-    return _table(header, [row(timing) for timing in timings])
+    return table(header, [row(timing) for timing in timings])
 
 
 def memory_table(memories: Sequence[Memory]) -> str:
@@ -68,7 +67,7 @@ def memory_table(memories: Sequence[Memory]) -> str:
         ]
 
     header = ["tree", "step", "parameters + gradients + state MB", "optx's peak MB", "target MB"]
-    return _table(header, [row(memory) for memory in memories])
+    return table(header, [row(memory) for memory in memories])
 
 
 def standalone_table(rows: Sequence[Row]) -> str:
@@ -76,14 +75,14 @@ def standalone_table(rows: Sequence[Row]) -> str:
         value = _three_digits(row.value)
         return [row.task, row.measure, value, f"{row.target}{' (missed)' if row.missed else ''}"]
 
-    return _table(["task", "measure", "result", "target"], [cells(row) for row in rows])
+    return table(["task", "measure", "result", "target"], [cells(row) for row in rows])
 
 
 def _three_digits(value: float) -> str:
     return f"{float(f'{value:.3g}'):g}"
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
+def table(header: list[str], rows: list[list[str]]) -> str:
     """Two columns of text, then numbers; padded, so that it also reads well as plain text."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     rule = ["-" * width if i < 2 else "-" * (width - 1) + ":" for i, width in enumerate(widths)]
@@ -95,9 +94,10 @@ def _table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(map(line, [header, rule, *rows]))
 
 
-def replace_results(page: Path, results: str) -> None:
-    before, _, rest = page.read_text(encoding="utf-8").partition(START_MARKER)
+def replace_results(page: Path, results: str, command: str = "./run bench") -> None:
+    start_marker = f"<!-- results: written by {command} -->"
+    before, _, rest = page.read_text(encoding="utf-8").partition(start_marker)
     _, found, after = rest.partition(END_MARKER)
     if not found:
-        raise SystemExit(f"bench: expected {START_MARKER} and then {END_MARKER} in {page}")
-    page.write_text(f"{before}{START_MARKER}\n\n{results}\n\n{END_MARKER}{after}", encoding="utf-8")
+        raise SystemExit(f"bench: expected {start_marker} and then {END_MARKER} in {page}")
+    page.write_text(f"{before}{start_marker}\n\n{results}\n\n{END_MARKER}{after}", encoding="utf-8")

@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <fstream>
 #include <functional>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,6 +20,17 @@ inline bool is_quick(int argc, char** argv) { return argc > 1 && std::string_vie
 inline void print_row(const std::string& task, const std::string& measure, double value,
                       const std::string& target = "") {
   std::printf("%s\t%s\t%.6g\t%s\n", task.c_str(), measure.c_str(), value, target.c_str());
+}
+
+inline constexpr double kMegabyte = 1e6;
+
+/// The peak only rises, so what is measured with it must come before anything that needs more.
+inline double peak_megabytes() {
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word;) {
+    if (double kibibytes = 0; word == "VmHWM:" && status >> kibibytes) return kibibytes * 1024 / kMegabyte;
+  }
+  throw std::runtime_error("cannot read VmHWM in /proc/self/status");
 }
 
 /// The median time of each of `calls`. They take turns, so that the machine's drift affects all alike.

@@ -6,6 +6,7 @@
 #include "optx/checkpoint.hpp"
 #include "optx/custom.hpp"
 #include "optx/transforms/adam.hpp"
+#include "optx/wrappers/quantized_state.hpp"
 
 namespace {
 
@@ -16,10 +17,11 @@ struct OwnState {
   OPTX_STATE(OwnState, count, history)
 };
 
-/// The run of seeds/checkpoint/format-2.safetensors, which has missed steps and a layout. It must go on.
-void resume(const std::filesystem::path& path) {
+/// The run of seeds/checkpoint/format-2.safetensors, which has missed steps and a layout, and of
+/// quantized.safetensors. It must go on.
+void resume(const std::filesystem::path& path, const optx::GradientTransformation& moments) {
   const auto copy = [](const optx::TreeView& tree) { return tree.to_tree(); };
-  const auto tx = optx::chain(optx::scale_by_adam(), optx::snapshot("seen", copy));
+  const auto tx = optx::chain(moments, optx::snapshot("seen", copy));
   const optx::Tree start{{"a", 1.0F}, {"b", 2.0F}};
   optx::Tree params = start;
   auto state = tx.init(params);
@@ -31,7 +33,8 @@ void resume(const std::filesystem::path& path) {
 }
 
 void read(const std::filesystem::path& path) {
-  resume(path);
+  resume(path, optx::scale_by_adam());
+  resume(path, optx::quantized_state(optx::scale_by_adam(), {.min_size = 0}));
   fuzz::succeeds([&] { optx::load_tree(path); });
   fuzz::succeeds([&] { optx::load_tree(path, {.only = {"params"}}); });
 

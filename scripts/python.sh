@@ -37,8 +37,11 @@ find_python_with_peers() {
   elif command -v micromamba >/dev/null; then
     create_environment "$environments/peers" "${python_peers[@]}"
     python=$environments/peers/bin/python
-    # DeepSpeed compiles its kernels with ninja on first use.
-    "$python" -m pip install --quiet deepspeed >&2 || echo "Skipping DeepSpeed: it did not install." >&2
+    # These come from PyPI. DeepSpeed compiles its kernels with ninja on first use.
+    local peer
+    for peer in deepspeed torchao bitsandbytes; do
+      "$python" -m pip install --quiet "$peer" >&2 || echo "Skipping $peer: it did not install." >&2
+    done
   else
     python=python3
   fi

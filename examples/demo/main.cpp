@@ -14,7 +14,8 @@
 namespace demo {
 
 optx::Tree train(const Dataset& data, const Options& options) {
-  optx::Tree params = init_network(data.train.features, options.hidden, data.classes(), options.dtype);
+  optx::Tree params =
+      init_network(data.train.features, options.hidden, data.classes(), options.dtype, options.seed);
   Batches batches(data.train, options.batch_size);
   const std::int64_t steps = options.epochs * batches.per_epoch();
 

@@ -73,8 +73,9 @@ double cross_entropy(Matrix& logits, std::span<const std::uint8_t> labels) {
 
 }  // namespace
 
-optx::Tree init_network(std::size_t features, std::size_t hidden, std::size_t classes, optx::DType dtype) {
-  std::mt19937 random(0);
+optx::Tree init_network(std::size_t features, std::size_t hidden, std::size_t classes, optx::DType dtype,
+                        unsigned seed) {
+  std::mt19937 random(seed);
   optx::Tree params;
   params["hidden"] = init_dense(features, hidden, random);
   params["output"] = init_dense(hidden, classes, random);

@@ -20,12 +20,12 @@ Options parse_options(int argc, char** argv) {
   const CLI::Option* epochs =
       app.add_option("--epochs", options.epochs, "Passes over the data: 40, or 5 with --data")->check(count);
   app.add_flag_callback(
-         "--bf16", [&] { options.dtype = optx::DType::bf16; },
-         "Keep parameters and moments in bf16, rounded stochastically")
-      ->excludes(config);
+      "--bf16", [&] { options.dtype = optx::DType::bf16; },
+      "Keep parameters in bf16; without --config moments too, rounded stochastically");
   app.option_defaults()->always_capture_default();
   app.add_option("--hidden", options.hidden, "Units in the hidden layer")->check(count);
   app.add_option("--batch-size", options.batch_size, "Examples in a step")->check(count);
+  app.add_option("--seed", options.seed, "Chooses the first weights");
   app.add_option("--learning-rate", options.learning_rate, "The rate at the end of the warm-up")
       ->check(CLI::Range(0.0, 10.0))
       ->excludes(config);

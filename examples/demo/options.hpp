@@ -16,7 +16,9 @@ struct Options {
   std::size_t hidden = 256;
   std::size_t batch_size = 64;
   double learning_rate = 3e-3;
-  /// Of the parameters and the moments.
+  /// Of the first weights.
+  unsigned seed = 0;
+  /// Of the parameters, and without a config of the moments too.
   optx::DType dtype = optx::DType::f32;
 };
 

@@ -101,7 +101,8 @@ class RecipeArguments {
   detail::Block* block_;
 };
 
-/// Makes `name` a schedule in recipes, for the rest of the program. A name in use is refused.
+/// Makes `name` a schedule in recipes, for the rest of the program. A name in use is refused, unless it is a
+/// built-in one that came after the first release, which yours then replaces.
 void register_schedule(std::string_view name, std::function<Schedule(const RecipeArguments&)> factory);
 
 /// The same for a transformation.

@@ -29,6 +29,13 @@ enum class DType : std::uint8_t {
   f8_e4m3fnuz,
   f8_e5m2fnuz,
   c64,
+  // The state that quantized_state keeps: a byte a value, and a scale for each block of up to 128. `cast`,
+  // `copy_from` and `to_vector` convert them. uq8 has no sign, and a negative value becomes NaN there.
+  q8,
+  uq8,
+  // The same, with blocks that end with the rows of axis 0.
+  q8_rows,
+  uq8_rows,
 };
 
 /// IEEE 754 binary16. Converts from float by rounding to nearest, ties to even.
@@ -68,12 +75,16 @@ constexpr DType dtype_of() {
 /// True for f32, f64, f16 and bf16: the leaves that get state and updates.
 constexpr bool is_float(DType dtype) { return dtype <= DType::bf16; }
 
+/// True for the types of 8-bit state.
+constexpr bool is_quantized(DType dtype) { return dtype >= DType::q8; }
+
 namespace detail {
 // Inside the function, it would be copied to the stack on every call.
-inline constexpr std::uint8_t kDTypeBytes[] = {4, 8, 2, 2, 1, 1, 2, 4, 8, 1, 2, 4, 8, 1, 1, 1, 1, 1, 8};
+inline constexpr std::uint8_t kDTypeBytes[] = {4, 8, 2, 2, 1, 1, 2, 4, 8, 1, 2, 4,
+                                               8, 1, 1, 1, 1, 1, 8, 1, 1, 1, 1};
 }  // namespace detail
 
-/// Bytes per value.
+/// Bytes per value. A quantized array also has its scales, which its `bytes()` counts.
 constexpr std::size_t size_of(DType dtype) { return detail::kDTypeBytes[static_cast<int>(dtype)]; }
 
 /// The enumerator's name, such as "bf16"; "bool" for DType::boolean.

@@ -25,7 +25,7 @@ struct PassCost {
   bool follows_on_leaf = false;
 };
 
-/// What a whole step costs, with the details of each pass.
+/// What a whole step costs, with the details of each pass. 8-bit state counts without its blocks' scales.
 struct StepCost {
   /// How often the step goes through the tree.
   std::size_t passes = 0;

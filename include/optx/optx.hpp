@@ -78,4 +78,5 @@
 #include "optx/wrappers/inject.hpp"
 #include "optx/wrappers/lookahead.hpp"
 #include "optx/wrappers/precision.hpp"
+#include "optx/wrappers/quantized_state.hpp"
 #include "optx/xtensor.hpp"

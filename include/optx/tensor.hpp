@@ -25,6 +25,14 @@ enum class WeightLayout : std::uint8_t {
   outputs_first,  ///< PyTorch's: [out, in] and [out, in, height, width].
 };
 
+namespace detail {
+std::size_t quantized_bytes(DType dtype, const Shape& shape);
+
+inline std::size_t bytes_of(DType dtype, const Shape& shape) {
+  return is_quantized(dtype) ? quantized_bytes(dtype, shape) : shape.count() * size_of(dtype);
+}
+}  // namespace detail
+
 /// Read-only memory with a dtype, a shape and strides.
 class TensorView {
  public:
@@ -38,7 +46,7 @@ class TensorView {
   const Shape& shape() const { return shape_; }
   const Strides& strides() const { return strides_; }
   std::size_t size() const { return shape_.count(); }
-  std::size_t bytes() const { return size() * size_of(dtype_); }
+  std::size_t bytes() const { return detail::bytes_of(dtype_, shape_); }
   /// True if the values lie in row-major order without gaps.
   bool is_contiguous() const { return contiguous_; }
   /// outputs_last unless it was set. It belongs to the view: a copy of the values does not keep it.

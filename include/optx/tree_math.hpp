@@ -1,7 +1,9 @@
 // Arithmetic on whole trees. Half types are computed in f32. Absent, integer and bool leaves pass through
 // the functions that return a tree, unless said otherwise, and do not count in those that return a number.
+// Quantized leaves must be cast before arithmetic.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -21,7 +23,18 @@ Tree zeros_like(const TreeView& tree);
 /// f64 leaves get f64 and the rest f32, since moments decay wrongly in 16 bits.
 Tree state_like(const TreeView& params, double value = 0, std::optional<DType> dtype = std::nullopt);
 
-/// Converts the float leaves, rounding to nearest.
+/// What a moving average holds.
+enum class Average : std::uint8_t {
+  any_sign,      ///< A momentum.
+  non_negative,  ///< A second moment, or a running maximum of one.
+};
+
+/// As state_like, for a moving average that may be kept in 8 bits, as it is within `quantized_state`. Use
+/// state_like for what that would spoil: copies of the parameters, accumulated gradients and growing sums.
+Tree average_like(const TreeView& params, Average kind, double value = 0,
+                  std::optional<DType> dtype = std::nullopt);
+
+/// Converts the float and quantized leaves, rounding to nearest.
 Tree cast(const TreeView& tree, DType dtype);
 
 /// Writes out the zeros of row-sparse leaves.

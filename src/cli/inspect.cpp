@@ -66,6 +66,7 @@ class Inspector {
   std::optional<Statistics> read(const detail::StoredTensor& tensor) {
     const std::optional<DType> dtype = tensor.known_dtype();
     const bool is_numeric = dtype && detail::is_numeric(*dtype);
+    if (dtype && is_quantized(*dtype)) return read_quantized(tensor);
     Statistics statistics;
     for (std::size_t block = 0; block < detail::blocks_in(tensor.bytes); ++block) {
       tensor.read_block(block, buffer_.get());
@@ -76,6 +77,18 @@ class Inspector {
       statistics.add(values_);
     }
     return is_numeric ? std::optional(statistics) : std::nullopt;
+  }
+
+  Statistics read_quantized(const detail::StoredTensor& stored) {
+    const Tensor tensor = detail::load_tensor(stored);
+    bar.show("reading", done_bytes_ += stored.bytes, total_bytes);
+    Statistics statistics;
+    for (std::size_t first = 0; first < tensor.size(); first += values_.size()) {
+      values_.resize(std::min(detail::kBlockBytes / sizeof(double), tensor.size() - first));
+      detail::gather_doubles(tensor, first, values_.size(), values_.data());
+      statistics.add(values_);
+    }
+    return statistics;
   }
 
   std::size_t done_bytes_ = 0;

@@ -40,7 +40,15 @@ struct Recipe {
   /// Takes what stands under the function's name.
   std::function<Result(const ConfigInput& arguments, ConfigNode& resolved)> build;
   Signature signature = Signature();
+  bool yields_to_users = false;
 };
+
+/// A program that was written against a release may register this name itself, and then its own recipe wins.
+template <class Result>
+Recipe<Result> added_after_release(Recipe<Result> recipe) {
+  recipe.yields_to_users = true;
+  return recipe;
+}
 
 /// One call of a factory, whose parameters are read in order.
 class Call {
@@ -119,10 +127,10 @@ class Registry {
 
   void add(Recipe<Result> recipe) {
     const std::lock_guard lock(mutex_);
-    const std::string name = recipe.name;
-    if (!recipes_.try_emplace(name, std::move(recipe)).second) {
-      throw Error("register_" + what_ + ": the name '" + name + "' is in use");
-    }
+    std::shared_ptr<const Recipe<Result>>& held = recipes_[recipe.name];
+    if (held && !held->yields_to_users)
+      throw Error("register_" + what_ + ": the name '" + recipe.name + "' is in use");
+    held = std::make_shared<const Recipe<Result>>(std::move(recipe));
   }
 
   /// Adds a user's function.
@@ -137,10 +145,10 @@ class Registry {
          }});
   }
 
-  const Recipe<Result>* find(std::string_view name) const {
+  std::shared_ptr<const Recipe<Result>> find(std::string_view name) const {
     const std::lock_guard lock(mutex_);
     const auto found = recipes_.find(name);
-    return found == recipes_.end() ? nullptr : &found->second;
+    return found == recipes_.end() ? nullptr : found->second;
   }
 
   Names names() const {
@@ -172,7 +180,7 @@ class Registry {
  private:
   std::string what_;
   mutable std::mutex mutex_;
-  std::map<std::string, Recipe<Result>, std::less<>> recipes_;
+  std::map<std::string, std::shared_ptr<const Recipe<Result>>, std::less<>> recipes_;
 };
 
 Registry<Schedule>& schedule_recipes();

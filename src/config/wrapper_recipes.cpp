@@ -5,6 +5,7 @@
 #include "optx/wrappers/embeddings.hpp"
 #include "optx/wrappers/lookahead.hpp"
 #include "optx/wrappers/precision.hpp"
+#include "optx/wrappers/quantized_state.hpp"
 
 namespace optx::detail {
 namespace {
@@ -15,6 +16,11 @@ GradientTransformation read_chain(const ConfigInput& links, ConfigNode& resolved
 
 GradientTransformation read_named_chain(const ConfigInput& links, ConfigNode& resolved) {
   return named_chain(Reader<std::vector<NamedTransformation>>::read(links, resolved));
+}
+
+GradientTransformation master_weights_with_options(const GradientTransformation& inner,
+                                                   const MasterWeightsOptions& options) {
+  return master_weights(inner, options);
 }
 
 }  // namespace
@@ -39,8 +45,10 @@ TransformationRecipes wrapper_recipes() {
       OPTX_TRANSFORMATION(lazy_rows, inner),
       // Half precision
       OPTX_TRANSFORMATION(dynamic_loss_scale, inner),
-      OPTX_TRANSFORMATION(master_weights, inner),
+      make_recipe<GradientTransformation>("master_weights", &master_weights_with_options, "inner"),
       OPTX_TRANSFORMATION(stochastic_rounding, inner),
+      // Memory
+      added_after_release(OPTX_TRANSFORMATION(quantized_state, inner)),
   };
 }
 

@@ -18,6 +18,10 @@ enum class Layout : std::uint8_t {
   strided,
   /// Contiguous, and holding only the rows that a row-sparse gradient named.
   named_rows,
+  /// 8-bit state, which stages see as f32.
+  quantized,
+  /// A master weight that is not stored: a half-typed parameter and its correction, which stages see as f32.
+  corrected,
   // The rest have no column.
   zeros,
   uniform_noise,
@@ -53,8 +57,10 @@ struct Operand {
   ColumnId column = 0;
   Storage storage{};
   Role role = Role::state;
-  /// Of noise.
+  /// Of noise, or for rounding quantized state.
   std::uint64_t seed = 0;
+  /// Of Layout::corrected: the parameter, and then its correction.
+  const Operand* parts = nullptr;
 };
 
 /// Bytes of a rule's constants that vary by leaf, and are copied from a column.

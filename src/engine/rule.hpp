@@ -8,8 +8,8 @@
 // standard library. The linker keeps one copy of a shared function, and the widest would crash an older CPU.
 #pragma once
 
-#include "engine/isa.hpp"
 #include "optx/detail/tile.hpp"
+#include "support/isa.hpp"
 
 namespace optx::detail {
 

@@ -102,6 +102,39 @@ struct MasterWeightRule {
   }
 };
 
+/// How a half-typed parameter and its correction, the rest of its value, are stored.
+struct CorrectionFormat {
+  DType param;
+  /// i8 or i16.
+  DType correction;
+};
+
+/// Replaces the update with the master weight that a parameter and its correction make.
+struct CorrectedRule {
+  static constexpr bool takes_integers = true;
+  CorrectionFormat format;
+
+  template <class V>
+  V operator()(V, V param, V correction) const {
+    return join_correction(param, correction, format);
+  }
+};
+
+/// As MasterWeightRule, for that master weight.
+struct CorrectionRule {
+  static constexpr bool takes_integers = true;
+  CorrectionFormat format;
+
+  template <class V>
+  V operator()(typename V::Dice dice, V update, V param, V& correction) const {
+    const V master = join_correction(param, correction, format) + update;
+    const auto [nearest, rest] = split_correction(master, dice, format);
+    const auto moves = update != 0.0 && abs(master) < __builtin_inf();
+    correction = where(moves, rest, correction);
+    return where(moves, nearest - param, update);
+  }
+};
+
 struct ZeroRule {
   static constexpr bool keeps_zero = true;
 

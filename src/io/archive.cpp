@@ -6,6 +6,7 @@
 #include "engine/run/threads.hpp"
 #include "io/json.hpp"
 #include "io/messages.hpp"
+#include "io/quantized_entries.hpp"
 #include "tree/elements.hpp"
 #include "tree/memory.hpp"
 
@@ -21,6 +22,7 @@ void add_file(Archive& archive, std::string_view function, const fs::path& path,
   std::optional<Checksums> checksums = take_checksums(file->where(), header);
   archive.has_checksums = archive.has_checksums && checksums.has_value();
   remove_added_framework(header.metadata);
+  recognise_quantized(file->where(), header);
   archive.metadata.merge(header.metadata);
   for (std::size_t i = 0; i < header.tensors.size(); ++i) {
     if (filter && !filter(header.tensors[i].name)) continue;
@@ -100,6 +102,20 @@ void for_each_block(const std::vector<const StoredTensor*>& tensors,
   });
 }
 
+void read_converting(const StoredTensor& from, const TensorView& to) {
+  const DType dtype = from.type().dtype;
+  if (is_quantized(dtype)) return writable(to).copy_from(load_tensor(from));
+  const std::size_t most = std::min(to.size(), kBlockBytes / sizeof(double));
+  Tensor stored = Tensor::uninitialized(dtype, {most});
+  Tensor converted = Tensor::uninitialized(element_dtype(to.dtype()), {most});
+  for (std::size_t first = 0; first < to.size(); first += most) {
+    const std::size_t count = std::min(most, to.size() - first);
+    from.read(first * size_of(dtype), count * size_of(dtype), stored.data());
+    convert(stored.data(), dtype, converted.data(), converted.dtype(), count);
+    scatter(to, first, count, converted.data());
+  }
+}
+
 }  // namespace
 
 void StoredTensor::read_block(std::size_t block, void* out) const {
@@ -150,12 +166,27 @@ void verify_tensors(const std::vector<const StoredTensor*>& tensors) {
   });
 }
 
+Tensor load_tensor(const StoredTensor& stored) {
+  const LeafType type = stored.type();
+  Tensor tensor = Tensor::uninitialized(type.dtype, type.shape);
+  for (std::size_t block = 0; block < blocks_in(stored.bytes); ++block)
+    stored.read_block(block, static_cast<char*>(tensor.data()) + block * kBlockBytes);
+  return tensor;
+}
+
 void read_tensors(const std::vector<TensorTransfer>& transfers, Verification verification) {
   std::vector<const StoredTensor*> tensors;
-  tensors.reserve(transfers.size());
-  for (const TensorTransfer& transfer : transfers) tensors.push_back(transfer.from);
+  std::vector<const TensorTransfer*> as_they_are;
+  for (const TensorTransfer& transfer : transfers) {
+    if (transfer.from->known_dtype() == transfer.to.dtype()) {
+      tensors.push_back(transfer.from);
+      as_they_are.push_back(&transfer);
+    } else {
+      read_converting(*transfer.from, transfer.to);
+    }
+  }
   for_each_block(tensors, [&](std::size_t i, std::size_t block, void* buffer) {
-    const auto& [from, to] = transfers[i];
+    const auto& [from, to] = *as_they_are[i];
     const std::size_t first = block * kBlockBytes;
     void* out = to.is_contiguous() ? static_cast<char*>(const_cast<void*>(to.data())) + first : buffer;
     if (verification == Verification::while_reading) {

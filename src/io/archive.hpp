@@ -59,7 +59,10 @@ struct Archive {
 /// Checks the checksums of these tensors, on all threads.
 void verify_tensors(const std::vector<const StoredTensor*>& tensors);
 
-/// A stored tensor, and writable memory of its dtype and shape.
+/// Reads a whole tensor, and verifies it.
+Tensor load_tensor(const StoredTensor& stored);
+
+/// A stored tensor, and writable memory of its shape. Another dtype needs Verification::already_done.
 struct TensorTransfer {
   const StoredTensor* from;
   TensorView to;

@@ -19,8 +19,9 @@ inline constexpr const char* kChecksumsKey = "optx.checksums";
 inline constexpr const char* kHeaderChecksumKey = "optx.header_checksum";
 inline constexpr const char* kRulesKey = "optx.rules";
 inline constexpr const char* kLayoutsKey = "optx.layouts";
+inline constexpr const char* kQuantizedKey = "optx.quantized";
 inline constexpr const char* kAddedKey = "optx.added";
-/// A file that is not a checkpoint has not changed since the first.
+/// A file that is not a checkpoint, and has no 8-bit state, has not changed since the first.
 inline constexpr const char* kFirstFormat = "1";
 inline constexpr const char* kCheckpointFormat = "2";
 

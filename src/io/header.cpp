@@ -11,6 +11,7 @@
 #include "io/format.hpp"
 #include "io/json.hpp"
 #include "io/messages.hpp"
+#include "io/type_text.hpp"
 
 namespace optx::detail {
 namespace {
@@ -212,6 +213,12 @@ std::string joined(const std::vector<std::size_t>& numbers, std::size_t most, st
 }  // namespace
 
 TensorEntry TensorEntry::of(std::string name, DType dtype, const Shape& shape) {
+  if (is_quantized(dtype))
+    return {std::move(name),
+            std::string(to_string(dtype)),
+            {shape.begin(), shape.end()},
+            0,
+            bytes_of(dtype, shape)};
   const auto* spelt = std::find_if(std::begin(kFileDTypes), std::end(kFileDTypes),
                                    [&](const FileDType& each) { return each.dtype == dtype; });
   return {std::move(name),
@@ -221,7 +228,10 @@ TensorEntry TensorEntry::of(std::string name, DType dtype, const Shape& shape) {
           shape.count() * size_of(dtype)};
 }
 
-std::optional<DType> TensorEntry::known_dtype() const { return find_dtype(dtype)->dtype; }
+std::optional<DType> TensorEntry::known_dtype() const {
+  const FileDType* found = find_dtype(dtype);
+  return found != nullptr ? found->dtype : dtype_named(dtype);
+}
 
 LeafType TensorEntry::type(std::string_view where) const {
   const std::optional<DType> known = known_dtype();

@@ -18,7 +18,7 @@ inline constexpr std::size_t kMaxHeaderBytes = 100'000'000;
 /// A tensor as a header describes it. The format has dtypes and ranks that a Tensor cannot have.
 struct TensorEntry {
   std::string name;
-  /// As the format spells it: "F32".
+  /// As the format spells it: "F32". A quantized one, which the format lacks, has optx's name.
   std::string dtype{};
   std::vector<std::size_t> shape{};
   /// From the start of the data.

@@ -136,13 +136,21 @@ void require_max_rows(std::string_view function, std::int64_t max_rows_in_memory
 }
 
 OldTensor OldTensor::of(const StoredTensor& stored) {
+  if (is_quantized(stored.type().dtype)) {
+    const auto codes = std::make_shared<const Tensor>(load_tensor(stored));
+    const OldTensor decoded = of(codes->view());
+    return {decoded.type, [codes, read = decoded.read](std::size_t first, std::size_t bytes, void* out) {
+              read(first, bytes, out);
+            }};
+  }
   return {stored.type(),
           [&stored](std::size_t first, std::size_t bytes, void* out) { stored.read(first, bytes, out); }};
 }
 
 OldTensor OldTensor::of(const TensorView& memory) {
-  return {{memory.dtype(), memory.shape()}, [memory](std::size_t first, std::size_t bytes, void* out) {
-            const std::size_t width = size_of(memory.dtype());
+  return {{element_dtype(memory.dtype()), memory.shape()},
+          [memory](std::size_t first, std::size_t bytes, void* out) {
+            const std::size_t width = size_of(element_dtype(memory.dtype()));
             gather(memory, first / width, bytes / width, out);
           }};
 }
@@ -177,6 +185,12 @@ Tensor result_tensor(std::string_view where, DType dtype, const Shape& shape) {
 void remap_into(Tensor& out, std::size_t first_row, const OldTensor& old, const Remapping& remapping,
                 const RemapProgress& progress) {
   if (out.size() == 0) return;
+  if (is_quantized(out.dtype())) {
+    Tensor wide = result_tensor(remapping.where, DType::f32, out.shape());
+    if (!remapping.fill) wide.ref().copy_from(out);
+    remap_into(wide, first_row, old, remapping, progress);
+    return out.ref().copy_from(wide);
+  }
   const std::vector<CellRun> runs = RowCutter(old.type.shape, out.shape(), remapping).runs;
   NewCells new_cells(out, first_row, runs, remapping);
   if (old.type.shape.count() == 0) return new_cells.fill();

@@ -13,7 +13,7 @@ namespace {
 
 void require_same_type(const Archive& archive, const StoredTensor& stored, const TensorView& memory) {
   const LeafType type = stored.type();
-  if (type.dtype == memory.dtype() && type.shape == memory.shape()) return;
+  if (is_restorable(type, memory)) return;
   fail(archive.where, "tensor {}: expected {}{}, but the file has {}{}", in_quotes(stored.name),
        to_string(memory.dtype()), to_string(memory.shape()), to_string(type.dtype), to_string(type.shape));
 }
@@ -35,14 +35,6 @@ void require_allowed(const Archive& archive, const RestoredCheckpoint& result,
 void require_checkpoint(const Archive& archive) {
   if (!archive.is_checkpoint())
     fail(archive.where, "expected a checkpoint, got a file without an optimizer's state; load_tree reads it");
-}
-
-Tensor load_tensor(const StoredTensor& stored) {
-  const LeafType type = stored.type();
-  Tensor tensor = Tensor::uninitialized(type.dtype, type.shape);
-  for (std::size_t block = 0; block < blocks_in(stored.bytes); ++block)
-    stored.read_block(block, static_cast<char*>(tensor.data()) + block * kBlockBytes);
-  return tensor;
 }
 
 PendingRestore::PendingRestore(std::string_view function, const std::filesystem::path& path,

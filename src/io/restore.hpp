@@ -44,7 +44,4 @@ class PendingRestore {
 
 void require_checkpoint(const Archive& archive);
 
-/// Reads a whole tensor, and verifies it.
-Tensor load_tensor(const StoredTensor& stored);
-
 }  // namespace optx::detail

@@ -14,12 +14,19 @@ namespace {
 /// The numbers that states gained with format 2. For an older file they are 0.
 bool came_with_format_2(const StateTensor& tensor) {
   constexpr std::pair<std::string_view, std::string_view> kFields[] = {
+      {"MasterWeightsState", "count"},
       {"ScaleByBacktrackingLinesearchState", "point"},
       {"ScaleByLBFGSState", "skipped"},
       {"ScaleByZoomLinesearchState", "point"}};
   const std::pair<std::string_view, std::string_view> field{tensor.part->state.type->name,
                                                             tensor.field->name};
   return std::count(std::begin(kFields), std::end(kFields), field) > 0;
+}
+
+/// Only one of a file and a state may have it, if the run takes quantized_state on or off.
+bool is_count_of_quantizing(std::string_view name) {
+  static const std::string ending = fmt::format("/{}count", kQuantizedPlace);
+  return is_within(name, "state") && name.ends_with(ending);
 }
 
 }  // namespace
@@ -60,6 +67,11 @@ std::vector<std::pair<double*, ChangedHyperparam>> constant_hyperparams(const Fl
   return found;
 }
 
+bool is_restorable(const LeafType& saved, const TensorView& memory) {
+  return saved.shape == memory.shape() &&
+         (saved.dtype == memory.dtype() || differ_by_quantizing(saved.dtype, memory.dtype()));
+}
+
 bool starts_from_params(const StateTensor& tensor) {
   const Origin* origin = tensor.part->origin();
   return tensor.field->holds("parameters") && (origin == nullptr || !origin->facts.starts_from_zero);
@@ -68,11 +80,19 @@ bool starts_from_params(const StateTensor& tensor) {
 StateRestore::StateRestore(const StateRef& state, const SavedState& saved) : flat_(saved.where, state) {
   read_free_trees(saved);
   const bool is_first_format = format_of(saved.metadata) == kFirstFormat;
+  std::set<std::string_view> dropped_counts;
+  std::ranges::copy_if(saved.names, std::inserter(dropped_counts, dropped_counts.end()),
+                       is_count_of_quantizing);
   for (const StateTensor& tensor : flat_.tensors) {
     if (free_trees_.contains(tensor.field->tree())) continue;
-    (is_first_format && came_with_format_2(tensor) ? newer_than_file_ : tensors_).push_back(&tensor);
-    if (!saved.names.contains(tensor.name)) missing_.push_back(&tensor);
+    const bool is_saved = saved.names.contains(tensor.name);
+    const bool is_new =
+        (is_first_format && came_with_format_2(tensor)) || (!is_saved && is_count_of_quantizing(tensor.name));
+    (is_new ? newer_than_file_ : tensors_).push_back(&tensor);
+    if (!is_saved) missing_.push_back(&tensor);
+    dropped_counts.erase(tensor.name);
   }
+  read_.merge(dropped_counts);
   read_ledgers(saved);
   constants_ = constant_hyperparams(flat_);
 }

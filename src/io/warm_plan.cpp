@@ -4,6 +4,7 @@
 
 #include "io/messages.hpp"
 #include "support/arguments.hpp"
+#include "tree/elements.hpp"
 #include "tree/pattern.hpp"
 
 namespace optx::detail {
@@ -116,7 +117,9 @@ std::string joined_path(std::string_view parent, std::string_view path) {
 
 void require_convertible(std::string_view where, const WarmLeaf& leaf) {
   const DType old = leaf.stored->type().dtype;
-  if (old == leaf.memory.dtype() || (is_float(old) && is_float(leaf.memory.dtype()))) return;
+  if (old == leaf.memory.dtype() ||
+      (is_float(element_dtype(old)) && is_float(element_dtype(leaf.memory.dtype()))))
+    return;
   fail(where, "{}: expected dtype {}, but the file has {}", quoted_path(leaf.path),
        to_string(leaf.memory.dtype()), to_string(old));
 }

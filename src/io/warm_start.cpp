@@ -15,19 +15,6 @@ namespace optx {
 namespace detail {
 namespace {
 
-void read_converting(const StoredTensor& from, const TensorView& to) {
-  const DType dtype = from.type().dtype;
-  const std::size_t most = std::min(to.size(), kBlockBytes / sizeof(double));
-  Tensor stored = Tensor::uninitialized(dtype, {most});
-  Tensor converted = Tensor::uninitialized(to.dtype(), {most});
-  for (std::size_t first = 0; first < to.size(); first += most) {
-    const std::size_t count = std::min(most, to.size() - first);
-    from.read(first * size_of(dtype), count * size_of(dtype), stored.data());
-    convert(stored.data(), dtype, converted.data(), to.dtype(), count);
-    scatter(to, first, count, converted.data());
-  }
-}
-
 void warn_if_nothing_is_kept(const WarmLeaf& leaf, const Remapping& remapping, WarmStartReport& report) {
   if (leaf.stored->bytes == 0 || leaf.memory.size() == 0) return;
   for (std::size_t axis = 0; axis < remapping.axes.size(); ++axis) {
@@ -79,15 +66,13 @@ void carry_out(const std::vector<WarmLeaf>& plan) {
   std::vector<TensorTransfer> transfers;
   for (const WarmLeaf& leaf : plan) {
     if (leaf.stored == nullptr && leaf.start) writable(leaf.memory).copy_from(*leaf.start);
-    if (leaf.stored == nullptr || leaf.remapping) continue;
-    if (leaf.stored->known_dtype() == leaf.memory.dtype()) {
-      transfers.push_back({leaf.stored, leaf.memory});
-    } else {
-      read_converting(*leaf.stored, leaf.memory);
-    }
+    if (leaf.stored != nullptr && !leaf.remapping) transfers.push_back({leaf.stored, leaf.memory});
   }
   read_tensors(transfers, Verification::already_done);
-  for (const auto& [leaf, result] : remapped) scatter(leaf->memory, 0, result.size(), result.data());
+  for (const auto& [leaf, result] : remapped) {
+    is_quantized(result.dtype()) ? copy_quantized(result, leaf->memory)
+                                 : scatter(leaf->memory, 0, result.size(), result.data());
+  }
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "io/messages.hpp"
+#include "io/quantized_entries.hpp"
 #include "io/replace.hpp"
 #include "tree/elements.hpp"
 #include "tree/memory.hpp"
@@ -29,6 +30,7 @@ void write_safetensors(std::string_view function, const std::filesystem::path& p
                        std::vector<TensorEntry> tensors, Metadata metadata, bool with_checksums,
                        PieceSource source) {
   const std::string where = in_file(function, path);
+  disguise_quantized(where, tensors, metadata);
   // Before anything that grows with the tensors is made.
   constexpr std::size_t kMostBytes = kMaxHeaderBytes / 16 * kBlockBytes;
   std::size_t end = 0;

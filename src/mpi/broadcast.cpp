@@ -29,7 +29,9 @@ void broadcast(const TreeRef& tree, MPI_Comm comm, int root) {
 
   // Values travel in row-major order, since the ranks' strides may differ.
   std::vector<char> piece(kPieceBytes);
-  for_each_tensor(tree, [&](const Path&, const TensorView& tensor) {
+  for_each_tensor(tree, [&](const Path&, const TensorView& leaf) {
+    const TensorView tensor =
+        is_quantized(leaf.dtype()) ? TensorView(leaf.data(), DType::u8, {leaf.bytes()}) : leaf;
     const std::size_t value_bytes = size_of(tensor.dtype());
     for (std::size_t first = 0; first < tensor.size(); first += kPieceBytes / value_bytes) {
       const std::size_t count = std::min(kPieceBytes / value_bytes, tensor.size() - first);

@@ -26,8 +26,9 @@ Transformation<ProdigyState> prodigy(const ScalarOrSchedule& learning_rate, cons
       .needs_params()
       .mixes_rows()
       .init([first = options.estim_lr0](const TreeView& params) {
-        return ProdigyState{state_like(params), state_like(params), state_like(params), state_copy(params),
-                            first};
+        return ProdigyState{average_like(params, Average::any_sign),
+                            average_like(params, Average::non_negative), state_like(params),
+                            state_copy(params), first};
       })
       .check([=](Updates& updates, ProdigyState& state) {
         value_at(updates, "learning_rate", learning_rate, state.count);

@@ -20,8 +20,8 @@ Transformation<ScaleByAdamState> scale_by_adam(const ScaleByAdamOptions& options
   return detail::Builder<ScaleByAdamState>("scale_by_adam")
       .facts({.rule = "adam"})
       .init([=](const TreeView& params) {
-        return ScaleByAdamState{.mu = state_like(params, 0, options.mu_dtype),
-                                .nu = state_like(params, 0, options.nu_dtype)};
+        return ScaleByAdamState{.mu = average_like(params, Average::any_sign, 0, options.mu_dtype),
+                                .nu = average_like(params, Average::non_negative, 0, options.nu_dtype)};
       })
       .update([=](Updates& updates, ScaleByAdamState& state) {
         const auto rule_at = [&o = options](std::int64_t t) {

@@ -24,7 +24,8 @@ Transformation<S> with_moments(const char* name, std::string_view meaning, doubl
   return Builder<S>(name)
       .facts({.rule = meaning})
       .init([=](const TreeView& params) {
-        return S{.mu = state_like(params, start), .nu = state_like(params, start)};
+        return S{.mu = average_like(params, Average::any_sign, start),
+                 .nu = average_like(params, Average::non_negative, start)};
       })
       .update([=](Updates& updates, S& state) {
         OwnSteps::take(updates, state.ledger, ++state.count).map(rule_at, state.mu, state.nu);
@@ -65,9 +66,9 @@ Transformation<ScaleByAmsgradState> detail::amsgrad_stage(const ScaleByAmsgradOp
   };
   return Builder<ScaleByAmsgradState>("scale_by_amsgrad")
       .init([=](const TreeView& params) {
-        return ScaleByAmsgradState{.mu = state_like(params, 0, options.mu_dtype),
-                                   .nu = state_like(params),
-                                   .nu_max = state_like(params)};
+        return ScaleByAmsgradState{.mu = average_like(params, Average::any_sign, 0, options.mu_dtype),
+                                   .nu = average_like(params, Average::non_negative),
+                                   .nu_max = average_like(params, Average::non_negative)};
       })
       .update([=](Updates& updates, ScaleByAmsgradState& state) {
         OwnSteps::take(updates, state.ledger, ++state.count).map(rule_at, state.mu, state.nu, state.nu_max);

@@ -18,8 +18,9 @@ Transformation<ScaleByAdanState> scale_by_adan(const ScaleByAdanOptions& options
       .non_negative("eps_root", options.eps_root);
   return Builder<ScaleByAdanState>("scale_by_adan")
       .init([](const TreeView& params) {
-        return ScaleByAdanState{state_like(params), state_like(params), state_like(params),
-                                state_like(params)};
+        return ScaleByAdanState{average_like(params, Average::any_sign),
+                                average_like(params, Average::any_sign),
+                                average_like(params, Average::non_negative), state_like(params)};
       })
       .check([](Updates& updates, ScaleByAdanState& state) { require_count(updates, "t", state.t); })
       .update([o = options](Updates& updates, ScaleByAdanState& state) {

@@ -38,8 +38,9 @@ Transformation<ScaleByAdemamixState> scale_by_ademamix(const ScaleByAdemamixOpti
   };
   return Builder<ScaleByAdemamixState>("scale_by_ademamix")
       .init([dtype = options.mu_dtype](const TreeView& params) {
-        return ScaleByAdemamixState{
-            .m1 = state_like(params, 0, dtype), .m2 = state_like(params, 0, dtype), .nu = state_like(params)};
+        return ScaleByAdemamixState{.m1 = average_like(params, Average::any_sign, 0, dtype),
+                                    .m2 = average_like(params, Average::any_sign, 0, dtype),
+                                    .nu = average_like(params, Average::non_negative)};
       })
       .check(next_rules)
       .update([next_rules, dtype = options.mu_dtype](Updates& updates, ScaleByAdemamixState& state) {

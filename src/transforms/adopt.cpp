@@ -29,7 +29,8 @@ Transformation<ScaleByAdamState> scale_by_adopt(const ScaleByAdoptOptions& optio
   return Builder<ScaleByAdamState>("scale_by_adopt")
       .facts({.rule = "adopt"})
       .init([dtype = options.mu_dtype](const TreeView& params) {
-        return ScaleByAdamState{.mu = state_like(params, 0, dtype), .nu = state_like(params)};
+        return ScaleByAdamState{.mu = average_like(params, Average::any_sign, 0, dtype),
+                                .nu = average_like(params, Average::non_negative)};
       })
       .check([=](Updates& updates, ScaleByAdamState& state) {
         OwnSteps(updates, state.ledger, state.count + 1).for_each_step([&](std::int64_t t) {

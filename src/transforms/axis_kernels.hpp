@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "engine/isa.hpp"
+#include "support/isa.hpp"
 
 namespace optx::detail {
 

@@ -14,7 +14,8 @@ namespace {
 bool fits(const CarriedItem& from, const CarriedItem& to) {
   const DType dtype = to.values.dtype();
   return from.field == to.field && from.values.shape() == to.values.shape() &&
-         (from.values.dtype() == dtype || (is_float(dtype) && is_float(from.values.dtype())));
+         (from.values.dtype() == dtype ||
+          (is_float(element_dtype(dtype)) && is_float(element_dtype(from.values.dtype()))));
 }
 
 void copy(CarriedItem& from, CarriedItem& to) {

@@ -14,7 +14,7 @@ Transformation<TraceState> trace(double decay, const TraceOptions& options) {
   Arguments("trace").fraction("decay", decay).float_dtype("accumulator_dtype", options.accumulator_dtype);
   return Builder<TraceState>("trace")
       .init([=](const TreeView& params) {
-        return TraceState{state_like(params, 0, options.accumulator_dtype)};
+        return TraceState{average_like(params, Average::any_sign, 0, options.accumulator_dtype)};
       })
       .update([=](Updates& updates, TraceState& state) {
         map_rule(updates, detail::TraceRule{.decay = decay, .nesterov = options.nesterov}, state.trace);
@@ -29,7 +29,7 @@ Transformation<EmaState> ema(double decay, const EmaOptions& options) {
   return Builder<EmaState>("ema")
       .effect(detail::Effect::trims)
       .init([=](const TreeView& params) {
-        return EmaState{.ema = state_like(params, 0, options.accumulator_dtype)};
+        return EmaState{.ema = average_like(params, Average::any_sign, 0, options.accumulator_dtype)};
       })
       .update([=](Updates& updates, EmaState& state) {
         const auto rule_at = [&](std::int64_t t) {

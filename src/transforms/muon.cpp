@@ -164,7 +164,8 @@ Transformation<MuonState> scale_by_muon(const ScaleByMuonOptions& options) {
   return Builder<MuonState>("scale_by_muon")
       .mixes_rows()
       .init([reader, dtype = options.mu_dtype](const TreeView& params) {
-        return MuonState{.mu = state_like(params, 0, dtype), .dimension_numbers = reader.resolve(params)};
+        return MuonState{.mu = average_like(params, Average::any_sign, 0, dtype),
+                         .dimension_numbers = reader.resolve(params)};
       })
       .check([=](Updates& updates, MuonState& state) { reader.read(updates, state.dimension_numbers); })
       .update([=](Updates& updates, MuonState& state) {

@@ -23,7 +23,7 @@ Transformation<ScaleByNovogradState> scale_by_novograd(const ScaleByNovogradOpti
   return Builder<S>("scale_by_novograd")
       .needs_params()
       .init([dtype = options.mu_dtype](const TreeView& params) {
-        return S{.mu = state_like(params, 0, dtype), .nu = state_scalars(params)};
+        return S{.mu = average_like(params, Average::any_sign, 0, dtype), .nu = state_scalars(params)};
       })
       .check([=](Updates& updates, S& state) {
         bind_scalars(updates.scope(), state.nu, "nu");

@@ -45,7 +45,7 @@ Transformation<ScaleByRmsState> scale_by_rms(const ScaleByRmsOptions& options) {
   check_options("scale_by_rms", options);
   return Builder<ScaleByRmsState>("scale_by_rms")
       .init([=](const TreeView& params) {
-        return ScaleByRmsState{.nu = state_like(params, options.initial_scale)};
+        return ScaleByRmsState{.nu = average_like(params, Average::non_negative, options.initial_scale)};
       })
       .update([=](Updates& updates, ScaleByRmsState& state) {
         const auto rule_at = [&](std::int64_t t) { return RmsRule{.settings = settings_at(options, t)}; };
@@ -57,6 +57,7 @@ Transformation<ScaleByRStdDevState> scale_by_stddev(const ScaleByStddevOptions& 
   check_options("scale_by_stddev", options);
   return Builder<ScaleByRStdDevState>("scale_by_stddev")
       .init([=](const TreeView& params) {
+        // The variance is the small difference of these two, which 8 bits would not keep above 0.
         return ScaleByRStdDevState{.mu = state_like(params), .nu = state_like(params, options.initial_scale)};
       })
       .update([=](Updates& updates, ScaleByRStdDevState& state) {
@@ -69,7 +70,8 @@ Transformation<ScaleByAdaDeltaState> scale_by_adadelta(const ScaleByAdadeltaOpti
   Arguments("scale_by_adadelta").fraction("rho", options.rho).non_negative("eps", options.eps);
   return Builder<ScaleByAdaDeltaState>("scale_by_adadelta")
       .init([](const TreeView& params) {
-        return ScaleByAdaDeltaState{state_like(params), state_like(params)};
+        return ScaleByAdaDeltaState{average_like(params, Average::non_negative),
+                                    average_like(params, Average::non_negative)};
       })
       .update([=](Updates& updates, ScaleByAdaDeltaState& state) {
         map_rule(updates, AdadeltaRule{.rho = options.rho, .eps = options.eps}, state.e_g, state.e_x);

@@ -40,6 +40,8 @@
   RULE(BoundsRule)               \
   RULE(BoxRule)                  \
   RULE(ClipRule)                 \
+  RULE(CorrectedRule)            \
+  RULE(CorrectionRule)           \
   RULE(CorrectedMeanRule)        \
   RULE(CrossedRule)              \
   RULE(DrainRule)                \

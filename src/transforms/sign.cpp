@@ -25,7 +25,7 @@ Transformation<ScaleByLionState> scale_by_lion(const ScaleByLionOptions& options
   const LionRule rule{.b1 = options.b1, .b2 = options.b2, .smooth_beta = options.smooth_beta, .mode = mode};
   return Builder<ScaleByLionState>("scale_by_lion")
       .init([dtype = options.mu_dtype](const TreeView& params) {
-        return ScaleByLionState{.mu = state_like(params, 0, dtype)};
+        return ScaleByLionState{.mu = average_like(params, Average::any_sign, 0, dtype)};
       })
       .update([=](Updates& updates, ScaleByLionState& state) {
         ++state.count;

@@ -92,7 +92,7 @@ Transformation<ScaleBySM3State> scale_by_sm3(const ScaleBySm3Options& options) {
   return Builder<ScaleBySM3State>("scale_by_sm3")
       .mixes_rows()
       .init([=](const TreeView& params) {
-        return ScaleBySM3State{state_shaped(params, shape_of), state_like(params)};
+        return ScaleBySM3State{state_shaped(params, shape_of), average_like(params, Average::any_sign)};
       })
       .check([=](Updates& updates, ScaleBySM3State& state) {
         bind_shaped(updates.scope(), state.mu, "mu", shape_of);

@@ -17,7 +17,8 @@ Transformation<ScaleByAdamState> scale_by_keras_adam(const ScaleByKerasAdamOptio
   return Builder<ScaleByAdamState>("scale_by_keras_adam")
       .facts({.rule = "adam"})
       .init([](const TreeView& params) {
-        return ScaleByAdamState{.mu = state_like(params), .nu = state_like(params)};
+        return ScaleByAdamState{.mu = average_like(params, Average::any_sign),
+                                .nu = average_like(params, Average::non_negative)};
       })
       .update([=](Updates& updates, ScaleByAdamState& state) {
         const auto rule_at = [&o = options](std::int64_t t) {

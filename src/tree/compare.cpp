@@ -19,6 +19,10 @@ using TensorTest = detail::FunctionRef<bool(const TensorView&, const TensorView&
 constexpr std::size_t kChunk = 256;
 constexpr std::size_t kPrintedValues = 8;
 
+bool has_numbers(const TensorView& tensor) {
+  return detail::is_numeric(detail::element_dtype(tensor.dtype()));
+}
+
 bool same_bytes(const TensorView& a, const TensorView& b) {
   char left[kChunk * 8];
   char right[kChunk * 8];
@@ -46,7 +50,7 @@ bool all_values(const TensorView& a, const TensorView& b, Test test) {
 
 bool equal_tensors(const TensorView& a, const TensorView& b) {
   if (a.dtype() != b.dtype()) return false;
-  if (!is_float(a.dtype())) return same_bytes(a, b);
+  if (!is_float(detail::element_dtype(a.dtype()))) return same_bytes(a, b);
   return all_values(a, b, [](double x, double y) { return x == y || (std::isnan(x) && std::isnan(y)); });
 }
 
@@ -75,13 +79,14 @@ bool all_tensors(const TreeView& a, const TreeView& b, TensorTest test) {
 
 std::string text_of(const TensorView& tensor) {
   std::string text = fmt::format("{}{}", to_string(tensor.dtype()), to_string(tensor.shape()));
-  if (!detail::is_numeric(tensor.dtype())) return text;
+  if (!has_numbers(tensor)) return text;
   double values[kPrintedValues];
   const std::size_t count = std::min(kPrintedValues, tensor.size());
   detail::gather_doubles(tensor, 0, count, values);
   text += " {";
   for (std::size_t i = 0; i < count; ++i) {
-    text += fmt::format("{}{:.{}g}", i == 0 ? "" : ", ", values[i], is_float(tensor.dtype()) ? 6 : 17);
+    text += fmt::format("{}{:.{}g}", i == 0 ? "" : ", ", values[i],
+                        is_float(detail::element_dtype(tensor.dtype())) ? 6 : 17);
   }
   return text + (count < tensor.size() ? ", ...}" : "}");
 }
@@ -119,7 +124,7 @@ bool operator==(const TreeView& a, const TreeView& b) {
 bool allclose(const TreeView& a, const TreeView& b, double rtol, double atol) {
   detail::Arguments("allclose").non_negative("rtol", rtol).non_negative("atol", atol);
   return all_tensors(a, b, [&](const TensorView& x, const TensorView& y) {
-    if (!detail::is_numeric(x.dtype()) || !detail::is_numeric(y.dtype())) return equal_tensors(x, y);
+    if (!has_numbers(x) || !has_numbers(y)) return equal_tensors(x, y);
     return all_values(x, y, [&](double left, double right) {
       return left == right ||
              (std::isfinite(right) && std::abs(left - right) <= atol + rtol * std::abs(right));

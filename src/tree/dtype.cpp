@@ -49,9 +49,10 @@ bfloat16::bfloat16(float value) {
 bfloat16::operator float() const { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
 
 std::string_view to_string(DType dtype) {
-  constexpr std::string_view kNames[] = {
-      "f32", "f64", "f16", "bf16",    "bool",    "i8",      "i16",         "i32",         "i64", "u8",
-      "u16", "u32", "u64", "f8_e4m3", "f8_e5m2", "f8_e8m0", "f8_e4m3fnuz", "f8_e5m2fnuz", "c64"};
+  constexpr std::string_view kNames[] = {"f32", "f64",     "f16",     "bf16",    "bool",        "i8",
+                                         "i16", "i32",     "i64",     "u8",      "u16",         "u32",
+                                         "u64", "f8_e4m3", "f8_e5m2", "f8_e8m0", "f8_e4m3fnuz", "f8_e5m2fnuz",
+                                         "c64", "q8",      "uq8",     "q8_rows", "uq8_rows"};
   return kNames[static_cast<int>(dtype)];
 }
 

@@ -6,11 +6,13 @@
 #include <limits>
 
 #include "support/fail.hpp"
+#include "tree/quantized.hpp"
 
 namespace optx::detail {
 namespace {
 
 constexpr std::size_t kChunk = 256;
+static_assert(kChunk % kQuantizedBlock == 0, "a block is encoded once");
 
 template <bool kToBuffer>
 void copy_bytes(char* memory, char* buffer, std::size_t bytes) {
@@ -106,11 +108,28 @@ void convert_through(const void* from, DType from_dtype, void* to, DType to_dtyp
 }  // namespace
 
 void gather(const TensorView& tensor, std::size_t first, std::size_t count, void* buffer) {
+  if (is_quantized(tensor.dtype())) return decode(tensor, first, count, static_cast<float*>(buffer));
   transfer<true>(tensor, first, count, static_cast<char*>(buffer));
 }
 
-void scatter(const TensorView& tensor, std::size_t first, std::size_t count, const void* buffer) {
+void scatter(const TensorView& tensor, std::size_t first, std::size_t count, const void* buffer,
+             std::uint64_t seed) {
+  if (is_quantized(tensor.dtype()))
+    return encode(tensor, first, count, static_cast<const float*>(buffer), seed);
   transfer<false>(tensor, first, count, static_cast<char*>(const_cast<void*>(buffer)));
+}
+
+void copy_quantized(const TensorView& from, const TensorView& to) {
+  if (from.dtype() == to.dtype())
+    return convert(from.data(), DType::u8, const_cast<void*>(to.data()), DType::u8, to.bytes());
+  alignas(8) char read[kChunk * 8];
+  alignas(8) char converted[kChunk * 8];
+  for (std::size_t first = 0; first < to.size(); first += kChunk) {
+    const std::size_t run = std::min(kChunk, to.size() - first);
+    gather(from, first, run, read);
+    convert(read, element_dtype(from.dtype()), converted, element_dtype(to.dtype()), run);
+    scatter(to, first, run, converted);
+  }
 }
 
 void convert(const void* from, DType from_dtype, void* to, DType to_dtype, std::size_t count) {
@@ -128,7 +147,7 @@ void gather_doubles(const TensorView& tensor, std::size_t first, std::size_t cou
   for (std::size_t done = 0; done < count; done += kChunk) {
     const std::size_t run = std::min(kChunk, count - done);
     gather(tensor, first + done, run, raw);
-    convert(raw, tensor.dtype(), buffer + done, DType::f64, run);
+    convert(raw, element_dtype(tensor.dtype()), buffer + done, DType::f64, run);
   }
 }
 

@@ -2,15 +2,31 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "optx/tensor.hpp"
 
 namespace optx::detail {
 
-/// Copies the `count` values from row-major position `first` on into `buffer`, in the tensor's own dtype.
+inline constexpr DType kLastDType = DType::uq8_rows;
+
+/// The type in which single values are handed over: f32 for quantized ones, and else their own.
+constexpr DType element_dtype(DType dtype) { return is_quantized(dtype) ? DType::f32 : dtype; }
+
+/// Copies the `count` values from row-major position `first` on into `buffer`, in the tensor's element_dtype.
 void gather(const TensorView& tensor, std::size_t first, std::size_t count, void* buffer);
-/// The reverse of gather. The caller vouches that the memory is writable.
-void scatter(const TensorView& tensor, std::size_t first, std::size_t count, const void* buffer);
+/// The reverse of gather. The caller vouches that the memory is writable. With a seed, quantized values are
+/// rounded stochastically.
+void scatter(const TensorView& tensor, std::size_t first, std::size_t count, const void* buffer,
+             std::uint64_t seed = 0);
+
+/// TensorRef::copy_from, if either is quantized. It makes no wide copy.
+void copy_quantized(const TensorView& from, const TensorView& to);
+
+/// True if one is quantized and the other holds floats of some kind, so that a restore converts.
+constexpr bool differ_by_quantizing(DType a, DType b) {
+  return (is_quantized(a) || is_quantized(b)) && is_float(element_dtype(a)) && is_float(element_dtype(b));
+}
 
 /// The caller vouches that the memory is writable, as a state's is.
 inline TensorRef writable(const TensorView& tensor) {

@@ -3,6 +3,7 @@
 #include "support/arguments.hpp"
 #include "tree/elements.hpp"
 #include "tree/node.hpp"
+#include "tree/surroundings.hpp"
 
 namespace optx {
 
@@ -24,19 +25,38 @@ Tree zeros_like(const TreeView& tree) {
   });
 }
 
-Tree state_like(const TreeView& params, double value, std::optional<DType> dtype) {
-  detail::Arguments("state_like").float_dtype("dtype", dtype);
-  return map_leaves(Node(params), [&](const Path&, const Node& leaf) -> Tree {
+namespace {
+
+Tree filled_state(const TreeView& params, double value, std::optional<DType> dtype,
+                  const detail::Quantizer* quantizer) {
+  return map_leaves(Node(params), [&](const Path& path, const Node& leaf) -> Tree {
     const auto type = detail::type_of(leaf.content());
     if (!type || !is_float(type->dtype)) return absent;
-    return Tensor::full(dtype.value_or(detail::arithmetic_dtype(type->dtype)), type->shape, value);
+    const DType wide = dtype.value_or(detail::arithmetic_dtype(type->dtype));
+    const bool is_narrow = quantizer != nullptr && quantizer->takes(path.hash, type->shape);
+    return Tensor::full(is_narrow ? quantizer->dtype() : wide, type->shape, value);
   });
+}
+
+}  // namespace
+
+Tree state_like(const TreeView& params, double value, std::optional<DType> dtype) {
+  detail::Arguments("state_like").float_dtype("dtype", dtype);
+  return filled_state(params, value, dtype, nullptr);
+}
+
+Tree average_like(const TreeView& params, Average kind, double value, std::optional<DType> dtype) {
+  const detail::Arguments arguments("average_like");
+  arguments.float_dtype("dtype", dtype);
+  if (kind == Average::non_negative) arguments.non_negative("value", value);
+  const detail::Quantizer quantizer(kind);
+  return filled_state(params, value, dtype, &quantizer);
 }
 
 Tree cast(const TreeView& tree, DType dtype) {
   detail::Arguments("cast").float_dtype("dtype", dtype);
   const auto converted = [&](const TensorView& tensor) {
-    return Tensor(tensor, is_float(tensor.dtype()) ? dtype : tensor.dtype());
+    return Tensor(tensor, is_float(detail::element_dtype(tensor.dtype())) ? dtype : tensor.dtype());
   };
   return map_leaves(Node(tree), [&](const Path&, const Node& leaf) -> Tree {
     const detail::LeafContent content = leaf.content();

@@ -2,18 +2,26 @@
 
 #include <algorithm>
 
+#include "optx/wrappers/quantized_state.hpp"
+
 namespace optx::detail {
 namespace {
 
 void add_parts(std::vector<StatePart>& parts, StatePart part) {
   const std::size_t index = parts.size();
   std::string_view list = part.state.type->field_list;
+  const std::string place = part.place;
+  // What it wraps keeps its names, so that a run can take the wrapper on or off.
+  const bool steps_aside = part.as<QuantizedState>() != nullptr;
+  if (steps_aside && part.parent && parts[*part.parent].as<QuantizedState>() != nullptr)
+    part.place = parts[*part.parent].place;  // One directly within another needs a place of its own.
+  if (steps_aside) part.place += kQuantizedPlace;
   parts.push_back(std::move(part));
   for (const auto& [name, field] : fields_of(parts[index].state)) {
     const std::string_view listed = list.substr(0, list.find(','));
     take_field_name(list);
     if (const auto* inner = std::get_if<ErasedState>(&field)) {
-      add_parts(parts, {*inner, parts[index].place + name + "/", index, name});
+      add_parts(parts, {*inner, steps_aside ? place : place + name + "/", index, name});
     } else {
       parts[index].fields.push_back({name, field, listed});
     }

@@ -27,6 +27,9 @@ struct PartField {
 /// Each leaf's own count of steps.
 using LeafAges = std::unordered_map<PathHash, std::int64_t>;
 
+/// A QuantizedState lies here, within the place that it leaves to its inner state.
+inline constexpr std::string_view kQuantizedPlace = "optx.quantized/";
+
 /// One struct, without the states inside it.
 struct StatePart {
   ErasedState state;

@@ -12,7 +12,8 @@ using detail::fail;
 
 TensorView::TensorView(const void* data, DType dtype, const Shape& shape)
     : data_(data), dtype_(dtype), shape_(shape) {
-  if (dtype > DType::c64) fail("TensorView", "expected a DType, got the number {}", static_cast<int>(dtype));
+  if (dtype > detail::kLastDType)
+    fail("TensorView", "expected a DType, got the number {}", static_cast<int>(dtype));
   if (data == nullptr && size() > 0)
     fail("TensorView", "expected memory for shape {}, got a null pointer", to_string(shape));
   std::ptrdiff_t stride = 1;
@@ -29,6 +30,8 @@ TensorView::TensorView(const void* data, DType dtype, const Shape& shape, const 
     strides_[axis] = strides[axis];
     contiguous_ = false;
   }
+  if (!contiguous_ && is_quantized(dtype))
+    fail("TensorView", "expected {} values in row-major memory without gaps, got strides", to_string(dtype));
 }
 
 void TensorView::require_span_of(DType dtype) const {
@@ -54,7 +57,9 @@ void TensorRef::copy_from(const TensorView& source) const {
   if (source.shape() != shape()) {
     fail("copy_from", "expected shape {}, got {}", to_string(shape()), to_string(source.shape()));
   }
-  if (is_contiguous() && source.is_contiguous()) {
+  if (is_quantized(dtype()) || is_quantized(source.dtype())) {
+    detail::copy_quantized(source, *this);
+  } else if (is_contiguous() && source.is_contiguous()) {
     detail::convert(source.data(), source.dtype(), data(), dtype(), size());
   } else {
     // Through a copy, since the source may be another arrangement of this very memory.
@@ -63,7 +68,9 @@ void TensorRef::copy_from(const TensorView& source) const {
 }
 
 Tensor::Tensor(const TensorView& source, DType dtype) : Tensor(uninitialized(dtype, source.shape())) {
-  if (dtype == source.dtype()) {
+  if (is_quantized(dtype)) {
+    memory_.copy_from(source);
+  } else if (dtype == source.dtype()) {
     detail::gather(source, 0, size(), data());
   } else {
     memory_.copy_from(source.is_contiguous() ? source : Tensor(source).view());
@@ -88,8 +95,8 @@ Tensor Tensor::zeros(DType dtype, const Shape& shape) {
 Tensor Tensor::full(DType dtype, const Shape& shape, double value) {
   if (value == 0) return zeros(dtype, shape);
   alignas(8) char element[8];
-  detail::convert(&value, DType::f64, element, dtype, 1);
-  return Tensor(TensorView(element, dtype, shape, Strides{}));
+  detail::convert(&value, DType::f64, element, detail::element_dtype(dtype), 1);
+  return {TensorView(element, detail::element_dtype(dtype), shape, Strides{}), dtype};
 }
 
 Tensor Tensor::uninitialized(DType dtype, const Shape& shape) {

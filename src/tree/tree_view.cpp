@@ -155,8 +155,9 @@ void TreeRef::copy_from(const TreeView& source) const {
         }
         const auto& [target, values] = copies.emplace_back(trusted(to.view_within(*this)).tensor(),
                                                            std::get<TensorView>(from.content()));
-        const bool convertible = target.dtype() == values.dtype() ||
-                                 (detail::is_numeric(target.dtype()) && detail::is_numeric(values.dtype()));
+        const bool convertible =
+            target.dtype() == values.dtype() || (detail::is_numeric(detail::element_dtype(target.dtype())) &&
+                                                 detail::is_numeric(detail::element_dtype(values.dtype())));
         if (target.shape() != values.shape() || !convertible) {
           fail("copy_from", "expected {}{} at {}, got {}{}", to_string(target.dtype()),
                to_string(target.shape()), path.quoted(), to_string(values.dtype()),

@@ -5,6 +5,7 @@
 #include "engine/record/definition.hpp"
 #include "support/fail.hpp"
 #include "transforms/axes.hpp"
+#include "tree/surroundings.hpp"
 
 namespace optx {
 
@@ -75,17 +76,19 @@ void clip_listed(Updates& updates, const ClipVariablesState& state, double max_n
 
 Transformation<LazyRowsState> lazy_rows(const GradientTransformation& inner) {
   return Builder<LazyRowsState>("lazy_rows")
-      .effect(Effect::none)
-      .wraps(inner)
+      .contains(inner)
       .init([=](const TreeView& params) {
+        const Surrounded surrounded;
+        surroundings().lazy_rows = true;
         LazyRowsState state{inner.definition()->init(params)};
         refuse_row_mixing(inner, params, state.inner_state);
         return state;
       })
-      .update([=](Updates& updates, LazyRowsState& state) {
+      .runs_links([=](Updates& updates, LazyRowsState& state, LinkVisitor visit) {
+        const Surrounded surrounded;
         InnerUpdates lazy(updates);
-        lazy.scope().lazy_rows = true;
-        run(inner, lazy, state.inner_state);
+        lazy.scope().lazy_rows = surroundings().lazy_rows = true;
+        visit({}, inner.definition(), lazy, erase(state.inner_state));
       });
 }
 

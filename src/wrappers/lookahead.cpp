@@ -36,6 +36,8 @@ void restart_inner(const Definition& inner, Updates& updates, State& state) {
     updates.when_final([old, next](Updates& final) {
       final.flush();
       next->master = old->master;
+      next->correction = old->correction;
+      next->count = old->count;
     });
   }
   keep_for_update(updates.scope(), std::exchange(state, std::move(fresh)));  // Pending stages still use it.

@@ -6,6 +6,7 @@
 #include "engine/record/masters.hpp"
 #include "optx/wrappers/accumulation.hpp"
 #include "support/fail.hpp"
+#include "tree/surroundings.hpp"
 
 namespace optx {
 
@@ -39,37 +40,76 @@ TreeView with_masters(const TreeView& params, const Tree& master) {
   });
 }
 
+Tree for_half_leaves(const TreeView& params, FunctionRef<Tensor(const TensorView&)> make) {
+  return map(params, [&](const std::string&, const TensorView& param) {
+    return is_half(param.dtype()) && !surroundings().widens_halves ? Tree(make(param)) : Tree(absent);
+  });
+}
+
+/// `kept` is the dtype of what it keeps for each half-typed leaf: f32 for a copy, or that of a correction.
+MasterWeightsState first_state(const GradientTransformation& inner, DType kept, const TreeView& params) {
+  if (kept == DType::f32) {
+    Tree master = for_half_leaves(params, [](const TensorView& param) { return Tensor(param, DType::f32); });
+    State inner_state = inner.definition()->init(with_masters(params, master));
+    return {std::move(inner_state), std::move(master)};
+  }
+  Tree correction =
+      for_half_leaves(params, [=](const TensorView& param) { return Tensor::zeros(kept, param.shape()); });
+  const Surrounded surrounded;
+  surroundings().widens_halves = true;
+  return {.inner_state = inner.definition()->init(params), .correction = std::move(correction)};
+}
+
+Column bind_kept(const Scope& halves, DType kept, const MasterWeightsState& state) {
+  return kept == DType::f32 ? bind_mirror(halves, state.master)
+                            : bind_any_shape(halves, state.correction, "correction");
+}
+
+Masters masters_of(const Scope& halves, DType kept, const MasterWeightsState& state) {
+  const Column column = bind_kept(halves, kept, state);
+  return kept == DType::f32 ? Masters{column} : corrected_masters(halves, column);
+}
+
+void check_kept(const Scope& halves, DType kept, const MasterWeightsState& state) {
+  const Column column =
+      kept == DType::f32 ? bind_mirror(halves, state.master, "master") : bind_kept(halves, kept, state);
+  for (const Leaf* leaf : halves.leaves) {
+    const TensorView& got = *column[*leaf];
+    if (got.dtype() == kept && got.shape() == *leaf->shape) continue;
+    fail(halves.where(), "expected {} of {}{} at {}, got {}{}",
+         kept == DType::f32 ? "master weights" : "corrections", to_string(kept), to_string(*leaf->shape),
+         halves.plan.path_of(*leaf), to_string(got.dtype()), to_string(got.shape()));
+  }
+}
+
 }  // namespace
 
 Transformation<MasterWeightsState> master_weights(const GradientTransformation& inner) {
+  return master_weights(inner, {});
+}
+
+Transformation<MasterWeightsState> master_weights(const GradientTransformation& inner,
+                                                  const MasterWeightsOptions& options) {
+  const std::optional<std::int64_t> bits = options.extra_bits;
+  if (bits && bits != 8 && bits != 16)
+    Arguments("master_weights").refuse("extra_bits", "8 or 16", std::to_string(*bits));
+  const DType kept = !bits ? DType::f32 : bits == 8 ? DType::i8 : DType::i16;
   return Builder<MasterWeightsState>("master_weights")
       .contains(inner)
       .links([=](Updates& updates, MasterWeightsState& state, LinkVisitor visit) {
         const InnerUpdates halves = half_leaves(updates);
-        const MastersInPlace wide(halves.scope(), bind_mirror(halves.scope(), state.master));
+        const MastersInPlace wide(halves.scope(), masters_of(halves.scope(), kept, state));
         visit({}, inner.definition(), updates, erase(state.inner_state));
       })
       .needs_params()
       .defers(Defers::half_leaves)
-      .init([=](const TreeView& params) {
-        Tree master = map(params, [](const std::string&, const TensorView& param) {
-          return is_half(param.dtype()) ? Tree(Tensor(param, DType::f32)) : Tree(absent);
-        });
-        State inner_state = inner.definition()->init(with_masters(params, master));
-        return MasterWeightsState{std::move(inner_state), std::move(master)};
-      })
-      .check([](Updates& updates, MasterWeightsState& state) {
-        const InnerUpdates halves = half_leaves(updates);
-        const Column masters = bind_mirror(halves.scope(), state.master, "master");
-        for (const Leaf* leaf : halves.scope().leaves) {
-          if (masters[*leaf]->dtype() != DType::f32)
-            fail(updates.scope().where(), "expected master weights of f32, got {}",
-                 to_string(masters[*leaf]->dtype()));
-        }
+      .init([=](const TreeView& params) { return first_state(inner, kept, params); })
+      .check([=](Updates& updates, MasterWeightsState& state) {
+        check_kept(half_leaves(updates).scope(), kept, state);
       })
       .update([=](Updates& updates, MasterWeightsState& state) {
-        InnerUpdates halves = half_leaves(updates);
-        const Column masters = bind_mirror(halves.scope(), state.master);
+        SeededUpdates halves(half_leaves(updates), options.key, bits ? state.count++ : 0, "master_weights");
+        const Masters masters = masters_of(halves.scope(), kept, state);
         MastersInPlace wide(halves.scope(), masters);
         run(inner, updates, state.inner_state);
         wide.leave_in_place();

@@ -90,6 +90,28 @@ TEST_CASE("the optimizer's state is saved and loaded, and another's is refused")
   CHECK_REFUSED(reload(torch::optim::AdamW(first.parameters()), loaded), "no state of optx");
 }
 
+TEST_CASE("an archive holds 8-bit state and corrections as they are, and converts to wide state") {
+  const auto small = [](const GradientTransformation& inner) {
+    return master_weights(inner, {.extra_bits = 8});
+  };
+  const GradientTransformation narrow = small(quantized_state(adamw(0.01), {.min_size = 0}));
+  const at::Tensor weight = torch::linspace(-1, 1, 300).to(torch::kBFloat16).reshape({20, 15}).t();
+  const std::vector<at::Tensor> tensors{weight};
+  libtorch::Optimizer first(tensors, narrow), second(tensors, narrow), wide(tensors, small(adamw(0.01)));
+  weight.mutable_grad() = weight.clone();
+  for (int step = 0; step < 3; ++step) first.step();
+  CHECK(weight[0][0].item<double>() == Approx(-0.97).margin(0.005));
+  reload(first, second);
+  CHECK(second.optx_state() == first.optx_state());
+
+  const Tree moments = first.optx_state().find<ScaleByAdamState>().nu;
+  reload(first, wide);
+  CHECK(wide.optx_state().find<ScaleByAdamState>().nu == cast(moments, DType::f32));
+  libtorch::Optimizer again(tensors, narrow);
+  reload(wide, again);
+  CHECK(again.optx_state().find<ScaleByAdamState>().nu == moments);
+}
+
 TEST_CASE("a closure serves a line search, and its gradients are left in the module") {
   Network network;
   Network untouched;

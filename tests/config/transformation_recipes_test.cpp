@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "config/reference.hpp"
+#include "config/transformation_recipes.hpp"
 #include "optx/custom.hpp"
 #include "optx/optimizers/adam.hpp"
 #include "optx/optimizers/prodigy.hpp"
@@ -178,6 +179,16 @@ TEST_CASE("users register element rules and functions of whole trees") {
   for (const char* name : {"adam", "cosine_decay"}) {
     CHECK_REFUSED(register_transformation(name, [](const RecipeArguments&) { return identity(); }), "in use");
   }
+}
+
+TEST_CASE("a user's recipe replaces a built-in one that came after the release, once") {
+  detail::Registry<GradientTransformation> registry("transformation", detail::wrapper_recipes());
+  const auto users = [](const RecipeArguments&) -> GradientTransformation { return identity(); };
+  CHECK(registry.find("quantized_state")->yields_to_users);
+  registry.add("quantized_state", users);
+  CHECK_FALSE(registry.find("quantized_state")->yields_to_users);
+  CHECK_REFUSED(registry.add("quantized_state", users), "in use");
+  CHECK_REFUSED(registry.add("master_weights", users), "in use");
 }
 
 TEST_CASE("the recipes that optx ships lower a loss") {

@@ -10,7 +10,9 @@ add_test(NAME demo.data COMMAND demo_test)
 
 add_test(NAME demo.digits COMMAND demo)
 add_test(NAME demo.bf16 COMMAND demo --bf16)
-set_tests_properties(demo.digits demo.bf16 PROPERTIES PASS_REGULAR_EXPRESSION "test accuracy: (9[6-9]|100)\\.[0-9]%\n$")
+add_test(NAME demo.7_bytes COMMAND demo --bf16 --seed 1 --config ${PROJECT_SOURCE_DIR}/recipes/adamw_7_bytes.yaml)
+set_tests_properties(demo.digits demo.bf16 demo.7_bytes
+                     PROPERTIES PASS_REGULAR_EXPRESSION "test accuracy: (9[6-9]|100)\\.[0-9]%\n$")
 add_test(NAME demo.resume COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/resume.sh $<TARGET_FILE:demo>)
 
 if(TARGET demo_mpi)

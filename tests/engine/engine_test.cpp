@@ -12,6 +12,7 @@
 #include "optx/transforms/momentum.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/wrappers/precision.hpp"
+#include "optx/wrappers/quantized_state.hpp"
 #include "support/catch.hpp"
 #include "support/values.hpp"
 
@@ -101,7 +102,8 @@ TEST_CASE("a long leaf gives the same bits contiguous and strided") {
   constexpr std::size_t kCount = 9001;
   const GradientTransformation subjects[] = {
       chain(clip_by_global_norm(1), trace(0.9), clip_by_global_norm(0.5), adamw(0.1)), lamb(0.1),
-      noisy_sgd(0.1), stochastic_rounding(adamw(0.1, {.mu_dtype = DType::bf16}))};
+      noisy_sgd(0.1), stochastic_rounding(adamw(0.1, {.mu_dtype = DType::bf16})),
+      master_weights(quantized_state(adamw(0.1)), {.extra_bits = 8})};
   for (const DType dtype : {DType::f32, DType::f64, DType::bf16}) {
     for (const GradientTransformation& tx : subjects) {
       Tensor wide_params = uniform({2 * kCount}, 1, dtype);

@@ -48,6 +48,10 @@ TEST_CASE("the passes, bytes and scratch of the common optimizers") {
       {"master_weights: {inner: " + kAdamw + "}", 1, 30, 0, DType::bf16},
       {"stochastic_rounding: {inner: {adamw: {learning_rate: 0.1, mu_dtype: bf16, nu_dtype: bf16}}}", 1, 14,
        0, DType::bf16},
+      {"quantized_state: {inner: " + kAdamw + "}", 1, 16},
+      {"quantized_state: {inner: {chain: [" + kClip + ", " + kAdamw + "]}}", 2, 20},
+      {"master_weights: {extra_bits: 8, inner: {quantized_state: {inner: " + kAdamw + "}}}", 1, 12, 0,
+       DType::bf16},
       {"multi_steps: {every_k_schedule: 2, inner: " + kAdamw + "}", 1, 12},
       {"set_to_zero", 0, 0},
   };

@@ -81,6 +81,29 @@ TEST_CASE("a run resumes on another number of ranks, sharded or not, or without 
   CHECK(third.params == expected.params);
 }
 
+TEST_CASE("8-bit state is saved from its shards with the same bits, and restored into wide shards") {
+  const SharedFolder folder;
+  const GradientTransformation narrow = quantized_state(optimizer(), {.min_size = 0});
+  Run expected(narrow), sharded(parallel(narrow, true)), alone(narrow);
+  expected.advance(0, 4);
+  sharded.advance(0, 4);
+  mpi::save_checkpoint(folder.path / "all", sharded.params, sharded.state, world().comm);
+  restore_checkpoint(folder.path / "all", alone.params, alone.state);
+  CHECK(alone.state == expected.state);
+
+  Run wide(parallel(optimizer(), true)), wide_alone(optimizer());
+  mpi::restore_checkpoint(folder.path / "all", wide.params, wide.state, world().comm);
+  restore_checkpoint(folder.path / "all", wide_alone.params, wide_alone.state);
+  wide.advance(4, 6);
+  wide_alone.advance(4, 6);
+  CHECK(wide.params == wide_alone.params);
+
+  const Tree codes = Tensor(coarse_values(DType::f32, {300}, 1), DType::q8);
+  Tree received = world().rank == 0 ? codes : zeros_like(codes);
+  mpi::broadcast(received, world().comm);
+  CHECK(received == codes);
+}
+
 TEST_CASE("state of several blocks is fetched from its owner") {
   const SharedFolder folder;
   Tree params{{"a", coarse_values(DType::f32, {300'001}, 1)}, {"b", coarse_values(DType::f32, {300'000}, 2)}};

@@ -52,8 +52,8 @@ TEST_CASE("every transformation matches one process, or is refused by name for s
       return coarse_values(param.dtype(), param.shape(), ++seed);
     });
   };
-  for (const Subject& subject : all_transformations()) {
-    CAPTURE(sharded, subject.name);
+  for (const Subject& subject : all_transformations_and_quantized()) {
+    CAPTURE(sharded, subject.name, subject.is_quantized);
     const GradientTransformation alone = subject.build();
     const GradientTransformation spread = parallel(alone, sharded);
     Tree params = sample_tree(1);

@@ -1,6 +1,7 @@
 // What every transformation promises, whatever its formula.
 #include <omp.h>
 
+#include <bit>
 #include <cmath>
 #include <cstdlib>
 #include <random>
@@ -9,8 +10,10 @@
 #include "config/transformation_recipes.hpp"
 #include "optx/carry_state.hpp"
 #include "optx/checkpoint.hpp"
+#include "optx/explain.hpp"
 #include "optx/warm_start.hpp"
 #include "optx/wrappers/precision.hpp"
+#include "optx/wrappers/quantized_state.hpp"
 #include "support/catch.hpp"
 #include "support/folder.hpp"
 #include "support/transformations.hpp"
@@ -25,9 +28,9 @@ constexpr int kSteps = 5;
 template <class Check>
 void for_each_subject(Check check) {
   const char* only = std::getenv("OPTX_CASES");
-  for (const Subject& subject : all_transformations()) {
+  for (const Subject& subject : all_transformations_and_quantized()) {
     if (only && subject.name.find(only) == std::string::npos) continue;
-    INFO(subject.name);
+    CAPTURE(subject.name, subject.is_quantized);
     CHECK_NOTHROW(check(subject.name, subject.build()));
   }
 }
@@ -252,6 +255,8 @@ TEST_CASE("a leaf whose first gradient comes late starts like a new one", "[cont
     }
     Run fresh(tx, late.params);
     fresh.steps = late.steps;
+    // The dice of 8-bit state go by the calls too.
+    for (QuantizedState* quantized : fresh.state.find_all<QuantizedState>()) quantized->count = late.steps;
     for (int step = 0; step < kSteps; ++step) {
       Tree grads = map(late.params, [](const std::string&, const TensorView&) { return absent; });
       grads["embedding"] = sample_tree(step + 1)["embedding"];
@@ -264,7 +269,9 @@ TEST_CASE("a leaf whose first gradient comes late starts like a new one", "[cont
 
 TEST_CASE("weights that are loaded after init give the run that starts from them", "[contract]") {
   for_each_subject([](const std::string&, const GradientTransformation& plain) {
-    for (const GradientTransformation& tx : {plain, GradientTransformation(master_weights(plain))}) {
+    for (const GradientTransformation& tx :
+         {plain, GradientTransformation(master_weights(plain)),
+          GradientTransformation(master_weights(plain, {.extra_bits = 8}))}) {
       Run direct(tx, mixed(sample_tree(0))), loaded(tx, mixed(scale(sample_tree(50), 1000)));
       TreeRef(loaded.params).copy_from(direct.params);
       for (int step = 0; step < kSteps; ++step) {
@@ -314,6 +321,75 @@ TEST_CASE("half precision stays finite, and master weights follow f32", "[contra
       CHECK(allclose(mastered.state.as<MasterWeightsState>().master, full.params, 1e-4, 1e-6));
     }
   });
+}
+
+TEST_CASE("16 extra bits give the run of f32 master weights", "[contract]") {
+  for_each_subject([](const std::string&, const GradientTransformation& tx) {
+    Run copies(master_weights(tx), cast(sample_tree(0), DType::bf16));
+    Run corrections(master_weights(tx, {.extra_bits = 16}), copies.params);
+    for (int step = 0; step < kSteps; ++step) {
+      const Tree grads = cast(sparse_gradients(step), DType::bf16);
+      const ExtraArgs extra_args = copies.extra_args(grads);
+      copies.tx.step(copies.params, grads, copies.state, extra_args);
+      corrections.tx.step(corrections.params, grads, corrections.state, extra_args);
+    }
+    const auto& [expected, got] =
+        std::tie(copies.state.as<MasterWeightsState>(), corrections.state.as<MasterWeightsState>());
+    // A parameter's bits and its correction add up to those of the copy.
+    std::size_t wrong = 0;
+    const std::vector<NamedLeaf> halves = leaves(corrections.params), rests = leaves(got.correction),
+                                 masters = leaves(expected.master);
+    for (std::size_t leaf = 0; leaf < halves.size(); ++leaf) {
+      for (std::size_t i = 0; i < halves[leaf].leaf.tensor().size(); ++i) {
+        const float half = halves[leaf].leaf.tensor().values<bfloat16>()[i];
+        const int rest = rests[leaf].leaf.tensor().values<std::int16_t>()[i];
+        const auto joined =
+            std::bit_cast<float>(std::bit_cast<std::int32_t>(half) + (half < 0 ? -rest : rest));
+        wrong += joined == masters[leaf].leaf.tensor().values<float>()[i] ? 0 : 1;
+      }
+    }
+    CHECK(wrong == 0);
+  });
+}
+
+TEST_CASE("8-bit state steps as wide state of its values does, and a restore converts both ways",
+          "[contract]") {
+  const Folder folder;
+  std::set<std::string> narrowed;
+  for (const Subject& subject : all_transformations_and_quantized()) {
+    if (!subject.is_quantized || subject.name == "quantized_state") continue;
+    INFO(*narrowed.insert(subject.name).first);
+    Run narrow(subject.build(), sample_tree(0));
+    for (int step = 0; step < kSteps; ++step) narrow.step(sample_tree(step + 1));
+    Run wide(std::ranges::find(all_transformations(), subject.name, &Subject::name)->build(), narrow.params);
+    Run carried = wide, back(narrow.tx, narrow.params);
+    CHECK(state_bytes(narrow.state) < state_bytes(wide.state));
+    save_checkpoint(folder.path() / "narrow", narrow.params, narrow.state);
+    restore_checkpoint(folder.path() / "narrow", wide.params, wide.state);
+    carry_state(narrow.state, carried.state);
+    if (subject.name != "inject_hyperparams") CHECK((carried == wide));
+
+    save_checkpoint(folder.path() / "wide", wide.params, wide.state);
+    restore_checkpoint(folder.path() / "wide", back.params, back.state);
+    CHECK(back.state.as<QuantizedState>().inner_state == narrow.state.as<QuantizedState>().inner_state);
+
+    const Tree grads = sample_tree(9);
+    wide.steps = narrow.steps;
+    const auto passes = [&](const Run& run) {
+      return explain(run.tx, run.params, grads, run.state, run.extra_args(grads)).passes;
+    };
+    CHECK(passes(narrow) == passes(wide));
+    // prodigy reads its moments again after they have been stored.
+    if (subject.name != "prodigy") CHECK(identical_bits(narrow.step(grads).params, wide.step(grads).params));
+  }
+  for (const char* name :
+       {"adabelief",    "adadelta", "adafactor", "adamax", "adamw",   "adan",
+        "ademamix",     "adopt",    "amsgrad",   "lamb",   "lars",    "lion",
+        "muon",         "novograd", "prodigy",   "radam",  "rmsprop", "schedule_free_adamw",
+        "sgd/momentum", "sm3",      "yogi"}) {
+    INFO(name);
+    CHECK(narrowed.contains(name));
+  }
 }
 
 TEST_CASE("column-major memory gives the same result", "[contract]") {

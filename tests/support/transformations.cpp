@@ -10,6 +10,7 @@
 #include "optx/transforms/adam.hpp"
 #include "optx/wrappers/conditional.hpp"
 #include "optx/wrappers/inject.hpp"
+#include "optx/wrappers/quantized_state.hpp"
 
 namespace optx::test {
 namespace {
@@ -121,11 +122,13 @@ constexpr Row kCalls[] = {
     {"lookahead", "inner: {adamw: {learning_rate: 0.05}}, sync_period: 2, slow_step_size: 0.5"},
     {"masked", "inner: {adamw: {learning_rate: 0.05}}, mask: {exclude: [kernel]}"},
     {"master_weights", "inner: {adamw: {learning_rate: 0.05}}"},
+    {"master_weights/8 bits", "inner: {adamw: {learning_rate: 0.05, weight_decay: 0.1}}, extra_bits: 8"},
     {"multi_steps", "inner: {adamw: {learning_rate: 0.05}}, every_k_schedule: 2"},
     {"multi_transform",
      "transforms: {a: {lamb: {learning_rate: 0.05}}, b: set_to_zero}, param_labels: [{match: embedding, "
      "label: a}, {label: b}]"},
     {"partition", "transforms: {all: {adam: {learning_rate: 0.05}}}, param_labels: all"},
+    {"quantized_state", "inner: {adamw: {learning_rate: 0.05}}, min_size: 20, mask: {exclude: [kernel]}"},
     {"schedule_free", "inner: {rmsprop: {learning_rate: 0.05}}, learning_rate: 0.05"},
     {"selective_transform", "inner: {adamw: {learning_rate: 0.05}}, freeze_mask: {min_rank: 3}"},
     {"stochastic_rounding", "inner: {adamw: {learning_rate: 0.05}}"},
@@ -210,6 +213,23 @@ const std::vector<Subject>& all_transformations() {
       subjects.push_back(from_recipe(name, name.substr(0, name.find('/')) + ": {" + arguments + "}"));
     }
     for (const auto& [name, recipe] : kCompositions) subjects.push_back(from_recipe(name, recipe));
+    return subjects;
+  }();
+  return table;
+}
+
+const std::vector<Subject>& all_transformations_and_quantized() {
+  static const std::vector<Subject> table = [] {
+    std::vector<Subject> subjects = all_transformations();
+    for (const Subject& wide : all_transformations()) {
+      const auto build = [wide] { return quantized_state(wide.build(), {.min_size = 0}); };
+      try {
+        build().init(sample_tree(0));
+        subjects.push_back({wide.name, "", build, true});
+      } catch (const Error& error) {
+        if (std::string_view(error.what()).find("can be narrowed") == std::string_view::npos) throw;
+      }
+    }
     return subjects;
   }();
   return table;

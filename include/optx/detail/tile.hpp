@@ -56,6 +56,8 @@ struct RuleKernels {
   bool pure;
   /// The rule writes nothing and maps 0 to 0, so zero and row-sparse updates stay as they are.
   bool keeps_zero;
+  /// It has only `mixed`, which also takes streams of i8 and i16.
+  bool takes_integers = false;
 };
 
 template <bool... kSet>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "optx/transformation.hpp"
 
@@ -9,14 +10,30 @@ namespace optx {
 
 struct MasterWeightsState {
   State inner_state{};
-  Tree master{};  ///< f32 copies of the f16 and bf16 leaves; absent for the others.
-  OPTX_STATE(MasterWeightsState, inner_state, holds::parameters(unmirrored(master)))
+  Tree master{};           ///< f32 copies of the f16 and bf16 leaves; absent for the others.
+  Tree correction{};       ///< With `extra_bits`, i8 or i16 leaves that take the place of those.
+  std::int64_t count = 0;  ///< Of the steps with `extra_bits`, for rounding.
+  OPTX_STATE(MasterWeightsState, inner_state, holds::parameters(unmirrored(master)), unmirrored(correction),
+             count)
 };
 
 /// Trains an f32 copy of each half-typed parameter, which `inner` sees in its place, and sets the parameter
 /// to the nearest value (Micikevicius et al. 2017, arXiv:1710.03740). A parameter that something else
 /// has changed by more than a rounding error starts its copy afresh. Needs `params`.
 Transformation<MasterWeightsState> master_weights(const GradientTransformation& inner);
+
+struct MasterWeightsOptions {
+  /// 8 or 16: keep only the rest of each value, in units of the parameter's last place, in place of a copy.
+  /// 16 bits give f32's precision, and 8 are rounded stochastically. `inner`'s `init` then sees the half
+  /// types.
+  std::optional<std::int64_t> extra_bits{};
+  std::int64_t key = 0;  ///< The seed of that rounding.
+  OPTX_FIELDS(extra_bits, key)
+};
+
+/// The same, with a choice of how the master weights are kept.
+Transformation<MasterWeightsState> master_weights(const GradientTransformation& inner,
+                                                  const MasterWeightsOptions& options);
 
 struct StochasticRoundingOptions {
   std::int64_t key = 0;  ///< The seed. A run repeats for one seed on any number of threads.

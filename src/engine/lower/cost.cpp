@@ -19,9 +19,15 @@ void add_names(std::vector<std::string>& names, const Stage& stage) {
 /// The bytes a value of the whole leaf and of its named rows, with each column read once and written once.
 std::pair<std::size_t, std::size_t> bytes_a_value(const Pass& pass) {
   std::map<std::tuple<Layout, ColumnId, bool>, std::size_t> moves;
+  const auto add_stored = [&](const Operand& operand, bool writes) {
+    const auto [dtype, layout] = operand.storage;
+    if (operand.storage.has_column() || layout == Layout::leaf_scratch)
+      moves[{layout, operand.column, writes}] = layout == Layout::quantized ? 1 : size_of(dtype);
+  };
   const auto add = [&](const Operand& operand, bool writes) {
-    if (operand.storage.has_column() || operand.storage.layout == Layout::leaf_scratch)
-      moves[{operand.storage.layout, operand.column, writes}] = size_of(operand.storage.dtype);
+    if (operand.storage.layout != Layout::corrected) return add_stored(operand, writes);
+    add_stored(operand.parts[0], writes);
+    add_stored(operand.parts[1], writes);
   };
   add(pass.source, false);
   if (pass.destination) add(*pass.destination, true);

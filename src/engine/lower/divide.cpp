@@ -71,8 +71,10 @@ Sweep divide(std::span<const Job> jobs, std::span<const Extent> leaves, Function
         continue;
       }
     } else {
+      const std::size_t grain = jobs[leaves[i].job].grain(leaves[i]);
       for (std::size_t offset = 0, taken;
-           offset + (taken = (share - filled + kBlock - 1) / kBlock * kBlock) < leaves[i].count;
+           leaves[i].count > grain &&
+           offset + (taken = (share - filled + grain - 1) / grain * grain) < leaves[i].count;
            left -= taken) {
         filled += taken;
         cut_at({i, offset += taken});

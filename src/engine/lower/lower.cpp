@@ -20,6 +20,11 @@ std::size_t factors_in(const Stage& stage) {
   return scales != nullptr ? scales->count : 0;
 }
 
+bool has_quantized(const Stage& stage) {
+  return std::ranges::any_of(stage.operands,
+                             [](const Operand& each) { return each.storage.layout == Layout::quantized; });
+}
+
 class Lowering {
  public:
   Lowering(const Program& program, Arena& arena)
@@ -47,7 +52,10 @@ class Lowering {
                     {pending_, count_},
                     goal.kind == Goal::Kind::store ? std::optional(goal.target) : std::nullopt};
     if (!last.is_empty()) passes_[pass_count_++] = last;
-    return {program_.arithmetic, program_.on_rows, {passes_, pass_count_}};
+    return {program_.arithmetic,
+            program_.on_rows,
+            {passes_, pass_count_},
+            program_.on_rows && std::ranges::any_of(program_.stages, has_quantized)};
   }
 
  private:

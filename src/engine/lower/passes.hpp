@@ -1,6 +1,7 @@
 // What lowering hands to a back end. Lowering makes every choice about how a step runs, and touches no leaf.
 #pragma once
 
+#include <numeric>
 #include <optional>
 
 #include "engine/arena.hpp"
@@ -28,7 +29,13 @@ struct Job {
   DType arithmetic = DType::f32;
   bool on_rows = false;
   std::span<const Pass> passes{};
+  /// It is on rows of quantized state, whose blocks two workers must not share.
+  bool keeps_rows_whole = false;
 
+  /// Workers divide a leaf at multiples of this.
+  std::size_t grain(const Extent& leaf) const {
+    return keeps_rows_whole && leaf.count > 0 ? std::lcm(kBlock, leaf.rows->width) : kBlock;
+  }
   bool goes_leaf_by_leaf() const {
     return passes.size() > 1 || (!passes.empty() && passes[0].then != nullptr);
   }

@@ -4,6 +4,8 @@
 #include <bit>
 
 #include "support/fail.hpp"
+#include "tree/elements.hpp"
+#include "tree/quantized.hpp"
 
 namespace optx::detail {
 namespace {
@@ -58,6 +60,15 @@ std::string path_in(const Tree& tree, PathHash wanted) {
        scope.plan.path_of(leaf), to_string(wanted), to_string(got.dtype()), to_string(got.shape()));
 }
 
+void check_quantized(const Scope& scope, const Leaf& leaf, std::string_view name, DType dtype) {
+  const char* const outside = scope.quantizing_seed == 0                         ? "outside quantized_state"
+                              : scope.lazy_rows && !ends_blocks_with_rows(dtype) ? "under lazy_rows"
+                                                                                 : nullptr;
+  if (outside == nullptr) return;
+  fail(scope.where(), "the state's {} at {} is {}, which cannot be stepped {}; carry_state converts it", name,
+       scope.plan.path_of(leaf), to_string(dtype), outside);
+}
+
 // The update asks for trees in the order in which the check did, so the search starts after the last one
 // found.
 const Column* bound_before(const Scope& scope, const Tree& tree, bool mirrors) {
@@ -81,6 +92,7 @@ Column bind(const Scope& scope, const Tree& tree, std::string_view name, bool mi
   Matcher matcher(scope, name);
   const auto skip = [&](std::size_t i) { column.cells[scope.leaves[i]->index] = {}; };
   unsigned dtypes = 0;
+  const TensorView* sample = nullptr;
   std::span<DType> learned;
   for (const auto& [node, path] : outline.leaves()) {
     const TensorView* tensor = node.owned_tensor();
@@ -90,21 +102,22 @@ Column bind(const Scope& scope, const Tree& tree, std::string_view name, bool mi
     Leaf& leaf = *scope.leaves[*position];
     column.cells[leaf.index] = cell_of(*tensor);
     dtypes |= 1U << static_cast<unsigned>(tensor->dtype());
+    sample = tensor;
     if (!mirrors) continue;
     if (leaf.shape == nullptr) {
       if (learned.empty())
         std::ranges::transform(scope.leaves, (learned = plan.arena.array<DType>(scope.leaves.size())).begin(),
                                &Leaf::dtype);
       leaf.set_shape(*plan.arena.make(tensor->shape()));
-      learned[*position] = tensor->dtype();
+      learned[*position] = element_dtype(tensor->dtype());
     }
-    if (!is_float(tensor->dtype()) || tensor->shape() != *leaf.shape)
+    if (is_quantized(tensor->dtype())) check_quantized(scope, leaf, name, tensor->dtype());
+    if (!is_float(element_dtype(tensor->dtype())) || tensor->shape() != *leaf.shape)
       refuse_tensor(scope, leaf, name, *leaf.shape, *tensor);
   }
   matcher.finish(skip);
   if (!learned.empty()) set_dtypes(scope, [&](std::size_t i) { return learned[i]; });
-  if (std::has_single_bit(dtypes))
-    column.storage = Storage{static_cast<DType>(std::countr_zero(dtypes)), Layout::contiguous};
+  if (sample != nullptr && std::has_single_bit(dtypes)) column.storage = storage_of(*sample);
   plan.bindings.push_back({&tree, scope.fingerprint, mirrors, column});
   return column;
 }

@@ -94,9 +94,9 @@ class Intake {
   void take_gradient_alone(const Node& gradient, PathHash path) {
     const std::uint32_t ordinal = ordinal_++;
     if (const TensorView* owned = gradient.owned_tensor()) {
-      if (is_float(owned->dtype())) add(new_leaf(path, ordinal), {}, &gradient);
+      if (is_stepped(*owned, ordinal)) add(new_leaf(path, ordinal), {}, &gradient);
     } else if (const LeafContent content = gradient.content();
-               content.index() != 0 || is_float(std::get<TensorView>(content).dtype())) {
+               content.index() != 0 || is_stepped(std::get<TensorView>(content), ordinal)) {
       Leaf& leaf = new_leaf(path, ordinal);
       join(leaf, any_start(plan_, leaf, DType::f32, content, what_), {});
     }
@@ -107,7 +107,7 @@ class Intake {
     const std::uint32_t ordinal = ordinal_++;
     const TensorView* tensor = param.owned_tensor();
     if (tensor == nullptr && (tensor = read_param(param, ordinal)) == nullptr) return;
-    if (!is_float(tensor->dtype())) return;
+    if (!is_stepped(*tensor, ordinal)) return;
     Leaf& leaf = new_leaf(path, ordinal);
     leaf.set_shape(tensor->shape());
     leaf.layout = tensor->layout();
@@ -152,6 +152,14 @@ class Intake {
   }
 
  private:
+  // To pass over a quantized leaf, as over an integer, would silently leave its values out of a norm.
+  bool is_stepped(const TensorView& tensor, std::uint32_t ordinal) const {
+    if (is_float(tensor.dtype())) return true;
+    if (!is_quantized(tensor.dtype())) return false;
+    fail(plan_.function, "expected floats at {}, got {}; optx::cast gives its values",
+         plan_.path_of({.ordinal = ordinal}), to_string(tensor.dtype()));
+  }
+
   /// Null if it is absent.
   const TensorView* read_param(const Node& param, std::uint32_t ordinal) {
     const Borrowed* watcher =

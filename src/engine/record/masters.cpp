@@ -13,14 +13,25 @@ RefreshRule refresh_rule(DType parameter) {
                                  : RefreshRule{.epsilon = 0x1p-7, .smallest = 0x1p-126};
 }
 
-/// For a rule that takes the parameter and then its master weight.
+bool is_corrected(const Group& group) { return group.params.storage.layout == Layout::corrected; }
+
+/// For a rule that takes the parameter and then its master weight, or its correction.
 template <class Rule>
 Stage stage_on_both(const Scope& scope, const Group& group, const Rule& rule) {
   Arena& arena = scope.plan.arena;
+  const Operand second = is_corrected(group) ? group.params.parts[1] : group.params;
   Stage stage = rule_stage(scope, builtin_kernels<Rule>(), arena.make(rule),
-                           *arena.make(std::array{*group.stored, group.params}));
+                           *arena.make(std::array{*group.stored, second}));
   stage.name = "master_weights";
   return stage;
+}
+
+Stage final_stage(const Scope& scope, const Group& group) {
+  const DType param = group.stored->storage.dtype;
+  if (is_corrected(group))
+    return stage_on_both(scope, group, CorrectionRule{{param, group.params.parts[1].storage.dtype}});
+  return stage_on_both(
+      scope, group, MasterWeightRule{.refresh = refresh_rule(param), .refreshes = !group.refreshes_master});
 }
 
 ByLeaf<const Group*> copies_of_groups(const Scope& scope) {
@@ -30,13 +41,41 @@ ByLeaf<const Group*> copies_of_groups(const Scope& scope) {
   return {scope, [&](std::size_t i) { return &copies[scope.leaves[i]->group->key]; }};
 }
 
+void write_out_corrected(const Scope& scope) {
+  const InnerUpdates corrected(scope, [](const Leaf& leaf) { return is_corrected(*leaf.group); });
+  Plan& plan = scope.plan;
+  with_stand_ins(corrected.scope(), Form::dense, [&] {
+    for (Group* group : groups_of(corrected.scope())) group->continue_from(group->params);
+    store_at(corrected.scope(), [&](const Leaf& leaf) {
+      Cell& cell = plan.table[leaf.group->params.column][leaf.index];
+      if (cell.data == nullptr)
+        cell = cell_of(
+            *plan.arena.make(TensorView(plan.scratch(leaf.count * sizeof(float)), DType::f32, *leaf.shape)));
+      return cell.data;
+    });
+  });
+}
+
 }  // namespace
 
-MastersInPlace::MastersInPlace(const Scope& scope, const Column& masters)
+Masters corrected_masters(const Scope& scope, const Column& corrections) {
+  const Column copies = new_column(scope);
+  for (const Leaf* leaf : scope.leaves)
+    copies.cells[leaf->index] = {
+        nullptr, &scope.plan.view_of(leaf->group->stored.value_or(leaf->group->params), *leaf)};
+  return {copies, corrections};
+}
+
+MastersInPlace::MastersInPlace(const Scope& scope, const Masters& masters)
     : scope_(scope), before_(copies_of_groups(scope)) {
   for (Group* group : groups_of(scope)) {
     if (!group->stored) group->stored = group->params;
-    group->params = {masters.id, {DType::f32, Layout::contiguous}, Role::master};
+    group->params = {masters.copies.id, {DType::f32, Layout::contiguous}, Role::master};
+    if (const std::optional<Column>& corrections = masters.corrections) {
+      const Operand correction{corrections->id, storage_of(*corrections->cells[group->sample].view)};
+      group->params.storage.layout = Layout::corrected;
+      group->params.parts = scope.plan.arena.make(std::array{*group->stored, correction})->data();
+    }
     group->dtype = DType::f32;
     group->refreshes_master = false;
   }
@@ -52,20 +91,19 @@ MastersInPlace::~MastersInPlace() {
   }
 }
 
-void update_masters(const Scope& scope, const Column& masters) {
+void update_masters(const Scope& scope, const Masters& masters) {
   for (Group* group : groups_of(scope)) {
-    if (!group->stored || group->params.column != masters.id)
+    if (!group->stored || group->params.column != masters.copies.id)
       continue;  // A later master_weights has taken over.
     // Nothing changes where the update is zero, so a sparse one stays on its rows.
-    const MasterWeightRule rule{.refresh = refresh_rule(group->stored->storage.dtype),
-                                .refreshes = !group->refreshes_master};
-    if (group->has_values()) group->append(stage_on_both(scope, *group, rule), scope.plan.arena);
+    if (group->has_values()) group->append(final_stage(scope, *group), scope.plan.arena);
     group->params = *std::exchange(group->stored, std::nullopt);
   }
 }
 
 void refresh_master(const Scope& scope, Group& group) {
-  if (!group.stored || std::exchange(group.refreshes_master, true)) return;
+  // A correction is less than a rounding error, so a stale one does no harm.
+  if (!group.stored || is_corrected(group) || std::exchange(group.refreshes_master, true)) return;
   Stage stage = stage_on_both(scope, group, refresh_rule(group.stored->storage.dtype));
   // It writes, but a second run changes nothing, so it is no reason to store the update.
   stage.replayable = true;
@@ -79,6 +117,7 @@ void refresh_masters_now(const Scope& scope) {
     for (Group* group : groups_of(scope)) refresh_master(scope, *group);
     store(scope);
   });
+  write_out_corrected(scope);
 }
 
 }  // namespace optx::detail

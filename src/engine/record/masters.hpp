@@ -6,10 +6,19 @@
 
 namespace optx::detail {
 
+struct Masters {
+  /// The f32 copies. With corrections, it has memory only after refresh_masters_now.
+  Column copies;
+  std::optional<Column> corrections{};
+};
+
+/// Master weights that are worked out from the parameters and these i8 or i16 leaves whenever they are read.
+Masters corrected_masters(const Scope& scope, const Column& corrections);
+
 /// While it lives, these half-typed leaves are of f32, with their master weights for parameters.
 class MastersInPlace {
  public:
-  MastersInPlace(const Scope& scope, const Column& masters);
+  MastersInPlace(const Scope& scope, const Masters& masters);
   MastersInPlace(const MastersInPlace&) = delete;
   ~MastersInPlace();
 
@@ -24,7 +33,7 @@ class MastersInPlace {
 };
 
 /// Adds the updates to the master weights, and gives the leaves their own parameters back.
-void update_masters(const Scope& scope, const Column& masters);
+void update_masters(const Scope& scope, const Masters& masters);
 
 /// Appends the stage that brings master weights up to date, unless the group has none or has it already.
 void refresh_master(const Scope& scope, Group& group);

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
-#include "engine/isa.hpp"
 #include "engine/record/intake.hpp"
 #include "optx/runtime.hpp"
 #include "support/fail.hpp"
+#include "support/isa.hpp"
 #include "tree/memory.hpp"
+#include "tree/surroundings.hpp"
 
 namespace optx {
 namespace detail {
@@ -72,6 +73,7 @@ OpenPlan::OpenPlan(std::string_view function, const TreeView& grads, const TreeV
                    const ExtraArgs* extra_args, std::string_view what)
     : plan_(take_plan()), scope_{*plan_, extra_args != nullptr ? extra_args : &no_extra_args()} {
   scope_.recorder = function;
+  scope_.quantizing_seed = surroundings().quantizing_seed;  // A user's wrapper may call `update` within one.
   plan_->function = function;
   plan_->structure = params != nullptr ? params : &grads;
   plan_->has_params = params != nullptr;

@@ -26,6 +26,7 @@ struct Column {
 };
 
 inline Storage storage_of(const TensorView& tensor) {
+  if (is_quantized(tensor.dtype())) return {DType::f32, Layout::quantized};
   return {tensor.dtype(), tensor.is_contiguous() ? Layout::contiguous : Layout::strided};
 }
 inline Cell cell_of(const TensorView& tensor) { return {const_cast<void*>(tensor.data()), &tensor}; }
@@ -130,6 +131,8 @@ struct Scope {
   std::size_t first_own_deferred = SIZE_MAX;
   /// With a leaf's path and a value's position, it gives the rules their random numbers.
   std::uint64_t seed = 0;
+  /// The same for rounding quantized state. Where it is 0, such state is refused.
+  std::uint64_t quantizing_seed = 0;
   const Combiner* combiner = nullptr;
   /// Collects, for `describe`, the exclusion patterns that match nothing.
   std::vector<std::string>* unmatched_patterns = nullptr;

@@ -30,8 +30,10 @@ class BoundInput {
   Operand in(const Scope& scope, Group& group) const {
     if (input_.kind == Input::Kind::params) return refresh_master(scope, group), group.params;
     if (input_.kind == Input::Kind::update) return {.storage = {group.arithmetic(), Layout::update}};
-    if (input_.kind != Input::Kind::noise)
-      return {column_.id, column_.storage ? *column_.storage : storage_at(group.sample), column_.role};
+    if (input_.kind != Input::Kind::noise) {
+      const Storage storage = column_.storage ? *column_.storage : storage_at(group.sample);
+      return {column_.id, storage, column_.role, scope.quantizing_seed};
+    }
     const auto& noise = *static_cast<const Noise*>(input_.object);
     const bool is_normal = noise.distribution == Noise::Distribution::normal;
     return {.storage = {group.arithmetic(), is_normal ? Layout::normal_noise : Layout::uniform_noise},

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "engine/isa.hpp"
 #include "optx/detail/tile.hpp"
+#include "support/isa.hpp"
 
 namespace optx::detail {
 

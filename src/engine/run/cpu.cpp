@@ -43,7 +43,7 @@ class LeafRun {
       const auto& function = *static_cast<const LeafFunction*>(pass.then->constants);
       const TensorView* operands[kMaxOperands];
       std::ranges::transform(pass.then->operands, operands,
-                             [&](const Operand& each) { return cell(each.column).view; });
+                             [&](const Operand& each) { return view_of(each); });
       if (function.of_sums != nullptr) {
         finish_sums(*pass.then, function, operands);
       } else if (job_.arithmetic == DType::f64) {
@@ -57,6 +57,16 @@ class LeafRun {
  private:
   const Cell& cell(ColumnId column) const { return table_[column][leaf_.leaf]; }
 
+  const TensorView* view_of(const Operand& operand) {
+    if (operand.storage.layout != Layout::corrected) return cell(operand.column).view;
+    Extent whole = leaf_;
+    whole.count = leaf_.shape->count();
+    float* const values = scratch_.temporaries.array<float>(std::max<std::size_t>(whole.count, 1)).data();
+    const Pass join{.source = operand, .destination = Operand{.storage = {DType::f32, Layout::leaf_scratch}}};
+    run_tiles({Job{}, join, table_, sweep_.tile, values}, {&whole, 1}, 0, whole.count);
+    return scratch_.temporaries.make(TensorView(values, DType::f32, *leaf_.shape));
+  }
+
   void* stored() {
     if (stored_ == nullptr)
       stored_ =
@@ -67,9 +77,10 @@ class LeafRun {
   void run_pass(const Pass& pass) {
     if (pass.destination && pass.destination->storage.layout == Layout::leaf_scratch) stored();
     const PassOnTable work{job_, pass, table_, sweep_.tile, stored_};
-    for_each_share(leaf_.count, 16 * kBlock, threads_, [&](std::size_t begin, std::size_t end) {
-      run_tiles(work, {&leaf_, 1}, begin, end);
-    });
+    for_each_share(leaf_.count, std::lcm(16 * kBlock, job_.grain(leaf_)), threads_,
+                   [&](std::size_t begin, std::size_t end) {
+                     run_tiles(work, {&leaf_, 1}, begin, end);
+                   });
   }
 
   void finish_sums(const Stage& stage, const LeafFunction& function,

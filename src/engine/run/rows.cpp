@@ -68,8 +68,8 @@ void* sum_named_rows(std::span<const NamedRow> named, const TensorView& values, 
 
 void gather_rows(const TensorView& tensor, const Rows& rows, std::size_t first, std::size_t count,
                  void* buffer) {
-  const std::size_t bytes = size_of(tensor.dtype());
-  const std::size_t row_bytes = rows.width * bytes;
+  const std::size_t bytes = size_of(element_dtype(tensor.dtype()));
+  const std::size_t row_bytes = rows.width * size_of(tensor.dtype());
   for_each_part(rows.width, first, count,
                 [&](std::size_t row, std::size_t column, std::size_t part, std::size_t done) {
                   if (column == 0 && row + kRowsAhead < rows.index.size() && tensor.is_contiguous()) {
@@ -85,12 +85,12 @@ void gather_rows(const TensorView& tensor, const Rows& rows, std::size_t first, 
 }
 
 void scatter_rows(const TensorView& tensor, const Rows& rows, std::size_t first, std::size_t count,
-                  const void* buffer) {
-  const std::size_t bytes = size_of(tensor.dtype());
+                  const void* buffer, std::uint64_t seed) {
+  const std::size_t bytes = size_of(element_dtype(tensor.dtype()));
   for_each_part(rows.width, first, count,
                 [&](std::size_t row, std::size_t column, std::size_t part, std::size_t done) {
                   scatter(tensor, rows.index[row] * rows.width + column, part,
-                          static_cast<const char*>(buffer) + done * bytes);
+                          static_cast<const char*>(buffer) + done * bytes, seed);
                 });
 }
 

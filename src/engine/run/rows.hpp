@@ -13,7 +13,7 @@ void* sum_named_rows(std::span<const NamedRow> named, const TensorView& values, 
 void gather_rows(const TensorView& tensor, const Rows& rows, std::size_t first, std::size_t count,
                  void* buffer);
 void scatter_rows(const TensorView& tensor, const Rows& rows, std::size_t first, std::size_t count,
-                  const void* buffer);
+                  const void* buffer, std::uint64_t seed);
 
 /// As gather, from the dense tensor that is `compact` in the named rows and zero elsewhere. A value has
 /// `bytes`.

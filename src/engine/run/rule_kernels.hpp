@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/rule.hpp"
-#include "engine/run/simd_dice.hpp"
+#include "engine/run/simd_correction.hpp"
 
 namespace optx::detail {
 namespace OPTX_KERNEL_ISA {
@@ -47,6 +47,29 @@ class MixedStreams {
   DType dtypes_[kMaxOperands + 1];
 };
 
+/// The update, a half-typed parameter, and its correction, which alone is written.
+template <DType kParam, DType kCorrection>
+class CorrectionStreams {
+ public:
+  static constexpr CorrectionFormat kFormat{kParam, kCorrection};
+
+  CorrectionStreams(const Tile& tile, const Piece&) : update_(tile.dtypes[0]) {}
+
+  [[gnu::always_inline]] void prefetch(const void* data, std::size_t stream, std::size_t i) const {
+    if (stream > 0) prefetch_at(data, i * (stream == 2 && kCorrection == DType::i8 ? 1 : 2) + kPrefetchBytes);
+  }
+  Wide<float> load(const void* data, std::size_t stream, std::size_t i) const {
+    return stream == 2 ? load_integers(data, kCorrection, i)
+                       : load_as_float(data, stream == 1 ? kParam : update_, i);
+  }
+  void store(void* data, std::size_t, std::size_t i, Wide<float> value) const {
+    store_integers(data, kCorrection, i, value);
+  }
+
+ private:
+  DType update_;
+};
+
 template <bool kRandom, class... Operand>
 struct Signature {
   static constexpr bool random = kRandom;
@@ -64,7 +87,8 @@ using SignatureOf = decltype(signature_of(&Rule::template operator()<Wide<float>
 
 template <class Rule, class V, class Streams>
 [[gnu::flatten]] void kernel(const Tile& tile) {
-  const Rule rule = *static_cast<const Rule*>(tile.rule);
+  Rule rule = *static_cast<const Rule*>(tile.rule);
+  if constexpr (requires { Streams::kFormat; }) rule.format = Streams::kFormat;  // Now known to the compiler.
   const Tile own = tile;
   const Piece* piece = own.begin;
   do {
@@ -92,23 +116,45 @@ void mixed_kernel(const Tile& tile) {
   kernel<Rule, Wide<float>, MixedStreams<false>>(tile);
 }
 
+template <class Rule>
+void correction_kernel(const Tile& tile) {
+  const auto run = [&]<DType kParam>() {
+    tile.dtypes[2] == DType::i8 ? kernel<Rule, Wide<float>, CorrectionStreams<kParam, DType::i8>>(tile)
+                                : kernel<Rule, Wide<float>, CorrectionStreams<kParam, DType::i16>>(tile);
+  };
+  tile.dtypes[1] == DType::f16 ? run.template operator()<DType::f16>()
+                               : run.template operator()<DType::bf16>();
+}
+
 }  // namespace OPTX_KERNEL_ISA
 
 template <class Rule>
 concept KeepsZero = Rule::keeps_zero;
 
+template <class Rule>
+concept TakesIntegers = Rule::takes_integers;
+
 template <class Rule, Isa kIsa>
 RuleKernels kernels_for() {
   namespace isa = OPTX_KERNEL_ISA;
   static_assert(sizeof(Rule) <= kMaxRuleBytes);
-  return {.f32 = &isa::kernel<Rule, isa::Wide<float>, PlainStreams<isa::Wide<float>>>,
-          .f64 = &isa::kernel<Rule, isa::Wide<double>, PlainStreams<isa::Wide<double>>>,
-          .mixed = &isa::mixed_kernel<Rule>,
-          .operands = isa::SignatureOf<Rule>::operands,
-          .writes = isa::SignatureOf<Rule>::writes,
-          .bytes = sizeof(Rule),
-          .pure = isa::SignatureOf<Rule>::writes == 0,
-          .keeps_zero = KeepsZero<Rule>};
+  RuleKernels kernels{.f32 = nullptr,
+                      .f64 = nullptr,
+                      .mixed = nullptr,
+                      .operands = isa::SignatureOf<Rule>::operands,
+                      .writes = isa::SignatureOf<Rule>::writes,
+                      .bytes = sizeof(Rule),
+                      .pure = isa::SignatureOf<Rule>::writes == 0,
+                      .keeps_zero = KeepsZero<Rule>,
+                      .takes_integers = TakesIntegers<Rule>};
+  if constexpr (TakesIntegers<Rule>) {
+    kernels.mixed = &isa::correction_kernel<Rule>;
+  } else {
+    kernels.f32 = &isa::kernel<Rule, isa::Wide<float>, PlainStreams<isa::Wide<float>>>;
+    kernels.f64 = &isa::kernel<Rule, isa::Wide<double>, PlainStreams<isa::Wide<double>>>;
+    kernels.mixed = &isa::mixed_kernel<Rule>;
+  }
+  return kernels;
 }
 
 }  // namespace optx::detail

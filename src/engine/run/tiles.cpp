@@ -19,6 +19,10 @@ namespace {
 constexpr std::size_t kSummedAtOnce = kShortestTile;
 constexpr std::size_t kValuesPerSeed = kLongestTile;
 
+// After the operands' buffers come the source's, and two for the parts of a corrected parameter.
+constexpr std::size_t kSourceSlot = kMaxOperands;
+constexpr std::size_t kJoinSlot = kSourceSlot + 1;
+
 alignas(kLineBytes) constexpr double kZeros[kLongestTile] = {};
 
 template <class T>
@@ -64,9 +68,12 @@ class TileRunner {
     std::size_t at;
   };
 
-  /// What a stage did on one tile, kept to be done on the next. A sum has no kernel, and reads `piece.in` and
-  /// the first operand.
+  /// What was done on one tile, kept to be done on the next.
   struct Call {
+    /// A sum reads `piece.in` and the first operand. The last two move `operand` to or from `piece.out`.
+    enum class Kind : std::uint8_t { rule, sum, fetch, scatter } kind;
+    const Operand* operand;
+    std::size_t slot;
     const Stage* stage;
     Kernel kernel;
     Tile tile;
@@ -102,7 +109,7 @@ class TileRunner {
     const Pass& pass = work_.pass;
     tile_.dtypes[0] = pass.source.storage.has_column() ? pass.source.storage.dtype : kDType;
     for (std::size_t i = 0; i < size_; ++i) {
-      pieces_[i].in = reach(pass.source, kMaxOperands, i);
+      pieces_[i].in = reach(pass.source, kSourceSlot, i);
       pieces_[i].out =
           pass.destination && !is_padded(i) ? address(*pass.destination, i) : update_ + places_[i].at;
     }
@@ -121,10 +128,11 @@ class TileRunner {
   }
 
  private:
-  /// Runs the whole tile that was just added. If nothing had to be copied or converted for it, the same calls
-  /// serve `more` tiles after it, which saves working them out again. Returns how many of those it ran.
+  /// Runs the whole tile that was just added. If its memory was contiguous and of a type that the kernels
+  /// read, the same calls serve `more` tiles after it, which saves working them out again. Returns how many
+  /// of those it ran.
   std::size_t run_and_repeat(std::size_t more) {
-    keeps_calls_ = work_.pass.stages.size() <= std::size(calls_);
+    keeps_calls_ = true;
     call_count_ = 0;
     run();
     if (!std::exchange(keeps_calls_, false)) return 0;
@@ -135,8 +143,25 @@ class TileRunner {
     return more;
   }
 
+  Call& next_call(typename Call::Kind kind) {
+    keeps_calls_ = call_count_ + 1 < std::size(calls_);
+    calls_[call_count_].kind = kind;
+    return calls_[call_count_++];
+  }
+
+  void keep_move(typename Call::Kind kind, const Operand& operand, std::size_t slot, void* buffer) {
+    const Layout layout = operand.storage.layout;
+    keeps_calls_ =
+        keeps_calls_ && !work_.job.on_rows && (layout == Layout::quantized || layout == Layout::corrected);
+    if (!keeps_calls_) return;
+    Call& kept = next_call(kind);
+    kept.operand = &operand;
+    kept.slot = slot;
+    kept.piece.out = buffer;
+  }
+
   void keep_call(const Stage& stage, Kernel kernel, const Tile& tile, const Piece& piece) {
-    Call& kept = calls_[call_count_++];
+    Call& kept = next_call(kernel != nullptr ? Call::Kind::rule : Call::Kind::sum);
     kept.stage = &stage;
     kept.kernel = kernel;
     kept.piece = piece;
@@ -148,13 +173,18 @@ class TileRunner {
 
   void repeat(Call& kept) {
     const auto move_on = [&](auto*& stream, DType dtype) {
-      if (stream != update_ && stream != kZeros)
+      const bool is_buffer =
+          reinterpret_cast<std::uintptr_t>(stream) - reinterpret_cast<std::uintptr_t>(this) < sizeof(*this);
+      if (!is_buffer && stream != kZeros)
         stream = static_cast<char*>(const_cast<void*>(stream)) + work_.tile * size_of(dtype);
     };
-    const Stage& stage = *kept.stage;
     Piece& piece = kept.piece;
+    if (kept.kind == Call::Kind::fetch)
+      return void(fetch(*kept.operand, false, static_cast<char*>(piece.out), 0));
+    if (kept.kind == Call::Kind::scatter) return scatter_piece(*kept.operand, kept.slot, piece.out, 0);
+    const Stage& stage = *kept.stage;
     move_on(piece.in, kept.tile.dtypes[0]);
-    if (kept.kernel == nullptr) {
+    if (kept.kind == Call::Kind::sum) {
       move_on(piece.operands[0], kDType);
       return add_to_sum(stage, static_cast<const T*>(piece.in), static_cast<const T*>(piece.operands[0]), 0);
     }
@@ -171,7 +201,8 @@ class TileRunner {
   void run_rule(const Stage& stage) {
     const RuleKernels& kernels = *stage.kernels;
     const auto is_readable = [&](DType dtype) {
-      return dtype == kDType || (converts_halves(dtype) && kernels.mixed != nullptr);
+      return dtype == kDType || kernels.takes_integers ||
+             (converts_halves(dtype) && kernels.mixed != nullptr);
     };
     if (!is_readable(tile_.dtypes[0])) make_update_native();
     bool is_mixed = tile_.dtypes[0] != kDType;
@@ -233,9 +264,16 @@ class TileRunner {
       from_native(native_[slot] + place.at, operand.storage.dtype, values, i,
                   stage.stochastic ? mix(pieces_[i].seed, slot) | 1U : 0);
     if (values != buffer(slot, i)) return;
+    keep_move(Call::Kind::scatter, operand, slot, values);
+    scatter_piece(operand, slot, values, i);
+  }
+
+  void scatter_piece(const Operand& operand, std::size_t slot, const void* values, std::size_t i) const {
+    const Place& place = places_[i];
     const TensorView& tensor = *cell(operand.column, i).view;
-    work_.job.on_rows ? scatter_rows(tensor, *place.leaf->rows, place.offset, place.count, values)
-                      : scatter(tensor, place.offset, place.count, values);
+    const std::uint64_t seed = mix(operand.seed + slot, place.leaf->salt) | 1U;
+    work_.job.on_rows ? scatter_rows(tensor, *place.leaf->rows, place.offset, place.count, values, seed)
+                      : scatter(tensor, place.offset, place.count, values, seed);
   }
 
   void run_sum(const Stage& stage) {
@@ -295,7 +333,7 @@ class TileRunner {
   }
 
   [[gnu::noinline]] void* fetch(const Operand& operand, bool lies_ready, char* to, std::size_t i) {
-    keeps_calls_ = false;
+    keep_move(Call::Kind::fetch, operand, 0, to);
     const Place& place = places_[i];
     const auto [dtype, layout] = operand.storage;
     if (layout == Layout::uniform_noise || layout == Layout::normal_noise) {
@@ -305,6 +343,7 @@ class TileRunner {
       (kDType == DType::f64 ? kernels.f64 : kernels.f32)({&rule, &piece, &piece + 1, {}, false});
       return to;
     }
+    if (layout == Layout::corrected) return join(operand.parts[0], operand.parts[1], to, i);
     const std::size_t width = size_of(dtype);
     if (is_padded(i)) std::memset(to + place.count * width, 0, (pieces_[i].count - place.count) * width);
     if (lies_ready) {
@@ -316,6 +355,15 @@ class TileRunner {
     } else {
       gather(*cell(operand.column, i).view, place.offset, place.count, to);
     }
+    return to;
+  }
+
+  void* join(const Operand& param, const Operand& correction, char* to, std::size_t i) {
+    void* const params = reach(param, kJoinSlot, i);
+    const Piece piece{kZeros, to, pieces_[i].count, {params, reach(correction, kJoinSlot + 1, i)}, 0, 0};
+    const CorrectedRule rule{{param.storage.dtype, correction.storage.dtype}};
+    builtin_kernels<CorrectedRule>().mixed(
+        {&rule, &piece, &piece + 1, {DType::f32, param.storage.dtype, correction.storage.dtype}, false});
     return to;
   }
 
@@ -384,7 +432,7 @@ class TileRunner {
   alignas(kLineBytes) char constants_[kMaxRuleBytes];
   alignas(kLineBytes) T update_[kLongestTile];
   alignas(kLineBytes) T native_[kMaxOperands][kLongestTile];
-  alignas(kLineBytes) char raw_[kMaxOperands + 1][kLongestTile * sizeof(double)];
+  alignas(kLineBytes) char raw_[kJoinSlot + 2][kLongestTile * sizeof(double)];
 };
 
 template <class T>

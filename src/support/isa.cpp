@@ -1,4 +1,4 @@
-#include "engine/isa.hpp"
+#include "support/isa.hpp"
 
 #include <algorithm>
 #include <cstdlib>

@@ -1,0 +1,16 @@
+// Reading back a dtype and a shape as optx prints them.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "tree/node.hpp"
+
+namespace optx::detail {
+
+/// From "bf16".
+std::optional<DType> dtype_named(std::string_view name);
+/// From "f32[2, 3]". None unless a Tensor with that type has this many bytes.
+std::optional<LeafType> type_with_bytes(std::string_view text, std::size_t bytes);
+
+}  // namespace optx::detail

@@ -1,0 +1,109 @@
+// From a vector of bytes to four of 32-bit words and back, by way of 16 bits. Only *kernels.cpp files include
+// this.
+//
+// On x86 a shuffle is cheap if it stays within each 16 bytes. So the steps between widths do, and one further
+// shuffle of the bytes makes up for it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+namespace optx::detail::OPTX_KERNEL_ISA::packing {
+
+using U8 = std::uint8_t;
+using U16 = std::uint16_t;
+using U32 = std::uint32_t;
+
+#if defined(__AVX512F__)
+inline constexpr std::size_t kBytes = 64;
+#elif defined(__AVX2__)
+inline constexpr std::size_t kBytes = 32;
+#else
+inline constexpr std::size_t kBytes = 16;
+#endif
+
+using Bytes [[gnu::vector_size(kBytes)]] = U8;
+using Halves [[gnu::vector_size(kBytes)]] = U16;
+using Words [[gnu::vector_size(kBytes)]] = U32;
+
+template <class T>
+T load(const void* from) {
+  T value;
+  __builtin_memcpy(&value, from, sizeof(value));
+  return value;
+}
+
+/// Lane i of the result is lane `kPick(i, lanes in 16 bytes, lanes)` of `a` followed by `b`.
+template <auto kPick, class V>
+V shuffled(V a, V b) {
+  constexpr std::size_t kLanes = kBytes / sizeof(a[0]);
+  return [&]<std::size_t... kLane>(std::index_sequence<kLane...>) {
+    return __builtin_shufflevector(a, b, kPick(kLane, kLanes * 16 / kBytes, kLanes)...);
+  }(std::make_index_sequence<kLanes>());
+}
+
+/// Takes from `a` and `b` in turn, from the first or the second half of each 16 bytes.
+template <std::size_t kHalf>
+constexpr std::size_t interleave(std::size_t i, std::size_t few, std::size_t all) {
+  return i / few * few + kHalf * few / 2 + i % few / 2 + i % 2 * all;
+}
+
+/// Within each 16 bytes, the even or the odd lanes of `a` and then of `b`.
+template <std::size_t kOdd>
+constexpr std::size_t alternate(std::size_t i, std::size_t few, std::size_t all) {
+  return i / few * few + 2 * i % few + kOdd + 2 * (i % few) / few * all;
+}
+
+constexpr std::size_t deal(std::size_t i, std::size_t few, std::size_t all) {
+  return i % few * (all / few) + i / few;
+}
+constexpr std::size_t collect(std::size_t i, std::size_t few, std::size_t all) {
+  return i % (all / few) * few + i / (all / few);
+}
+
+/// Stores, for each of kBytes bytes, the word that has `widen(byte)` as its high half.
+template <class Widen>
+void unpack(const U8* bytes, void* words, Widen widen) {
+  const auto dealt = __builtin_bit_cast(Bytes, shuffled<deal>(load<Words>(bytes), Words{}));
+  const Halves first = widen(__builtin_bit_cast(Halves, shuffled<interleave<0>>(dealt, Bytes{})));
+  const Halves second = widen(__builtin_bit_cast(Halves, shuffled<interleave<1>>(dealt, Bytes{})));
+  const auto store = [&](std::size_t i, Halves vector) {
+    __builtin_memcpy(static_cast<char*>(words) + i * kBytes, &vector, kBytes);
+  };
+  store(0, shuffled<interleave<0>>(Halves{}, first));
+  store(1, shuffled<interleave<1>>(Halves{}, first));
+  store(2, shuffled<interleave<0>>(Halves{}, second));
+  store(3, shuffled<interleave<1>>(Halves{}, second));
+}
+
+/// Stores `narrow(high half)`, which must fit a byte, for each of the kBytes words from `words_at(first)` on.
+template <class WordsAt, class Narrow>
+void pack(std::size_t first, WordsAt words_at, Narrow narrow, U8* bytes) {
+  const auto halves_at = [&](std::size_t i) {
+    return __builtin_bit_cast(Halves, words_at(first + i * kBytes / 4));
+  };
+  const auto bytes_at = [&](std::size_t i) {
+    return __builtin_bit_cast(Bytes, narrow(shuffled<alternate<1>>(halves_at(i), halves_at(i + 1))));
+  };
+  const auto mixed = __builtin_bit_cast(Words, shuffled<alternate<0>>(bytes_at(0), bytes_at(2)));
+  const Words in_order = shuffled<collect>(mixed, Words{});
+  __builtin_memcpy(bytes, &in_order, kBytes);
+}
+
+template <std::size_t kDistance>
+constexpr std::size_t swap(std::size_t i, std::size_t, std::size_t) {
+  return i ^ kDistance;
+}
+
+template <std::size_t kDistance = kBytes / 8>
+U32 largest_lane(Words words) {
+  if constexpr (kDistance == 0) {
+    return words[0];
+  } else {
+    const Words other = shuffled<swap<kDistance>>(words, words);
+    return largest_lane<kDistance / 2>(other > words ? other : words);
+  }
+}
+
+}  // namespace optx::detail::OPTX_KERNEL_ISA::packing
