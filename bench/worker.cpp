@@ -27,7 +27,7 @@ double seconds_for(const Step& step, long count) {
 }  // namespace
 
 void serve(const std::string& version, const StepFactory& make_step) {
-  std::cout << version << std::endl;
+  std::cout << std::unitbuf << version << '\n';
   Step step;
   for (std::string line; std::getline(std::cin, line);) {
     std::istringstream words(line);
@@ -37,9 +37,9 @@ void serve(const std::string& version, const StepFactory& make_step) {
     if (command == "load") {
       step = nullptr;  // Frees the old trees before the new ones are made.
       step = make_step(argument, read_shapes(words));
-      std::cout << (step ? "ready" : "none") << std::endl;
+      std::cout << (step ? "ready" : "none") << '\n';
     } else if (command == "time") {
-      std::cout << seconds_for(step, std::stol(argument)) << std::endl;
+      std::cout << seconds_for(step, std::stol(argument)) << '\n';
     } else {
       throw std::invalid_argument("expected load or time, got " + command);
     }

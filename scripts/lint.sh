@@ -38,11 +38,15 @@ lint_cpp() {
     -DBUILD_TESTING=ON -DOPTX_BUILD_DEMO=ON -DOPTX_BUILD_BENCHMARKS=ON
   # Older versions mangle requires clauses.
   "$(command -v clang-format-16 || echo clang-format)" --dry-run --Werror "$@" || failed=1
-  # clang 14 cannot parse libtorch 1.13 as C++20, where std::vector needs c10::IValue before it is complete.
+  # The include folders are for the files of separate CMake projects, such as fuzz/, and for g++'s omp.h.
+  # The two warnings come from Catch2's macros and from libstdc++.
+  local flags=(-I"$root/include" -I"$root/src" -idirafter"$(g++ -print-file-name=include)"
+    -Wno-c2y-extensions -Wno-deprecated-declarations)
+  # Version 22 skips the system's headers, which makes it about three times as fast.
+  local tidy
+  tidy=$(command -v clang-tidy-22 || echo clang-tidy)
+  # clang cannot parse libtorch 1.13 as C++20, where std::vector needs c10::IValue before it is complete.
   # So the files that include optx/torch.hpp are checked by g++'s warnings alone.
-  # The include folders are for the files of separate CMake projects, such as fuzz/.
   { grep -LF '#include <optx/torch.hpp>' "$@" || true; } | sed -n '/\.cpp$/p' |
-    xargs -r -d '\n' -n 1 -P "$jobs" clang-tidy -p build/lint --quiet --extra-arg=-fno-caret-diagnostics \
-      --extra-arg=-I"$root/include" --extra-arg=-I"$root/src" ||
-    failed=1
+    xargs -r -d '\n' -n 1 -P "$jobs" "$tidy" -p build/lint --quiet "${flags[@]/#/--extra-arg=}" || failed=1
 }

@@ -7,7 +7,7 @@ mpi_packages=(libopenmpi-dev openmpi-bin)
 test_packages=(catch2 "${mpi_packages[@]}" libeigen3-dev libtorch-dev)
 bench_packages=(python3 "${mpi_packages[@]}" libtorch-dev)
 quality_packages=(fortunes dataset-fashion-mnist)
-lint_packages=(clang-format-16 clang-tidy libomp-dev)
+lint_packages=(clang-format-16 clang-tidy-22)
 
 # Names and installs those of its arguments that are missing. Without apt, CMake finds the dependencies.
 install_packages() {

@@ -4,7 +4,7 @@
 
 int main() {
   const optx::Tree params{{"w", optx::Tensor::full(optx::DType::f32, {1000, 1000}, 1)}};
-  const optx::Tree grads = params;
+  const optx::Tree grads = optx::zeros_like(params);
 
   const auto tx = optx::chain(optx::clip_by_global_norm(1.0), optx::adamw(1e-3));
   const optx::StepCost cost = optx::explain(tx, params, grads, tx.init(params));

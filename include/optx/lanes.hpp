@@ -99,7 +99,7 @@ class Lanes {
   friend Lanes sqrt(Lanes a) {
 #if OPTX_LANE_BYTES > 16
     // In assembly, since the header of these intrinsics takes longer to parse than all of optx's.
-    if constexpr (std::is_same_v<T, float>) {
+    if constexpr (std::is_same_v<T, float>) {  // NOLINT(bugprone-branch-clone): it does not read assembly.
       asm("vsqrtps %0, %0" : "+v"(a.values_));
     } else {
       asm("vsqrtpd %0, %0" : "+v"(a.values_));

@@ -147,6 +147,7 @@ const StoredTensor& Archive::at(std::string_view name) const {
 
 void Archive::refuse_missing(std::string_view name) const {
   std::vector<std::string> names;
+  names.reserve(tensors.size());
   for (const StoredTensor& tensor : tensors) names.push_back(tensor.name);
   std::stable_partition(names.begin(), names.end(),
                         [&](const std::string& each) { return each.find(name) != std::string::npos; });

@@ -5,6 +5,7 @@
 #include <bitset>
 #include <cmath>
 #include <cstdint>
+#include <optx/detail/function_ref.hpp>
 #include <span>
 #include <string_view>
 

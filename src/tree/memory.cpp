@@ -78,12 +78,12 @@ std::shared_ptr<void> allocate(std::size_t bytes) {
   static std::atomic<std::size_t> count{0};
   const std::size_t stagger =
       bytes < kLarge ? 0 : count.fetch_add(1, std::memory_order_relaxed) * 11 * kLine % kPage;
-  const std::shared_ptr<void> block(std::malloc(bytes + stagger + kLine), &std::free);
+  std::shared_ptr<void> block(std::malloc(bytes + stagger + kLine), &std::free);
   if (!block) throw std::bad_alloc();
   char* data = static_cast<char*>(block.get()) + stagger;
   data += -reinterpret_cast<std::uintptr_t>(data) % kLine;
   advise_huge_pages(data, bytes);
-  return {block, data};
+  return {std::move(block), data};
 }
 
 Tensor recycled_tensor(DType dtype, const Shape& shape) {

@@ -11,7 +11,7 @@
 namespace optx::test {
 namespace {
 
-constexpr std::size_t kValues = 3 * 128 * 128;
+constexpr std::size_t kValues = 3UL * 128 * 128;
 
 Tree matrices(DType dtype = DType::f32) {
   return {{"a", uniform({128, 128}, 1, dtype)}, {"b", uniform({256, 128}, 2, dtype)}};
@@ -41,7 +41,7 @@ TEST_CASE("the passes, bytes and scratch of the common optimizers") {
       {kAdamw, 1, 56, 0, DType::f64},
       {"chain: [" + kClip + ", " + kAdamw + "]", 2, 32},
       {"apply_if_finite: {max_consecutive_errors: 1, inner: " + kAdamw + "}", 2, 32},
-      {"lamb: {learning_rate: 0.1}", 2, 28 + 12, 4 * 256 * 128},
+      {"lamb: {learning_rate: 0.1}", 2, 28 + 12, 4UL * 256 * 128},
       {"lars: {learning_rate: 0.1}", 2, 8 + 20},
       // A norm after a stage with state is the one thing that needs a tree of scratch.
       {"chain: [scale_by_adam, " + kClip + "]", 2, 24 + 12, 4 * kValues},

@@ -89,6 +89,7 @@ TreeRef column_major(const TreeView& tree, std::vector<Tensor>& storage) {
   }
   if (tree.kind() == TreeKind::list) {
     std::vector<TreeRef> items;
+    items.reserve(tree.size());
     for (std::size_t i = 0; i < tree.size(); ++i) items.push_back(column_major(tree[i], storage));
     return TreeRef::list(items);
   }

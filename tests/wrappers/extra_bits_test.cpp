@@ -96,8 +96,7 @@ TEST_CASE("corrections keep what is not finite, and never pull a changed paramet
 TEST_CASE("corrections outlast lookahead's reset, and nest with copies") {
   const MasterWeightsOptions exact{.extra_bits = 16};
   const Tree start = uniform({70}, 1, DType::bf16);
-  std::vector<Tree> grads;
-  for (unsigned step = 0; step < 20; ++step) grads.emplace_back(uniform({70}, 2, DType::bf16));
+  const std::vector<Tree> grads(20, uniform({70}, 2, DType::bf16));
   const auto reset = [](const GradientTransformation& inner) {
     return lookahead(inner, 2, 1, {.reset_state = true});
   };

@@ -80,7 +80,8 @@ Sweep divide(std::span<const Job> jobs, std::span<const Extent> leaves, Function
         cut_at({i, offset += taken});
       }
     }
-    if ((filled += left) >= share) cut_at({i + 1, 0});
+    filled += left;
+    if (filled >= share) cut_at({i + 1, 0});
   }
   cut_at({leaves.size(), 0});
 

@@ -106,8 +106,8 @@ class Intake {
   void take_leaf(const Node& param, const Node* gradient, PathHash path) {
     const std::uint32_t ordinal = ordinal_++;
     const TensorView* tensor = param.owned_tensor();
-    if (tensor == nullptr && (tensor = read_param(param, ordinal)) == nullptr) return;
-    if (!is_stepped(*tensor, ordinal)) return;
+    if (tensor == nullptr) tensor = read_param(param, ordinal);
+    if (tensor == nullptr || !is_stepped(*tensor, ordinal)) return;
     Leaf& leaf = new_leaf(path, ordinal);
     leaf.set_shape(tensor->shape());
     leaf.layout = tensor->layout();

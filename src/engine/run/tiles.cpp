@@ -176,7 +176,7 @@ class TileRunner {
       const bool is_buffer =
           reinterpret_cast<std::uintptr_t>(stream) - reinterpret_cast<std::uintptr_t>(this) < sizeof(*this);
       if (!is_buffer && stream != kZeros)
-        stream = static_cast<char*>(const_cast<void*>(stream)) + work_.tile * size_of(dtype);
+        stream = const_cast<char*>(static_cast<const char*>(stream)) + work_.tile * size_of(dtype);
     };
     Piece& piece = kept.piece;
     if (kept.kind == Call::Kind::fetch)
