@@ -2,7 +2,7 @@ add_executable(release_test checkpoints_test.cpp)
 target_link_libraries(release_test PRIVATE optx_test_support)
 target_precompile_headers(release_test REUSE_FROM optx_test_support)
 optx_enable_warnings(release_test)
-add_test(NAME release.files COMMAND release_test)
+optx_add_isa_tests(release.files release_test)
 
 # Each program exits non-zero if its result is wrong.
 file(GLOB programs CONFIGURE_DEPENDS programs/*.cpp)

@@ -2,6 +2,7 @@
 #include "runs.hpp"
 #include "support/catch.hpp"
 #include "support/folder.hpp"
+#include "support/isa.hpp"
 
 namespace optx::test::release {
 namespace {
@@ -31,6 +32,12 @@ void check_close(const TreeView& actual, const TreeView& expected) {
   CHECK(allclose(filter(actual, is_half), filter(expected, is_half), 0x1p-7, 1e-6));
 }
 
+/// With other draws for its bf16 moments, each step of 0.05 may differ by their spacing.
+void settle_other_draws(Tree& actual, const Tree& expected) {
+  CHECK(allclose(actual, expected, 0, kStepsAfter * 0.05 * 0x1p-6));
+  actual = expected;
+}
+
 TEST_CASE("every checkpoint of the release opens and continues as it did") {
   const Folder folder;
   int count = 0;
@@ -46,10 +53,9 @@ TEST_CASE("every checkpoint of the release opens and continues as it did") {
     if (name.ends_with("adan") || name.ends_with("rprop")) continue;
     train(run.tx, run.params, run.state, kStepsAfter);
     if (name == "adam_half") {
-      // Its f64 leaf's bf16 moments are now rounded at random, so each step of 0.05 may differ by their
-      // spacing.
-      CHECK(allclose(run.params["conv"], run.recorded["params"]["conv"], 0, kStepsAfter * 0.05 * 0x1p-6));
-      run.params["conv"] = run.recorded["params"]["conv"];
+      settle_other_draws(run.params["conv"], run.recorded["params"]["conv"]);
+      // The draws depend on the width of a vector, in the release too, and it was recorded with AVX2.
+      if (detail::active_isa() != detail::Isa::avx2) settle_other_draws(run.params, run.recorded["params"]);
     }
     check_close(run.params, run.recorded["params"]);
     if (run.recorded.contains("average"))
