@@ -92,9 +92,12 @@ void DenseBuffer::sum_at_owners(const Ranks& ranks) const {
 }
 
 void DenseBuffer::pack_own(const Ranks& ranks) const {
-  const auto own = std::ranges::equal_range(parcels_, ranks.own(), {}, &Parcel::owner);
-  pack(static_cast<std::size_t>(own.begin() - parcels_.begin()),
-       static_cast<std::size_t>(own.end() - parcels_.begin()));
+  // clang 14 cannot compile std::ranges::equal_range.
+  const auto first_of = [&](int owner) {
+    return static_cast<std::size_t>(std::ranges::lower_bound(parcels_, owner, {}, &Parcel::owner) -
+                                    parcels_.begin());
+  };
+  pack(first_of(ranks.own()), first_of(ranks.own() + 1));
 }
 
 void DenseBuffer::copy_from_owners(const Ranks& ranks) const {
