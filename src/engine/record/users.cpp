@@ -71,7 +71,9 @@ class HeldTransformations {
   }
 
   void visit(Updates& updates, ErasedState state, LinkVisitor visit_link) const {
-    const auto parts = (std::lock_guard(mutex_), parts_);
+    std::unique_lock lock(mutex_);
+    const auto parts = parts_;
+    lock.unlock();
     if (!parts) return;
     for_each_part(state, [&, next = parts->begin()](ErasedState part) mutable {
       if (next == parts->end()) return true;
