@@ -47,8 +47,10 @@ TEST_CASE("a tree that is rearranged in place is read afresh") {
       CAPTURE(&change - changes, borrowed);
       Tree params = nested();
       Tree grads = nested();
-      const TreeRef params_view = borrowed ? TreeRef{{"all", params}} : TreeRef(params);
-      const TreeView grads_view = borrowed ? TreeView{{"all", grads}} : TreeView(grads);
+      const TreeRef params_views[] = {TreeRef(params), TreeRef{{"all", params}}};
+      const TreeView grads_views[] = {TreeView(grads), TreeView{{"all", grads}}};
+      const TreeRef& params_view = params_views[borrowed ? 1 : 0];
+      const TreeView& grads_view = grads_views[borrowed ? 1 : 0];
       State state = tx.init(params_view);
       tx.step(params_view, grads_view, state);
       params.erase("none");
