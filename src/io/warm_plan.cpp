@@ -16,13 +16,24 @@ bool starts_with_parts(std::string_view path, std::string_view prefix) {
                                       separates(prefix.back()) || separates(path[prefix.size()]));
 }
 
-std::string before_rename(std::string_view path, const Rename& rename) {
+std::string stored_name(const Archive& archive, const std::string& old_path) {
+  const std::string name = joined_path(archive.is_checkpoint() ? "params" : "", old_path);
+  return name.empty() ? kRootLeafName : name;
+}
+
+std::string before_rename(const Archive& archive, std::string_view path, const Rename& rename) {
   const std::string_view rest = path.substr(rename.to.size());
   const auto separates = [](std::string_view text) { return text == "/" || text == "."; };
   // An empty prefix has no separator of its own, so the other's is added or dropped.
   if (rename.from.empty() && separates(rest.substr(0, 1))) return std::string(rest.substr(1));
-  if (rename.to.empty() && !rename.from.empty() && !separates(rename.from.substr(rename.from.size() - 1)))
-    return joined_path(rename.from, rest);
+  if (rename.to.empty() && !rename.from.empty() && !separates(rename.from.substr(rename.from.size() - 1))) {
+    const std::string nested = joined_path(rename.from, rest);
+    const std::string dotted = fmt::format("{}.{}", rename.from, rest);
+    const auto is_stored = [&](const std::string& old) {
+      return archive.find(stored_name(archive, old)) != nullptr;
+    };
+    return !is_stored(nested) && is_stored(dotted) ? dotted : nested;
+  }
   return rename.from + std::string(rest);
 }
 
@@ -153,11 +164,10 @@ std::vector<WarmLeaf> plan_parameters(std::string_view function, const Archive& 
       const auto rename = std::find_if(options.renames.begin(), options.renames.end(),
                                        [&](const Rename& each) { return starts_with_parts(path, each.to); });
       const bool is_renamed = rename != options.renames.end();
-      leaf.old_path = is_renamed         ? before_rename(path, *rename)
+      leaf.old_path = is_renamed         ? before_rename(archive, path, *rename)
                       : options.old_path ? options.old_path(path)
                                          : path;
-      const std::string name = joined_path(archive.is_checkpoint() ? "params" : "", leaf.old_path);
-      leaf.stored = archive.find(sought.emplace_back(name.empty() ? kRootLeafName : name));
+      leaf.stored = archive.find(sought.emplace_back(stored_name(archive, leaf.old_path)));
       if (is_renamed && leaf.stored != nullptr)
         renamed[static_cast<std::size_t>(rename - options.renames.begin())] = true;
     }

@@ -82,6 +82,7 @@ TEST_CASE("renames add and drop prefixes, by whole parts") {
     return params;
   };
   CHECK(loaded({{"a", 0}}, {.renames = {{"model", ""}}}) == Tree{{"a", 1}});
+  CHECK(loaded({{"w", 0}}, {.renames = {{"l1", ""}}}) == Tree{{"w", 2}});
   CHECK(loaded({{"net", {{"l1.w", 0}}}}, {.renames = {{"", "net"}}}) == Tree{{"net", {{"l1.w", 2}}}});
   CHECK(loaded({{"l2.w", 0}, {"l20.w", 0}}, {.renames = {{"l1", "l2"}}}) == Tree{{"l2.w", 2}, {"l20.w", 3}});
   CHECK(loaded({{"l1", 0}}, {.old_path = [](const std::string& name) { return name + ".w"; }}) ==
