@@ -38,6 +38,7 @@ endif()
 optx_add_benchmark(engine optx::optx OpenMP::OpenMP_CXX)
 optx_add_benchmark(files optx::optx)
 optx_add_benchmark(memory optx::optx)
+optx_add_benchmark(rows optx::optx OpenMP::OpenMP_CXX)
 
 find_package(Torch QUIET)
 if(Torch_FOUND)

@@ -56,9 +56,8 @@ bool learn_digits(const std::string& file) {
   std::cout << "test accuracy: " << 100 * share << "%\n";
 
   model.register_parameter("gain", torch::ones({1}));
-  optx::libtorch::Optimizer wider(model, tx);
-  optx::carry_state(optimizer.optx_state(), wider.optx_state());
-  return share > 0.96 && wider.optx_state().find<optx::ScaleByAdamState>().count == steps;
+  optimizer.rebuild(model);
+  return share > 0.96 && optimizer.optx_state().find<optx::ScaleByAdamState>().count == steps;
 }
 
 /// Tells the kind of a word: word i is of kind i % 4.

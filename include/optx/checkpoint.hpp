@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -58,6 +59,13 @@ struct RestoredCheckpoint {
 RestoredCheckpoint restore_checkpoint(const std::filesystem::path& path, const TreeRef& params,
                                       const StateRef& state, const RestoreCheckpointOptions& options = {});
 
+/// The shapes of leaves, by their paths.
+using Shapes = std::map<std::string, Shape>;
+
+/// The shapes of a checkpoint's parameters, or of all the tensors of any other file that `load_tree` reads.
+/// It reads no data, and lets a program size its memory before it restores.
+Shapes load_shapes(const std::filesystem::path& path);
+
 struct CheckpointManagerOptions {
   /// How many checkpoints to keep; at least 1.
   std::int64_t max_to_keep = 3;
@@ -86,6 +94,10 @@ class CheckpointManager {
   /// is an error if all are damaged, or if that one does not fit `params` and `state`.
   std::optional<ResumedCheckpoint> restore(const TreeRef& params, const StateRef& state,
                                            const RestoreCheckpointOptions& options = {}) const;
+
+  /// The shapes of the parameters in the checkpoint that `restore` would take. To know which that is, it
+  /// checks the checksums.
+  std::optional<Shapes> load_shapes() const;
 
   /// The step of the newest checkpoint that passes its checksums and is not abandoned.
   std::optional<std::int64_t> latest_step() const;

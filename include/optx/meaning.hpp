@@ -56,6 +56,13 @@ Field schedule_step(Field&& field) {
   return std::forward<Field>(field);
 }
 
+/// Something computed from all of a leaf's rows, which the rest of the state cannot do without. When
+/// carry_state moves those rows, the leaf starts afresh in this struct; if it is a number, only that does.
+template <class Field>
+Field mix_of_rows(Field&& field) {
+  return std::forward<Field>(field);
+}
+
 /// A Tree whose structure, shapes and dtypes may change from step to step. A restore takes the file's.
 template <class Field>
 Field any_layout(Field&& field) {

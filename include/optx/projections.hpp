@@ -6,9 +6,18 @@
 // finite wherever its values depend on each other. A refused call changes nothing.
 #pragma once
 
+#include <cstdint>
+#include <vector>
+
 #include "optx/tree_view.hpp"
 
 namespace optx {
+
+struct ProjectionOptions {
+  /// If there are any, each slice of each leaf is projected on its own: the values that differ only on these
+  /// axes. `{-1}` takes each row of a matrix, as unit quaternions need.
+  std::vector<std::int64_t> axes{};
+};
 
 /// max(x, 0).
 Tree projection_non_negative(const TreeView& tree);
@@ -29,23 +38,33 @@ void projection_linf_ball_in_place(const TreeRef& tree, double scale = 1);
 /// Onto the values that are at least 0 and add up to `scale`: max(x - t, 0) for the one t that fits.
 Tree projection_simplex(const TreeView& tree, double scale = 1);
 void projection_simplex_in_place(const TreeRef& tree, double scale = 1);
+Tree projection_simplex(const TreeView& tree, double scale, const ProjectionOptions& options);
+void projection_simplex_in_place(const TreeRef& tree, double scale, const ProjectionOptions& options);
 
 /// Onto sum |x| = scale: the projection of |x| onto the simplex, with the signs of x. 0 counts as positive.
 Tree projection_l1_sphere(const TreeView& tree, double scale = 1);
 void projection_l1_sphere_in_place(const TreeRef& tree, double scale = 1);
+Tree projection_l1_sphere(const TreeView& tree, double scale, const ProjectionOptions& options);
+void projection_l1_sphere_in_place(const TreeRef& tree, double scale, const ProjectionOptions& options);
 
 /// Onto sum |x| <= scale.
 Tree projection_l1_ball(const TreeView& tree, double scale = 1);
 void projection_l1_ball_in_place(const TreeRef& tree, double scale = 1);
+Tree projection_l1_ball(const TreeView& tree, double scale, const ProjectionOptions& options);
+void projection_l1_ball_in_place(const TreeRef& tree, double scale, const ProjectionOptions& options);
 
 /// x scale / |x|. All points are equally near to 0, which goes to the one whose values are equal and
 /// positive.
 Tree projection_l2_sphere(const TreeView& tree, double scale = 1);
 void projection_l2_sphere_in_place(const TreeRef& tree, double scale = 1);
+Tree projection_l2_sphere(const TreeView& tree, double scale, const ProjectionOptions& options);
+void projection_l2_sphere_in_place(const TreeRef& tree, double scale, const ProjectionOptions& options);
 
 /// x min(1, scale / |x|).
 Tree projection_l2_ball(const TreeView& tree, double scale = 1);
 void projection_l2_ball_in_place(const TreeRef& tree, double scale = 1);
+Tree projection_l2_ball(const TreeView& tree, double scale, const ProjectionOptions& options);
+void projection_l2_ball_in_place(const TreeRef& tree, double scale, const ProjectionOptions& options);
 
 /// Onto the line through 0 and `a`: a (x . a) / (a . a), or 0 if a is 0.
 Tree projection_vector(const TreeView& x, const TreeView& a);

@@ -158,7 +158,8 @@ class State {
 bool operator==(const StateView& a, const StateView& b);
 std::ostream& operator<<(std::ostream& stream, const StateView& state);
 
-/// The bytes that the state's listed numbers and arrays take.
+/// The bytes that the state's listed numbers and arrays take. The zeros that a libtorch::Optimizer keeps for
+/// frozen parameters take none.
 std::size_t state_bytes(const StateView& state);
 
 }  // namespace optx

@@ -50,6 +50,8 @@ TransformationRecipes stage_recipes() {
       // normalize.hpp
       OPTX_TRANSFORMATION(centralize),
       OPTX_TRANSFORMATION(normalize_by_update_norm),
+      // norms.hpp
+      added_after_release(OPTX_TRANSFORMATION(track_norms)),
       // novograd.hpp
       OPTX_TRANSFORMATION(scale_by_novograd),
       // optimistic.hpp

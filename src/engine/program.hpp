@@ -131,6 +131,8 @@ struct Rows {
   std::size_t width;
   /// Of a tensor that holds only those rows.
   Shape shape;
+  /// Null, or a bit for each value of the leaf up to the last named one, set in the named rows.
+  const std::uint8_t* marks = nullptr;
 };
 
 /// What lowering and a back end know of a leaf.

@@ -18,4 +18,19 @@ RestoredCheckpoint restore_checkpoint(const std::filesystem::path& path, const T
   return detail::PendingRestore("restore_checkpoint", path, params, state, options).write();
 }
 
+Shapes load_shapes(const std::filesystem::path& path) {
+  constexpr std::string_view kParams = "params";
+  const detail::Archive archive("load_shapes", path);
+  Shapes shapes;
+  for (const detail::StoredTensor& tensor : archive.tensors) {
+    if (!archive.is_checkpoint()) {
+      shapes.emplace(tensor.name, tensor.type().shape);
+    } else if (detail::is_within(tensor.name, kParams)) {
+      shapes.emplace(tensor.name.substr(std::min(kParams.size() + 1, tensor.name.size())),
+                     tensor.type().shape);
+    }
+  }
+  return shapes;
+}
+
 }  // namespace optx

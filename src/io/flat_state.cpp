@@ -6,6 +6,7 @@
 #include "io/format.hpp"
 #include "io/json.hpp"
 #include "io/messages.hpp"
+#include "tree/dormant.hpp"
 #include "tree/few_leaves.hpp"
 
 namespace optx::detail {
@@ -89,6 +90,28 @@ void require_same_names(std::string_view where, const Metadata& stored, const Me
   }
 }
 
+std::vector<StateTensor> missed_steps(const std::vector<StateTensor>& tensors) {
+  std::vector<StateTensor> found;
+  const StatePart* part = nullptr;
+  std::unordered_map<PathHash, const std::int64_t*> missed;
+  for (const StateTensor& tensor : tensors) {
+    if (std::exchange(part, tensor.part) != tensor.part) {
+      missed.clear();
+      const StateLedger* ledger = part->ledger();
+      for (std::size_t i = 0; ledger != nullptr && i < ledger->missed.size(); ++i) {
+        if (ledger->missed[i] != 0) missed.emplace(ledger->origin->leaves[i], &ledger->missed[i]);
+      }
+    }
+    if (!missed.contains(tensor.path) || tensor.field != part->leaf_tree()) continue;
+    found.push_back({tensor.missed_steps_name(),
+                     {missed.at(tensor.path), DType::i64, {}},
+                     part,
+                     tensor.field,
+                     tensor.path});
+  }
+  return found;
+}
+
 }  // namespace
 
 std::string name_of(const StatePart& part) {
@@ -117,34 +140,24 @@ FlatState::FlatState(std::string_view where, const StateView& state) : parts(par
   }
 }
 
-std::vector<StateTensor> FlatState::missed_steps() const {
-  std::vector<StateTensor> found;
-  const StatePart* part = nullptr;
-  std::unordered_map<PathHash, const std::int64_t*> missed;
-  for (const StateTensor& tensor : tensors) {
-    if (std::exchange(part, tensor.part) != tensor.part) {
-      missed.clear();
-      const StateLedger* ledger = part->ledger();
-      for (std::size_t i = 0; ledger != nullptr && i < ledger->missed.size(); ++i) {
-        if (ledger->missed[i] != 0) missed.emplace(ledger->origin->leaves[i], &ledger->missed[i]);
-      }
-    }
-    if (!missed.contains(tensor.path) || tensor.field != part->leaf_tree()) continue;
-    found.push_back({tensor.missed_steps_name(),
-                     {missed.at(tensor.path), DType::i64, {}},
-                     part,
-                     tensor.field,
-                     tensor.path});
-  }
-  return found;
-}
-
-Metadata FlatState::metadata(std::string_view where) const {
+FlatState::Stored FlatState::stored(std::string_view where, DormantTensors dormant) const {
   Metadata entries{{kFormatKey, kCheckpointFormat}, {kStateKey, json_object(where, struct_names(parts))}};
   if (const Metadata rules = rule_names(parts); !rules.empty())
     entries[kRulesKey] = json_object(where, rules);
   if (!layouts.empty()) entries[kLayoutsKey] = json_object(where, layouts);
-  return entries;
+
+  std::vector<StateTensor> written;
+  Metadata zeros;
+  for (const StateTensor& tensor : tensors) {
+    if (dormant == DormantTensors::named && !tensor.field->holds("any_layout") && is_dormant(tensor.memory)) {
+      zeros[tensor.name] = to_string(tensor.memory.shape());
+    } else {
+      written.push_back(tensor);
+    }
+  }
+  if (!zeros.empty()) entries[kZerosKey] = json_object(where, zeros);
+  std::ranges::move(missed_steps(tensors), std::back_inserter(written));
+  return {std::move(written), std::move(entries)};
 }
 
 Metadata struct_names(const StateView& state) { return struct_names(parts_of(state.erased())); }

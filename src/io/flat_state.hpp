@@ -27,15 +27,22 @@ struct StateTensor {
 std::string name_of(const StatePart& part);
 std::string name_of(const StatePart& part, const PartField& field);
 
+/// Whether a file has the zeros of frozen parameters, or only their names.
+enum class DormantTensors : std::uint8_t { named, written };
+
 /// It borrows the state. An absent leaf costs it no name, so a group costs nothing for other groups' leaves.
 struct FlatState {
   FlatState(std::string_view where, const StateView& state);
   FlatState(const FlatState&) = delete;
 
-  /// An i64 for each leaf that has missed a step. The others have no tensor.
-  std::vector<StateTensor> missed_steps() const;
-  /// The version, and the keys that describe the state.
-  Metadata metadata(std::string_view where) const;
+  struct Stored {
+    /// With an i64 for each leaf that has missed a step.
+    std::vector<StateTensor> tensors;
+    /// The version, and the keys that describe the state.
+    Metadata metadata;
+  };
+  /// What a file holds of it.
+  Stored stored(std::string_view where, DormantTensors dormant) const;
 
   const std::vector<StatePart> parts;
   /// Of the listed fields.

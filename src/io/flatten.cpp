@@ -83,19 +83,19 @@ FileContents tree_contents(std::string_view where, const TreeView& tree, const M
 }
 
 FileContents checkpoint_contents(std::string_view where, const TreeView& params, const StateView& state,
-                                 const TreeView& extra, const Metadata& metadata) {
+                                 const TreeView& extra, const Metadata& metadata, DormantTensors dormant) {
   require_user_metadata(where, metadata);
   NamedLeaves own = named_leaves(where, params, "params");
   const NamedLeaves more = named_leaves(where, extra, "extra");
   const FlatState flat(where, state);
+  FlatState::Stored stored = flat.stored(where, dormant);
   FileContents contents{std::move(own.leaves), metadata};
   for (FileLeaf& leaf : contents.leaves) {
     if (leaf.memory) leaf.memory = trained_values(*leaf.memory);
   }
-  for (const StateTensor& each : flat.tensors) contents.leaves.push_back({each.name, each.memory});
-  for (const StateTensor& each : flat.missed_steps()) contents.leaves.push_back({each.name, each.memory});
+  for (const StateTensor& each : stored.tensors) contents.leaves.push_back({each.name, each.memory});
   contents.leaves.insert(contents.leaves.end(), more.leaves.begin(), more.leaves.end());
-  contents.metadata.merge(flat.metadata(where));
+  contents.metadata.merge(stored.metadata);
   contents.metadata[kTreeKey] = fmt::format(R"({{"extra":{},"params":{}}})", more.layout, own.layout);
   return contents;
 }

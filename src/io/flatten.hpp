@@ -8,6 +8,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "io/flat_state.hpp"
 #include "optx/state.hpp"
 #include "optx/tree_file.hpp"
 #include "tree/node.hpp"
@@ -46,7 +47,8 @@ FileContents tree_contents(std::string_view where, const TreeView& tree, const M
 
 /// The leaves are "params/PATH", then "state/FIELDS/PATH", then "extra/PATH".
 FileContents checkpoint_contents(std::string_view where, const TreeView& params, const StateView& state,
-                                 const TreeView& extra, const Metadata& metadata);
+                                 const TreeView& extra, const Metadata& metadata,
+                                 DormantTensors dormant = DormantTensors::named);
 
 void write_contents(std::string_view function, const std::filesystem::path& path,
                     const FileContents& contents, bool with_checksums);

@@ -20,6 +20,7 @@ inline constexpr const char* kHeaderChecksumKey = "optx.header_checksum";
 inline constexpr const char* kRulesKey = "optx.rules";
 inline constexpr const char* kLayoutsKey = "optx.layouts";
 inline constexpr const char* kQuantizedKey = "optx.quantized";
+inline constexpr const char* kZerosKey = "optx.zeros";
 inline constexpr const char* kAddedKey = "optx.added";
 /// A file that is not a checkpoint, and has no 8-bit state, has not changed since the first.
 inline constexpr const char* kFirstFormat = "1";

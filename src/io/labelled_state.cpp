@@ -1,4 +1,4 @@
-#include "optx/detail/labelled_state.hpp"
+#include "io/labelled_state.hpp"
 
 #include <algorithm>
 
@@ -44,12 +44,11 @@ Metadata save_labelled(const StateView& state,
                        FunctionRef<void(const std::string&, std::span<const char>)> store) {
   constexpr std::string_view kSave = "libtorch::Optimizer::save";
   const FlatState flat(kSave, state);
-  for (const std::vector<StateTensor>& tensors : {flat.tensors, flat.missed_steps()}) {
-    for (const StateTensor& each : tensors)
-      store(label_of(each, each.memory.dtype()),
-            {static_cast<const char*>(each.memory.data()), each.memory.bytes()});
-  }
-  return flat.metadata(kSave);
+  const auto [tensors, metadata] = flat.stored(kSave, DormantTensors::named);
+  for (const StateTensor& each : tensors)
+    store(label_of(each, each.memory.dtype()),
+          {static_cast<const char*>(each.memory.data()), each.memory.bytes()});
+  return metadata;
 }
 
 std::vector<ChangedHyperparam> load_labelled(const StateRef& state, const Metadata& metadata,

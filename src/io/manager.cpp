@@ -194,7 +194,16 @@ std::optional<ResumedCheckpoint> CheckpointManager::restore(const TreeRef& param
   for (const std::int64_t step : survey.current()) {
     std::optional<std::string> damage;
     if (!pending) {
-      damage = damage_in([&] { pending.emplace(kManager, path(step), params, state, options); });
+      damage = damage_in([&] {
+        try {
+          pending.emplace(kManager, path(step), params, state, options);
+        } catch (const DamagedFileError&) {
+          throw;
+        } catch (const Error&) {
+          verify(path(step));  // A file that does not fit is still passed over if it is damaged.
+          throw;
+        }
+      });
       resumed = step;
     } else if (survey.is_unreadable(step)) {
       // It may have been saved last, and have abandoned the one that is resumed.
@@ -210,6 +219,11 @@ std::optional<ResumedCheckpoint> CheckpointManager::restore(const TreeRef& param
                            file_name(abandoned.front()));
   }
   throw DamagedFileError(message);
+}
+
+std::optional<Shapes> CheckpointManager::load_shapes() const {
+  const std::optional<std::int64_t> step = latest_step();
+  return step ? std::optional(optx::load_shapes(path(*step))) : std::nullopt;
 }
 
 std::optional<std::int64_t> CheckpointManager::latest_step() const {

@@ -14,8 +14,9 @@ namespace {
 void require_same_type(const Archive& archive, const StoredTensor& stored, const TensorView& memory) {
   const LeafType type = stored.type();
   if (is_restorable(type, memory)) return;
-  fail(archive.where, "tensor {}: expected {}{}, but the file has {}{}", in_quotes(stored.name),
-       to_string(memory.dtype()), to_string(memory.shape()), to_string(type.dtype), to_string(type.shape));
+  fail(archive.where, "tensor {}: expected {}{}, but the file has {}{}{}", in_quotes(stored.name),
+       to_string(memory.dtype()), to_string(memory.shape()), to_string(type.dtype), to_string(type.shape),
+       type.shape != memory.shape() ? "; load_shapes gives the shapes of its parameters" : "");
 }
 
 void require_allowed(const Archive& archive, const RestoredCheckpoint& result,

@@ -6,6 +6,7 @@
 #include "io/messages.hpp"
 #include "io/unflatten.hpp"
 #include "optx/wrappers/inject.hpp"
+#include "tree/dormant.hpp"
 #include "tree/elements.hpp"
 
 namespace optx::detail {
@@ -83,12 +84,21 @@ StateRestore::StateRestore(const StateRef& state, const SavedState& saved) : fla
   std::set<std::string_view> dropped_counts;
   std::ranges::copy_if(saved.names, std::inserter(dropped_counts, dropped_counts.end()),
                        is_count_of_quantizing);
+  const Metadata zeros = read_object(saved.where, saved.metadata, kZerosKey);
   for (const StateTensor& tensor : flat_.tensors) {
     if (free_trees_.contains(tensor.field->tree())) continue;
+    if (const auto shape = zeros.find(tensor.name); shape != zeros.end()) {
+      if (shape->second != to_string(tensor.memory.shape())) {
+        fail(saved.where, "tensor {}: expected the shape {}, but the file has {}", in_quotes(tensor.name),
+             to_string(tensor.memory.shape()), printable(shape->second));
+      }
+      zeros_.push_back(&tensor);
+      continue;
+    }
     const bool is_saved = saved.names.contains(tensor.name);
     const bool is_new =
         (is_first_format && came_with_format_2(tensor)) || (!is_saved && is_count_of_quantizing(tensor.name));
-    (is_new ? newer_than_file_ : tensors_).push_back(&tensor);
+    (is_new ? zeros_ : tensors_).push_back(&tensor);
     if (!is_saved) missing_.push_back(&tensor);
     dropped_counts.erase(tensor.name);
   }
@@ -120,10 +130,10 @@ void StateRestore::read_free_trees(const SavedState& saved) {
 
 void StateRestore::read_ledgers(const SavedState& saved) {
   ledgers_ = pending_ledgers(flat_);
-  for (const StateTensor* tensor : tensors_) {
-    if (!ledgers_.contains(tensor->part) || tensor->field != tensor->part->leaf_tree()) continue;
-    std::int64_t& missed = ledgers_.at(tensor->part).missed[tensor->path];
-    const auto name = saved.names.find(tensor->missed_steps_name());
+  for (const StateTensor& tensor : flat_.tensors) {
+    if (!ledgers_.contains(tensor.part) || tensor.field != tensor.part->leaf_tree()) continue;
+    std::int64_t& missed = ledgers_.at(tensor.part).missed[tensor.path];
+    const auto name = saved.names.find(tensor.missed_steps_name());
     if (name != saved.names.end())
       missed = read_missed_steps(saved.where, *read_.insert(*name).first, saved.load(*name));
   }
@@ -132,7 +142,10 @@ void StateRestore::read_ledgers(const SavedState& saved) {
 
 std::vector<ChangedHyperparam> StateRestore::finish(const std::unordered_map<PathHash, TensorView>& params,
                                                     bool keep_hyperparams) {
-  for (const StateTensor* tensor : newer_than_file_) writable(tensor->memory).copy_from(Tensor(0));
+  for (const StateTensor* tensor : zeros_) {
+    if (!is_all_zero(tensor->memory)) std::memset(writable(tensor->memory).data(), 0, tensor->memory.bytes());
+  }
+  for (const StateTensor& tensor : flat_.tensors) release_if_dormant(tensor.memory);
   for (const StateTensor* tensor : missing_) {
     const auto param = params.find(tensor->path);
     if (param != params.end() && param->second.shape() == tensor->memory.shape() &&

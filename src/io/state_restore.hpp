@@ -65,7 +65,8 @@ class StateRestore {
   std::vector<const StateTensor*> tensors_;
   std::set<std::string_view> read_;
   std::vector<const StateTensor*> missing_;
-  std::vector<const StateTensor*> newer_than_file_;
+  /// Those that the file names as zeros, or that came after its format.
+  std::vector<const StateTensor*> zeros_;
   std::map<Tree*, Tree> free_trees_;
   std::map<const StatePart*, PendingLedger> ledgers_;
   std::vector<std::pair<double*, ChangedHyperparam>> constants_;

@@ -172,8 +172,9 @@ void save_checkpoint(const std::filesystem::path& path, const TreeView& params, 
   require_same_run(ranks, params, inner);
   FileContents contents;
   ranks.together([&] {
-    contents =
-        checkpoint_contents(in_file(ranks.function(), path), params, inner, options.extra, options.metadata);
+    // The metadata is rank 0's, so it could not name the zeros of the others.
+    contents = checkpoint_contents(in_file(ranks.function(), path), params, inner, options.extra,
+                                   options.metadata, DormantTensors::written);
   });
   SharedWriter writer(ranks, contents);
   ranks.together([&] { ranks.own() == 0 ? writer.write(path) : writer.serve(); });

@@ -10,6 +10,7 @@
 #include "optx/transforms/trust_ratio.hpp"
 #include "optx/transforms/weight_decay.hpp"
 #include "transforms/common.hpp"
+#include "transforms/rates.hpp"
 
 namespace optx {
 
@@ -33,7 +34,7 @@ GradientTransformation fromage(const ScalarOrSchedule& learning_rate, const From
   };
   const auto shrinkage = [=](std::int64_t step) { return 1 / std::hypot(1.0, learning_rate(step)) - 1; };
   return optimizer("fromage", [&] {
-    return Links{scale_by_trust_ratio({.min_norm = options.min_norm}), scale_by_learning_rate(rate),
+    return Links{scale_by_trust_ratio({.min_norm = options.min_norm}), detail::scale_by_fixed_rate(rate),
                  add_decayed_weights(shrinkage)};
   });
 }

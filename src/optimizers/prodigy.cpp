@@ -7,6 +7,7 @@
 #include "transforms/common.hpp"
 #include "transforms/moments.hpp"
 #include "transforms/own_steps.hpp"
+#include "transforms/rates.hpp"
 
 namespace optx {
 
@@ -25,6 +26,7 @@ Transformation<ProdigyState> prodigy(const ScalarOrSchedule& learning_rate, cons
   return Builder<ProdigyState>("prodigy")
       .needs_params()
       .mixes_rows()
+      .rate(learning_rate)
       .init([first = options.estim_lr0](const TreeView& params) {
         return ProdigyState{average_like(params, Average::any_sign),
                             average_like(params, Average::non_negative), state_like(params),
@@ -38,7 +40,7 @@ Transformation<ProdigyState> prodigy(const ScalarOrSchedule& learning_rate, cons
         note(updates, {"prodigy", describe_decay(options.weight_decay)});
       })
       .update([=](Updates& updates, ProdigyState& state) {
-        const double factor = value_at(updates, "learning_rate", learning_rate, state.count);
+        const double factor = rate_at(updates, learning_rate, state.count);
         const double weight_decay = value_at(updates, "weight_decay", options.weight_decay, state.count);
         const std::int64_t t = ++state.count;
         const auto [b1, b2] = options.betas;

@@ -80,6 +80,12 @@ void Coordinates::require(std::string_view expected, FunctionRef<bool(const Valu
   }
 }
 
+void Coordinates::require_finite(const Sums& sums) const {
+  if (std::ranges::all_of(sums, [](long double sum) { return std::isfinite(sum); })) return;
+  require("finite values",
+          [](const Values& values) { return std::isfinite(values.x) && std::isfinite(values.first); });
+}
+
 double Coordinates::largest(bool of_magnitudes) const {
   std::vector<double> largest(available_threads(), -HUGE_VAL);
   for (const Part& part : parts_) {

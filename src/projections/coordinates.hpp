@@ -32,6 +32,8 @@ class Coordinates {
   /// Goes through the values one by one, to name the first for which `holds` does not. `expected` completes
   /// "expected ... at the leaf".
   void require(std::string_view expected, FunctionRef<bool(const Values&)> holds) const;
+  /// `sums` is of terms that are finite if x and its first companion are.
+  void require_finite(const Sums& sums) const;
   /// The largest of the values or of their magnitudes, which must be finite.
   double largest(bool of_magnitudes) const;
 

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "projections/coordinates.hpp"
-#include "projections/projections_rules.hpp"
+#include "projections/threshold.hpp"
 #include "support/arguments.hpp"
 #include "support/fail.hpp"
 #include "transforms/sign_rules.hpp"
@@ -24,45 +24,31 @@ void clip_to(const Coordinates& coordinates, double lower, double upper) {
                       false);
 }
 
-/// `sums` is of terms that are finite if x and its first companion are.
-void require_finite(const Coordinates& coordinates, const Sums& sums) {
-  if (std::ranges::all_of(sums, [](long double sum) { return std::isfinite(sum); })) return;
-  coordinates.require("finite values", [](const Values& values) {
-    return std::isfinite(values.x) && std::isfinite(values.first);
-  });
-}
-
 /// A tree whose values are finite, with the sum of their magnitudes or squares.
 struct Measured : Coordinates {
   Measured(std::string_view function, const TreeRef& tree, double scale, Sum sum)
       : Coordinates((Arguments(function).non_negative("scale", scale), function), tree) {
     read([&](Updates& x, auto&&...) { total = x.sums({sum})[0]; });
-    require_finite(*this, {total});
+    require_finite({total});
   }
 
   long double total = 0;
 };
 
-/// Onto the simplex, or with `of_magnitudes` onto the L1 sphere. The sum of the excesses falls as the
-/// threshold rises, and is convex and piecewise linear, so Newton's method from below ends on the root
-/// (Michelot 1986).
+/// Onto the simplex, or with `of_magnitudes` onto the L1 sphere.
 void lower_to_sum(const Coordinates& coordinates, double scale, bool of_magnitudes) {
   if (coordinates.size() == 0) return;
-  ExcessRule excess{
-      .top = coordinates.largest(of_magnitudes), .threshold = -scale, .of_magnitudes = of_magnitudes};
-  for (long double kept = HUGE_VALL; scale > 0;) {
-    long double total = 0;
-    const long double kept_before = kept;
+  const auto measure = [&](const ExcessRule& rule) {
+    Excesses found{};
     coordinates.read([&](Updates& x, auto&&...) {
-      map_rule(x, excess);
-      total = x.sums({magnitudes_of(the_update)})[0];
+      map_rule(x, rule);
+      found.total = x.sums({magnitudes_of(the_update)})[0];
       map_rule(x, SignRule{});
-      kept = x.sums({magnitudes_of(the_update)})[0];
+      found.kept = x.sums({magnitudes_of(the_update)})[0];
     });
-    if (kept == 0) break;
-    excess.threshold += static_cast<double>((total - scale) / kept);
-    if (kept >= kept_before) break;
-  }
+    return found;
+  };
+  const ExcessRule excess = rule_with_sum(scale, coordinates.largest(of_magnitudes), of_magnitudes, measure);
   coordinates.rewrite([&](Updates& x, auto&&...) { map_rule(x, excess); });
 }
 
@@ -82,7 +68,7 @@ struct Along : Coordinates {
     read([&](Updates& x, const Column& a, auto&&) {
       sums = x.sums({products_of(the_update, a), squares_of(a), magnitudes_of(the_update)});
     });
-    require_finite(*this, sums);
+    require_finite(sums);
     x_dot_a = sums[0];
     a_dot_a = sums[1];
   }
@@ -205,25 +191,19 @@ Tree projection_linf_ball(const TreeView& tree, double scale) {
   return projected(tree, projection_linf_ball_in_place, scale);
 }
 
-Tree projection_simplex(const TreeView& tree, double scale) {
-  return projected(tree, projection_simplex_in_place, scale);
-}
+Tree projection_simplex(const TreeView& tree, double scale) { return projection_simplex(tree, scale, {}); }
 
 Tree projection_l1_sphere(const TreeView& tree, double scale) {
-  return projected(tree, projection_l1_sphere_in_place, scale);
+  return projection_l1_sphere(tree, scale, {});
 }
 
-Tree projection_l1_ball(const TreeView& tree, double scale) {
-  return projected(tree, projection_l1_ball_in_place, scale);
-}
+Tree projection_l1_ball(const TreeView& tree, double scale) { return projection_l1_ball(tree, scale, {}); }
 
 Tree projection_l2_sphere(const TreeView& tree, double scale) {
-  return projected(tree, projection_l2_sphere_in_place, scale);
+  return projection_l2_sphere(tree, scale, {});
 }
 
-Tree projection_l2_ball(const TreeView& tree, double scale) {
-  return projected(tree, projection_l2_ball_in_place, scale);
-}
+Tree projection_l2_ball(const TreeView& tree, double scale) { return projection_l2_ball(tree, scale, {}); }
 
 Tree projection_vector(const TreeView& x, const TreeView& a) {
   return projected(x, projection_vector_in_place, a);

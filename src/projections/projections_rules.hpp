@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "engine/rule.hpp"
 
 namespace optx::detail {
@@ -34,6 +36,9 @@ struct CrossedRule {
   }
 };
 
+/// So that a rule serves for a single number too.
+constexpr double where(bool condition, double yes, double no) { return condition ? yes : no; }
+
 /// By how much x, or |x| with the sign of x, is above `top + threshold`. The two are apart so that a small
 /// threshold is not lost beside a large top.
 struct ExcessRule {
@@ -43,7 +48,9 @@ struct ExcessRule {
 
   template <class V>
   V operator()(V x) const {
-    const V excess = max((of_magnitudes ? abs(x) : x) - top - threshold, V(0.0));
+    using std::abs;
+    const V above = (of_magnitudes ? abs(x) : x) - top - threshold;
+    const V excess = where(above > 0.0, above, V(0.0));
     return of_magnitudes ? where(x < 0.0, -excess, excess) : excess;
   }
 };

@@ -31,6 +31,13 @@ void fill_with_zeros(const TensorView& state) {
   std::fill_n(static_cast<char*>(const_cast<void*>(state.data())), state.bytes(), 0);
 }
 
+void clear_absent_leaves(const Updates& updates, const Tree& state) {
+  const Column column = bind_any_shape(updates.scope(), state);
+  for (const Leaf* leaf : updates.scope().leaves) {
+    if (leaf->is_absent() && column[*leaf] != nullptr) fill_with_zeros(*column[*leaf]);
+  }
+}
+
 std::size_t choice_of(const Arguments& arguments, std::string_view name, std::string_view value,
                       std::initializer_list<std::string_view> choices) {
   const auto* found = std::find(choices.begin(), choices.end(), value);

@@ -25,6 +25,9 @@ Tree state_scalars(const TreeView& params, DType dtype = DType::f64);
 /// For contiguous memory that belongs to a state.
 void fill_with_zeros(const TensorView& state);
 
+/// Zeroes what a tree of the state says of the absent leaves, which stages skip.
+void clear_absent_leaves(const Updates& updates, const Tree& state);
+
 /// The position of `value` among `choices`; any other value is refused.
 std::size_t choice_of(const Arguments& arguments, std::string_view name, std::string_view value,
                       std::initializer_list<std::string_view> choices);

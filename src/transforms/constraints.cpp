@@ -30,11 +30,7 @@ Transformation<ZeroNansState> zero_nans() {
         bind_scalars(updates.scope(), state.found_nan, "found_nan");
       })
       .update([](Updates& updates, ZeroNansState& state) {
-        // Absent leaves are skipped below, and must not keep an old flag.
-        const Column flags = bind_any_shape(updates.scope(), state.found_nan);
-        for (const Leaf* leaf : updates.scope().leaves) {
-          if (leaf->is_absent() && flags[*leaf] != nullptr) fill_with_zeros(*flags[*leaf]);
-        }
+        clear_absent_leaves(updates, state.found_nan);
         // A sum of magnitudes is NaN only if a term is.
         updates.scale_by_leaf_sums(
             {magnitudes_of(the_update)},

@@ -59,6 +59,13 @@ struct Factoring {
   auto full_shape() const {
     return [this](const Shape& shape) { return axes_of(shape) ? Shape{1} : shape; };
   }
+
+  FieldAxes field_axes(std::string_view field, const Shape& shape) const {
+    const unsigned all = (1U << shape.rank()) - 1;
+    const std::optional<FactoredAxes> axes = axes_of(shape);
+    if (field == "v") return {axes ? 0 : all};
+    return {axes ? all & ~(1U << (field == "v_row" ? axes->longest : axes->second)) : 0};
+  }
 };
 
 AxisSplit split_at(const Shape& shape, std::size_t axis) {
@@ -106,10 +113,8 @@ Reduced<T> zeros_without(const WholeLeaf<T>& leaf, std::size_t axis) {
 
 /// Advances the mean square that is the given operand, and replaces the sums of squares with it.
 template <class T>
-void advance_moment(const WholeLeaf<T>& leaf, std::size_t operand, Reduced<T> sums,
+void advance_moment(const WholeLeaf<T>& leaf, std::size_t operand, T* moment, Reduced<T> sums, double decay,
                     const UnfactoredRule& settings) {
-  T* const moment = leaf.open(operand);
-  const double decay = settings.decay;
   const double per_value = 1 / static_cast<double>(leaf.shape[sums.axis]);
   for (std::size_t i = 0; i < sums.values.size(); ++i)
     sums.values[i] = moment[i] =
@@ -126,8 +131,13 @@ void scale_factored(const WholeLeaf<T>& leaf, FactoredAxes axes, const Unfactore
   for_each_chunk(leaf.shape, rows, columns, [&](std::size_t start, AxisSplit split, T* sums, bool) {
     kernels.add_squares_over_axis(leaf.in + start, split, sums);
   });
-  advance_moment(leaf, 0, rows, settings);
-  advance_moment(leaf, 1, columns, settings);
+  const std::span<T> moments[] = {{leaf.open(0), rows.values.size()}, {leaf.open(1), columns.values.size()}};
+  // One that carry_state has left fresh takes a first step, or the updates would be far too large.
+  const auto is_fresh = [&](std::size_t i) { return std::ranges::all_of(moments[i], std::logical_not()); };
+  const bool fresh[] = {is_fresh(0) && !is_fresh(1), is_fresh(1) && !is_fresh(0)};
+  for (std::size_t i = 0; i < 2; ++i)
+    advance_moment(leaf, i, moments[i].data(), i == 0 ? rows : columns, fresh[i] ? 0 : settings.decay,
+                   settings);
 
   const auto inverse_root = [](T moment) { return moment == 0 ? 0 : 1 / std::sqrt(moment); };
   const AxisSplit split = split_at(leaf.shape.with(axes.longest, 1), axes.second);
@@ -171,6 +181,7 @@ Transformation<FactoredState> scale_by_factored_rms(const ScaleByFactoredRmsOpti
                             options.factor_last_axes};
   return Builder<FactoredState>("scale_by_factored_rms")
       .mixes_rows()
+      .facts({.field_axes = std::bind_front(&Factoring::field_axes, factoring)})
       .init([=](const TreeView& params) {
         return FactoredState{.v_row = state_shaped(params, factoring.shape_without(&FactoredAxes::longest)),
                              .v_col = state_shaped(params, factoring.shape_without(&FactoredAxes::second)),

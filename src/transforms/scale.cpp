@@ -1,6 +1,6 @@
 #include "optx/transforms/scale.hpp"
 
-#include "engine/record/definition.hpp"
+#include "transforms/rates.hpp"
 
 namespace optx {
 
@@ -10,13 +10,15 @@ using detail::Builder;
 namespace {
 
 Transformation<ScaleByScheduleState> scheduled(Builder<ScaleByScheduleState> stage, const char* argument,
-                                               const ScalarOrSchedule& schedule, double sign) {
+                                               const ScalarOrSchedule& schedule, double sign, bool is_rate) {
+  if (is_rate) stage.rate(schedule);
   return stage
       .check([=](Updates& updates, ScaleByScheduleState& state) {
         detail::value_at(updates, argument, schedule, state.count);
       })
       .update([=](Updates& updates, ScaleByScheduleState& state) {
-        state.value = detail::value_at(updates, argument, schedule, state.count);
+        state.value = is_rate ? detail::rate_at(updates, schedule, state.count)
+                              : detail::value_at(updates, argument, schedule, state.count);
         ++state.count;
         updates.scale(sign * state.value);
       });
@@ -48,7 +50,7 @@ Transformation<ScaleByScheduleState> scale_by_schedule(const ScalarOrSchedule& s
   // A schedule's sign is not known here, so its result counts as being in units of its own.
   Builder<ScaleByScheduleState> stage("scale_by_schedule");
   if (const std::optional<double> factor = step_size_fn.constant()) stage.scales_by(*factor);
-  return scheduled(stage, "step_size_fn", step_size_fn, 1);
+  return scheduled(stage, "step_size_fn", step_size_fn, 1, false);
 }
 
 Transformation<ScaleByScheduleState> scale_by_learning_rate(
@@ -61,7 +63,7 @@ Transformation<ScaleByScheduleState> scale_by_learning_rate(
   Builder<ScaleByScheduleState> stage("scale_by_learning_rate");
   // Any rate counts as one, so that a change of rate keeps what later stages have summed.
   stage.scales_by(sign).effect(learning_rate ? detail::Effect::scales : detail::Effect::none);
-  return scheduled(stage, "learning_rate", rate, sign);
+  return scheduled(stage, "learning_rate", rate, sign, learning_rate.has_value());
 }
 
 }  // namespace optx

@@ -8,6 +8,7 @@
 #include "support/fail.hpp"
 #include "transforms/common.hpp"
 #include "transforms/own_steps.hpp"
+#include "transforms/rates.hpp"
 #include "transforms/schedule_free_rules.hpp"
 
 namespace optx {
@@ -25,7 +26,7 @@ Transformation<ScheduleFreeState> schedule_free(const GradientTransformation& ba
   using S = ScheduleFreeState;
   const auto next_max_lr = [=](Updates& updates, const S& state) {
     require_count(updates, "step_count", state.step_count);
-    return std::max(state.max_lr, value_at(updates, "learning_rate", learning_rate, state.step_count));
+    return std::max(state.max_lr, rate_at(updates, learning_rate, state.step_count));
   };
   return Builder<S>("schedule_free")
       .needs_params()

@@ -7,17 +7,13 @@
 
 #include "support/fail.hpp"
 #include "tree/quantized.hpp"
+#include "tree/row_moves.hpp"
 
 namespace optx::detail {
 namespace {
 
 constexpr std::size_t kChunk = 256;
 static_assert(kChunk % kQuantizedBlock == 0, "a block is encoded once");
-
-template <bool kToBuffer>
-void copy_bytes(char* memory, char* buffer, std::size_t bytes) {
-  std::memcpy(kToBuffer ? buffer : memory, kToBuffer ? memory : buffer, bytes);
-}
 
 // Counts through the axes like an odometer, since a run along the last may be as short as 3 values.
 template <bool kToBuffer, std::ptrdiff_t kBytes>
@@ -55,6 +51,7 @@ void transfer(const TensorView& tensor, std::size_t first, std::size_t count, ch
     return copy_bytes<kToBuffer>(static_cast<char*>(const_cast<void*>(tensor.data())) + first * width, buffer,
                                  count * width);
   }
+  if (transfer_by_rows<kToBuffer>(tensor, first, count, buffer)) return;
   if (width == 1) return transfer_strided<kToBuffer, 1>(tensor, first, count, buffer);
   if (width == 2) return transfer_strided<kToBuffer, 2>(tensor, first, count, buffer);
   if (width == 4) return transfer_strided<kToBuffer, 4>(tensor, first, count, buffer);

@@ -19,7 +19,7 @@ void cover_leaves(StateLedger& ledger, std::vector<PathHash> leaves) {
   std::unordered_map<PathHash, std::size_t> positions;
   for (std::size_t i = 0; i < old.leaves.size(); ++i) positions.emplace(old.leaves[i], i);
 
-  Origin origin{old.stage, old.facts, old.sharded, std::move(leaves)};
+  Origin origin{old.stage, old.facts, old.sharded, std::move(leaves), {}, old.params};
   std::vector<std::int64_t> missed;
   for (const PathHash leaf : origin.leaves) {
     const auto found = positions.find(leaf);

@@ -25,6 +25,22 @@ struct Signal {
   bool descends = false;
 };
 
+/// How a field that does not mirror its parameter follows the parameter's axes.
+struct FieldAxes {
+  /// A bit for each axis that the field has too. It mixes the values along the others.
+  unsigned kept = 0;
+  /// If not 0, the field has this many flags and then one for each row, and mixes nothing.
+  std::size_t leading_flags = 0;
+
+  bool operator==(const FieldAxes&) const = default;
+};
+
+struct ParamOutline {
+  PathHash hash;
+  std::string path;
+  Shape shape;
+};
+
 /// What a stage says about its state.
 struct StateFacts {
   /// Tells apart the formulas that fill one struct with different things, such as "adam" and "adamax".
@@ -33,6 +49,8 @@ struct StateFacts {
   std::vector<std::string> constants{};
   /// Its copy of the parameters is an average that starts from zero.
   bool starts_from_zero = false;
+  /// For its unmirrored trees.
+  std::function<FieldAxes(std::string_view field, const Shape& param)> field_axes{};
 };
 
 struct Origin {
@@ -43,6 +61,8 @@ struct Origin {
   /// In the tree's order. `inputs` and the ledger's `missed` have an entry for each.
   std::vector<PathHash> leaves{};
   std::vector<Signal> inputs{};
+  /// All that `init` was given, shared with the other stages.
+  std::shared_ptr<const std::vector<ParamOutline>> params{};
 };
 
 // A leaf's own count is its state's count less the steps that it missed. So a count that is set by hand holds

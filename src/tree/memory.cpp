@@ -71,13 +71,31 @@ void advise_huge_pages([[maybe_unused]] char* data, [[maybe_unused]] std::size_t
 #endif
 }
 
+// Large arrays start at different offsets in a page, or the streams of one kernel would alias in the cache.
+std::size_t next_stagger(std::size_t bytes) {
+  static std::atomic<std::size_t> count{0};
+  return bytes < kLarge ? 0 : count.fetch_add(1, std::memory_order_relaxed) * 11 * kLine % kPage;
+}
+
 }  // namespace
 
+std::shared_ptr<void> allocate_untouched_zeros(std::size_t bytes) {
+  const std::size_t stagger = next_stagger(bytes);
+  const std::size_t length = stagger + bytes;
+  void* const start = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) throw std::bad_alloc();
+  char* const data = static_cast<char*>(start) + stagger;
+  advise_huge_pages(data, bytes);
+  return {data, [start, length](void*) { munmap(start, length); }};
+}
+
+void forget_pages(void* data, std::size_t bytes) {
+  const std::size_t stagger = reinterpret_cast<std::uintptr_t>(data) % kPage;
+  madvise(static_cast<char*>(data) - stagger, stagger + bytes, MADV_DONTNEED);
+}
+
 std::shared_ptr<void> allocate(std::size_t bytes) {
-  // Large arrays start at different offsets in a page, or the streams of one kernel would alias in the cache.
-  static std::atomic<std::size_t> count{0};
-  const std::size_t stagger =
-      bytes < kLarge ? 0 : count.fetch_add(1, std::memory_order_relaxed) * 11 * kLine % kPage;
+  const std::size_t stagger = next_stagger(bytes);
   std::shared_ptr<void> block(std::malloc(bytes + stagger + kLine), &std::free);
   if (!block) throw std::bad_alloc();
   char* data = static_cast<char*>(block.get()) + stagger;

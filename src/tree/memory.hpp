@@ -11,6 +11,11 @@ namespace optx::detail {
 /// Uninitialised memory, aligned to a cache line.
 std::shared_ptr<void> allocate(std::size_t bytes);
 
+/// Zeros in pages of their own, each of which takes memory only once it is written.
+std::shared_ptr<void> allocate_untouched_zeros(std::size_t bytes);
+/// Makes the whole of such an allocation untouched zeros again.
+void forget_pages(void* data, std::size_t bytes);
+
 /// An uninitialised tensor whose memory is kept for the next such tensor when it dies. A loop that makes a
 /// tree each step otherwise spends most of its time in page faults. What is kept and what is in use together
 /// never exceed the most that was in use at once.

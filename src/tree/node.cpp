@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "support/fail.hpp"
+#include "tree/only_rows.hpp"
 
 namespace optx::detail {
 
@@ -18,6 +19,7 @@ void refuse_depth() { fail("Tree", "expected a tree nested at most {} deep, got 
 TreeKind Node::kind() const {
   if (tree_ != nullptr) return tree_->kind();
   if (!is_leaf()) return borrowed_->kind;
+  if (borrowed_->of_rows != nullptr) return borrowed_->of_rows->kind();
   return static_cast<TreeKind>(static_cast<std::size_t>(TreeKind::tensor) + content().index());
 }
 

@@ -18,6 +18,8 @@ namespace optx::detail {
 
 using LeafContent = std::variant<TensorView, Absent, RowSparseView>;
 
+class LeafOfRows;
+
 /// A node of a borrowed tree: a container, a leaf (`read`), or a Tree that is looked up on each use.
 struct Borrowed {
   TreeKind kind = TreeKind::dict;
@@ -27,6 +29,8 @@ struct Borrowed {
   std::function<const Tree&()> follow{};
   /// If set, it stands in for `read` where nothing will be written, and `read` announces a write.
   std::function<LeafContent()> peek{};
+  /// Set for a leaf of only_rows. `read` owns it.
+  const LeafOfRows* of_rows = nullptr;
   /// Further keys of the same dict under which a file may hold this leaf.
   std::vector<std::string> other_keys{};
   /// The levels of borrowed containers from here down.

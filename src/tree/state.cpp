@@ -3,6 +3,7 @@
 #include <ostream>
 
 #include "support/fail.hpp"
+#include "tree/dormant.hpp"
 #include "tree/ledger.hpp"
 #include "tree/node.hpp"
 #include "tree/state_fields.hpp"
@@ -148,8 +149,9 @@ std::ostream& operator<<(std::ostream& stream, const StateView& state) {
 std::size_t state_bytes(const StateView& state) {
   std::size_t bytes = 0;
   detail::for_each_array(state.erased(), [&](const detail::StateArray& array) {
-    detail::for_each_tensor(detail::tree_of(array.field),
-                            [&](const detail::Path&, const TensorView& leaf) { bytes += leaf.bytes(); });
+    detail::for_each_tensor(detail::tree_of(array.field), [&](const detail::Path&, const TensorView& leaf) {
+      bytes += detail::is_dormant(leaf) ? 0 : leaf.bytes();
+    });
   });
   return bytes;
 }

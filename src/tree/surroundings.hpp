@@ -20,6 +20,8 @@ struct Quantizing {
   bool has_average = false;
 };
 
+struct RateChanges;
+
 struct Surroundings {
   /// The innermost.
   Quantizing* quantizing = nullptr;
@@ -28,6 +30,10 @@ struct Surroundings {
   bool lazy_rows = false;
   /// Half-typed parameters will be stepped as f32, though `init` is shown their own memory.
   bool widens_halves = false;
+  /// Much of the state may never be written, so large zeros are to take no memory until then.
+  bool untouched_zeros = false;
+  /// The rates that libtorch::Optimizer was told to use on this step.
+  const RateChanges* rate_changes = nullptr;
 };
 
 Surroundings& surroundings();

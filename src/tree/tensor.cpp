@@ -5,6 +5,7 @@
 #include "support/fail.hpp"
 #include "tree/elements.hpp"
 #include "tree/memory.hpp"
+#include "tree/surroundings.hpp"
 
 namespace optx {
 
@@ -87,6 +88,10 @@ Tensor& Tensor::operator=(Tensor other) noexcept {
 }
 
 Tensor Tensor::zeros(DType dtype, const Shape& shape) {
+  constexpr std::size_t kWorthOwnPages = std::size_t{64} << 10;
+  const std::size_t bytes = TensorView(&dtype, dtype, shape).bytes();
+  if (bytes >= kWorthOwnPages && detail::surroundings().untouched_zeros)
+    return adopt(detail::allocate_untouched_zeros(bytes), dtype, shape);
   Tensor tensor = uninitialized(dtype, shape);
   std::memset(tensor.data(), 0, tensor.bytes());
   return tensor;

@@ -49,6 +49,7 @@ Transformation<MultiStepsState> multi_steps(const GradientTransformation& inner,
   return Builder<MultiStepsState>("multi_steps")
       .wraps(inner)
       .mixes_rows()
+      .facts(Accumulator::facts())
       .init([=](const TreeView& params) {
         return MultiStepsState{.inner_state = inner.definition()->init(params),
                                .acc_grads = state_like(params, 0, options.accumulator_dtype),
@@ -80,6 +81,7 @@ Transformation<ApplyEveryState> apply_every(std::int64_t k) {
   return Builder<ApplyEveryState>("apply_every")
       .effect(Effect::trims)
       .mixes_rows()
+      .facts(Accumulator::facts())
       .init([](const TreeView& params) {
         return ApplyEveryState{0, state_like(params), Accumulator::nothing_received(params)};
       })

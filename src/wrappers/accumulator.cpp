@@ -37,6 +37,10 @@ const Rows* take_named_rows(Plan& plan, const Shape& shape, std::span<std::uint8
 
 }  // namespace
 
+StateFacts Accumulator::facts() {
+  return {.field_axes = [](std::string_view, const Shape&) { return FieldAxes{1, kFirstRow}; }};
+}
+
 Tree Accumulator::nothing_received(const TreeView& params) {
   return map(params, [](const std::string&, const TensorView& param) {
     return Tensor::zeros(DType::boolean, flags_shape(param.shape()));

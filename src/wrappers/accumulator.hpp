@@ -10,6 +10,7 @@ struct Accumulator {
   /// For each leaf, bools: it had a dense update, it had a row-sparse one, then one for each row so named.
   Tree& received;
 
+  static StateFacts facts();
   static Tree nothing_received(const TreeView& params);
   void check(const Updates& updates) const;
 

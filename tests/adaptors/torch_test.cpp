@@ -2,6 +2,7 @@
 #include <torch/nn/modules/embedding.h>
 #include <torch/nn/modules/linear.h>
 #include <torch/optim/adamw.h>
+#include <torch/optim/schedulers/step_lr.h>
 
 #include <optx/optx.hpp>
 #include <optx/torch.hpp>
@@ -277,7 +278,167 @@ TEST_CASE("what the adaptor cannot do is refused") {
 
   Network network;
   libtorch::Optimizer optimizer(network, sgd(1));
-  CHECK_REFUSED(optimizer.param_groups()[0].options().set_lr(0.5), "schedule");
   optimizer.add_param_group(std::vector{torch::ones({2})});
-  CHECK_REFUSED(optimizer.step(), "cannot be added");
+  CHECK_REFUSED(optimizer.step(), "cannot be added", "rebuild");
+  optimizer.rebuild(network);
+  CHECK_NOTHROW(optimizer.step());
+
+  const auto set_rate = [&](const GradientTransformation& tx, const char* label, double rate) {
+    libtorch::Optimizer(network, tx).set_rate(label, rate);
+  };
+  CHECK_REFUSED(set_rate(scale(-0.1), "", 0.5), "learning rate", "schedule");
+  CHECK_REFUSED(set_rate(chain(sgd(1), sgd(1)), "", 0.5), "got two");
+  CHECK_REFUSED(set_rate(fromage(0.1), "", 0.5), "fromage");
+  CHECK_REFUSED(set_rate(sgd(0), "", 0.5), "0 at this step");
+  CHECK_REFUSED(set_rate(sgd(1), "head", 0.5), "label", "'head'");
+  CHECK_REFUSED(set_rate(sgd(1), "", NAN), "rate", "nan");
+}
+
+TEST_CASE("a scheduler and a rate set by hand act as on torch::optim::AdamW, across a save") {
+  Network ours;
+  Network theirs;
+  libtorch::Optimizer first(ours, adamw(0.01, {.weight_decay = 0.01}));
+  libtorch::Optimizer second(ours, adamw(0.01, {.weight_decay = 0.01}));
+  torch::optim::AdamW reference(theirs.parameters(), torch::optim::AdamWOptions(0.01));
+  const auto schedule = [](Network& network, torch::optim::Optimizer& optimizer) {
+    torch::optim::StepLR scheduler(optimizer, 2, 0.5);
+    for (int epoch = 0; epoch < 6; ++epoch) network.train_with(optimizer, 3), scheduler.step();
+    for (const double rate : {0.0, 0.003}) {
+      optimizer.param_groups()[0].options().set_lr(rate);
+      network.train_with(optimizer, 3);
+    }
+  };
+  schedule(ours, first);
+  schedule(theirs, reference);
+  reload(first, second);
+  CHECK(second.param_groups()[0].options().get_lr() == 0.003);
+  for (torch::optim::Optimizer* optimizer :
+       std::initializer_list<torch::optim::Optimizer*>{&second, &reference}) {
+    Network& network = optimizer == &second ? ours : theirs;
+    network.train_with(*optimizer, 3);
+    optimizer->param_groups()[0].set_options(std::make_unique<torch::optim::AdamWOptions>(0.02));
+    network.train_with(*optimizer, 3);
+  }
+  CHECK(allclose(libtorch::parameters(ours), libtorch::parameters(theirs), 0, 1e-9));
+}
+
+TEST_CASE("a rate that is set gives the run of a transformation that was made with it") {
+  using Make = GradientTransformation (*)(double);
+  const Make make = GENERATE(
+      +[](double rate) -> GradientTransformation { return muon(rate); },
+      +[](double rate) -> GradientTransformation { return adafactor(rate); },
+      +[](double rate) -> GradientTransformation { return prodigy(rate); },
+      +[](double rate) -> GradientTransformation { return schedule_free_adamw(rate); },
+      +[](double rate) -> GradientTransformation { return lookahead(multi_steps(lars(rate), 2), 2, 0.5); },
+      +[](double rate) -> GradientTransformation { return adam(cosine_decay_schedule(rate, 9)); },
+      +[](double rate) -> GradientTransformation {
+        return inject_hyperparams([](const Hyperparams& h) { return sgd(h["rate"]); }, {{"rate", rate}});
+      });
+  Network set;
+  Network made;
+  libtorch::Optimizer changed(set, make(0.25));
+  libtorch::Optimizer reference(made, make(0.0625));
+  changed.set_rate("", 0.0625);
+  set.train_with(changed, 8);
+  made.train_with(reference, 8);
+  CHECK(libtorch::parameters(set) == libtorch::parameters(made));
+}
+
+TEST_CASE("a group's rate is set by its label, and set_lr scales all groups") {
+  const std::vector tensors{torch::zeros({1}), torch::zeros({1})};
+  libtorch::Optimizer optimizer(
+      tensors, multi_transform({{"body", sgd(1)}, {"head", sgd(4)}}, {{"0", "body"}, {"1", "head"}}));
+  optimizer.set_rate("head", 8);
+  optimizer.param_groups()[0].options().set_lr(0.5);
+  CHECK(optimizer.rate("head") == 4);
+  optimizer.set_rate("body", 3);
+  optimizer.rebuild(tensors, {.exclude = {"0"}});
+  for (const at::Tensor& tensor : tensors) tensor.mutable_grad() = torch::ones({1});
+  optimizer.step();
+  CHECK(torch::cat(tensors).equal(torch::tensor({-3.0F, -4.0F})));
+}
+
+TEST_CASE("frozen parameters have no state in memory or in files until their first gradient") {
+  const GradientTransformation tx = multi_steps(adamw(0.01), 2);
+  const test::Folder folder;
+  const at::Tensor large = torch::ones({256, 256});
+  const at::Tensor small = torch::ones({4}).requires_grad_();
+  const std::vector tensors{large, small};
+  libtorch::Optimizer optimizer(tensors, tx);
+  Tree expected = libtorch::read_parameters(tensors).to_tree();
+  State whole = tx.init(expected);
+  const auto step = [&](libtorch::Optimizer& stepped, int times) {
+    for (int i = 0; i < times; ++i) {
+      stepped.zero_grad();
+      (large.sum() * small.square().sum()).backward();
+      tx.step(expected, libtorch::gradients(tensors), whole);
+      stepped.step();
+    }
+  };
+  step(optimizer, 4);
+  const std::size_t without_large = state_bytes(tx.init(expected["1"]));
+  CHECK(state_bytes(optimizer.optx_state()) == without_large);
+  CHECK(optimizer.optx_state() == whole);
+  save_checkpoint(folder.path() / "frozen", Tree(), optimizer.optx_state());
+  CHECK(std::filesystem::file_size(folder.path() / "frozen") < 4000);
+
+  // A file that spells out the zeros loads too.
+  save_checkpoint(folder.path() / "whole", Tree(), whole);
+  Tree none;
+  libtorch::Optimizer loaded(tensors, tx);
+  const int source = GENERATE(0, 1, 2, 3);
+  if (source == 0) reload(optimizer, loaded);
+  if (source == 1) restore_checkpoint(folder.path() / "frozen", none, loaded.optx_state());
+  if (source == 2) restore_checkpoint(folder.path() / "whole", none, loaded.optx_state());
+  if (source == 3) carry_state(optimizer.optx_state(), loaded.optx_state());
+  CHECK(state_bytes(loaded.optx_state()) == without_large);
+
+  large.requires_grad_(true);
+  step(loaded, 4);
+  CHECK(state_bytes(loaded.optx_state()) == state_bytes(whole));
+  CHECK(libtorch::read_parameters(tensors) == expected);
+  CHECK(large.max().item<double>() < 0.99);
+
+  libtorch::Optimizer still_frozen(std::vector{large.detach(), small}, tx);
+  reload(loaded, still_frozen);
+  CHECK(still_frozen.optx_state() == whole);
+  reload(optimizer, loaded);
+  CHECK(loaded.optx_state() == optimizer.optx_state());
+  libtorch::Optimizer other(std::vector{torch::ones({2}), small}, tx);
+  CHECK_REFUSED(reload(optimizer, other), "[256, 256]");
+}
+
+TEST_CASE("one rebuild grows a vocabulary and changes the groups") {
+  Network network;
+  libtorch::Optimizer optimizer(network, adam(0.01));
+  network.train_with(optimizer, 3);
+  const Tensor old = optimizer.optx_state().find<ScaleByAdamState>().mu["output.weight"].tensor();
+  for (const at::Tensor& tensor : network.output->parameters()) tensor.set_data(torch::cat({tensor, tensor}));
+  const auto groups = multi_transform({{"body", adam(0.001)}, {"head", adam(0.1)}},
+                                      PerLeaf<Label>::patterns({{"hidden", "body"}, {"output", "head"}}));
+  CHECK_REFUSED(optimizer.rebuild(network, groups, {.rows = {{.pattern = "output", .indices = {0}}}}),
+                "expected 2 indices");
+  CHECK(optimizer.rate() == 0.01);
+
+  CHECK(optimizer.rebuild(network, groups, {.rows = {{.pattern = "output", .grows = true}}}).dropped.empty());
+  const ScaleByAdamState& head = optimizer.optx_state()["head"].find<ScaleByAdamState>();
+  CHECK(head.count == 3);
+  CHECK(head.mu["output.weight"] == Tree(grow(old, 2)));
+  for (const at::Tensor& tensor : network.parameters()) tensor.mutable_grad() = torch::ones_like(tensor);
+  optimizer.step();
+  CHECK(head.count == 4);
+}
+
+TEST_CASE("PyTorch's state passes through the optimizer, at the rate that was set") {
+  const test::Folder folder;
+  Network network;
+  network.hidden->bias.set_requires_grad(false);
+  libtorch::Optimizer first(network, rmsprop(1, {.momentum = 0.5}));
+  libtorch::Optimizer second(network, rmsprop(0.125, {.momentum = 0.5}));
+  first.set_rate("", 0.125);
+  network.train_with(first, 3);
+  first.save_torch_state(folder.path() / "state");
+  second.load_torch_state(folder.path() / "state");
+  CHECK(second.optx_state().find<TraceState>().trace == first.optx_state().find<TraceState>().trace);
+  CHECK(state_bytes(second.optx_state()) == state_bytes(first.optx_state()));
 }

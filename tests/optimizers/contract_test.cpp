@@ -11,6 +11,7 @@
 #include "optx/carry_state.hpp"
 #include "optx/checkpoint.hpp"
 #include "optx/explain.hpp"
+#include "optx/rows.hpp"
 #include "optx/warm_start.hpp"
 #include "optx/wrappers/precision.hpp"
 #include "optx/wrappers/quantized_state.hpp"
@@ -207,6 +208,67 @@ TEST_CASE("row-sparse gradients give the result of the equal dense ones", "[cont
       dense.step(to_dense(sparse_gradients(step)));
     }
     CHECK(allclose(sparse.params, dense.params, 1e-5, 1e-6));
+  });
+}
+
+TEST_CASE("only_rows gives the bits of the row-sparse gradients that it stands for", "[contract]") {
+  for_each_subject([](const std::string&, const GradientTransformation& tx) {
+    for (const DType dtype : {DType::f32, DType::bf16}) {
+      Run copied(tx, cast(sample_tree(0), dtype)), borrowed = copied;
+      for (int step = 0; step < kSteps; ++step) {
+        const Tree dense = cast(sample_tree(step + 1), dtype);
+        const std::vector<std::int64_t> rows{step, 20, 21, 46 - step};
+        Tree sparse = dense;
+        sparse["embedding"] = RowSparse{rows, remap(dense["embedding"].tensor(), rows), 47};
+        copied.step(sparse);
+        borrowed.step({{"conv", dense["conv"]},
+                       {"dense", dense["dense"]},
+                       {"embedding", only_rows(dense["embedding"], {46 - step, 20, step, 21, 20})},
+                       {"gain", dense["gain"]}});
+      }
+      CHECK((borrowed == copied));
+    }
+  });
+}
+
+TEST_CASE("state follows rows that are reordered, split, pruned and added", "[contract]") {
+  // Their state mixes rows, or their noise goes by position, so their runs change with the order.
+  const std::set<std::string> by_position{"adafactor",
+                                          "adam/half",
+                                          "add_noise",
+                                          "lbfgs",
+                                          "noisy_sgd",
+                                          "novograd",
+                                          "prodigy",
+                                          "scale_by_distance_over_gradients",
+                                          "scale_by_factored_rms",
+                                          "scale_by_lbfgs",
+                                          "scale_by_novograd",
+                                          "scale_by_sm3",
+                                          "sm3"};
+  const auto with_rows = [](Tree tree, const std::vector<std::int64_t>& from) {
+    tree["embedding"] = remap(tree["embedding"].tensor(), from, {.fill = 0.5});
+    return tree;
+  };
+  std::vector<std::int64_t> reordered(47);
+  for (std::int64_t row = 0; row < 47; ++row) reordered[row] = row * 5 % 47;
+  for_each_subject([&](const std::string& name, const GradientTransformation& tx) {
+    Run old(tx, sample_tree(0));
+    for (int step = 0; step < kSteps; ++step) old.step(sparse_gradients(step));
+    const auto carried_on = [&](const std::vector<std::int64_t>& from) {
+      Run run(tx, with_rows(old.params, from));
+      run.steps = old.steps;
+      carry_state(old.state, run.state, {.rows = {{.pattern = "embedding", .indices = from}}});
+      for (int step = 0; step < kSteps; ++step) run.step(with_rows(sample_tree(step + 10), from));
+      return run.params;
+    };
+    CHECK(is_finite(carried_on({3, 3, -1, 46, 0})));
+    const Tree moved = carried_on(reordered);
+    CHECK(is_finite(moved));
+    // 8-bit state is rounded again in its new blocks.
+    if (by_position.contains(name) || !old.state.find_all<QuantizedState>().empty()) return;
+    for (int step = 0; step < kSteps; ++step) old.step(sample_tree(step + 10));
+    CHECK(allclose(moved, with_rows(old.params, reordered), 1e-4, 1e-5));
   });
 }
 

@@ -104,6 +104,7 @@ constexpr Row kCalls[] = {
     {"scale_by_stddev", ""},
     {"scale_by_trust_ratio", ""},
     {"scale_by_yogi", ""},
+    {"track_norms", ""},
     {"scale_by_factored_rms", "min_dim_size_to_factor: 3"},
     {"scale_by_learning_rate", "learning_rate: 0.05"},
     {"scale_by_rprop", "learning_rate: 0.05"},

@@ -1,6 +1,8 @@
 #include <cmath>
+#include <numeric>
 
 #include "optx/projections.hpp"
+#include "optx/remap.hpp"
 #include "support/catch.hpp"
 #include "support/values.hpp"
 
@@ -32,6 +34,32 @@ TEST_CASE("a projection in place keeps each leaf's dtype and layout, and passes 
   CHECK(count == 7);
 }
 
+TEST_CASE("with axes, each slice is projected as a tree of its own would be") {
+  using Project = Tree (*)(const TreeView&, double, const ProjectionOptions&);
+  const Project projections[] = {projection_simplex, projection_l1_sphere, projection_l1_ball,
+                                 projection_l2_sphere, projection_l2_ball};
+  Tensor x = uniform({3, 700, 2}, 0, GENERATE(DType::f64, DType::bf16));
+  const auto slice = [](const Tensor& whole, std::size_t i) {
+    return TensorView(static_cast<const char*>(whole.data()) + 2 * i * size_of(whole.dtype()), whole.dtype(),
+                      {3, 2}, {1400, 1});
+  };
+  x = remap(x,
+            [] {
+              std::vector<std::int64_t> first_is_zero(700);
+              std::iota(first_is_zero.begin(), first_is_zero.end(), -1);
+              return first_is_zero;
+            }(),
+            {.axis = 1});
+  for (const Project project : projections) {
+    for (const double scale : {0.0, 1.5, 3.0}) {
+      const Tree got = project(x, scale, {.axes = {0, -1}});
+      for (const std::size_t i : {0, 1, 2, 3, 682, 683, 699})
+        CHECK(allclose(slice(got.tensor(), i), project(slice(x, i), scale, {}), 1e-12, 1e-12));
+    }
+  }
+  check_values(projection_l2_sphere(array({2, 2}, {3, 4, 0, -2}), 1, {.axes = {1}}), {0.6, 0.8, 0, -1});
+}
+
 TEST_CASE("a projection that is undefined is refused and changes nothing") {
   Tree tree{{"a", vec({5, -5})}, {"b", vec({NAN})}};
   const Tree before = tree;
@@ -40,6 +68,9 @@ TEST_CASE("a projection that is undefined is refused and changes nothing") {
   CHECK_REFUSED(projection_linf_ball_in_place(tree, NAN), "projection_linf_ball: scale");
   CHECK_REFUSED(projection_box_in_place(tree, 0, Tree{{"a", 1.0}, {"b", -1.0}}), "lower <= upper", "'b'");
   CHECK_REFUSED(projection_box_in_place(tree, Tree{{"a", 0.0}}, 1), "lower", "'b'");
+  CHECK_REFUSED(projection_l2_sphere_in_place(tree, 1, {.axes = {0}}), "projection_l2_sphere", "'b'", "nan");
+  CHECK_REFUSED(projection_l1_ball_in_place(tree, 1, {.axes = {1}}), "projection_l1_ball", "'a'", "axes");
+  CHECK_REFUSED(projection_simplex_in_place(tree, -1, {.axes = {0}}), "projection_simplex: scale");
   CHECK(tree == before);
   CHECK_REFUSED(projection_vector(vec({1, 2}), vec({1})), "projection_vector", "[2]", "[1]");
   CHECK_REFUSED(projection_hyperplane(vec({1}), vec({0}), 1), "projection_hyperplane", "zeros");

@@ -69,9 +69,11 @@ inline constexpr unsigned kBitsOf = [] {
 }();
 
 // Integer arithmetic, since the address may lie past the end of the array.
+template <int kLocality = 3>
 [[gnu::always_inline]] inline void prefetch_at(const void* data, std::size_t bytes) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(data) + bytes));
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(data) + bytes), 0,
+                     kLocality);
 }
 
 /// Streams that all hold V's own type. Stream 0 is the incoming update, and the operands follow.

@@ -25,7 +25,8 @@ struct ScaleByLBFGSState {
   std::int64_t skipped = 0;    ///< Pairs that were left out of the rings.
   StateLedger ledger{};
   OPTX_STATE(ScaleByLBFGSState, holds::step_count(count), holds::parameters(params), holds::mean(updates),
-             unmirrored(diff_params_memory), unmirrored(diff_updates_memory), weights_memory, skipped)
+             holds::mix_of_rows(unmirrored(diff_params_memory)), unmirrored(diff_updates_memory),
+             holds::mix_of_rows(weights_memory), skipped)
   OPTX_DETAIL_BINDS(count, params, updates, diff_params_memory, diff_updates_memory, weights_memory)
 };
 

@@ -36,7 +36,7 @@ struct ScaleByDistanceOverGradientsState {
   Tree grad_sum_of_squares{};  ///< One scalar a leaf.
   Tree init_params{};
   StateLedger ledger{};
-  OPTX_STATE(ScaleByDistanceOverGradientsState, unmirrored(max_dist),
+  OPTX_STATE(ScaleByDistanceOverGradientsState, holds::mix_of_rows(unmirrored(max_dist)),
              holds::mean_square(unmirrored(grad_sum_of_squares)), holds::parameters(init_params))
   OPTX_DETAIL_BINDS(max_dist, grad_sum_of_squares, init_params)
 };

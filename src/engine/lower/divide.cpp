@@ -32,6 +32,45 @@ std::span<const Task> deal(std::span<WeighedTask> weighed, std::size_t workers, 
   return tasks;
 }
 
+bool is_strided(const Operand& operand) { return operand.storage.layout == Layout::strided; }
+
+/// The values in kBlock rows, if the leaf may be one field of a long array of structs; otherwise 0.
+std::size_t band_of(const Job& job, const Extent& leaf) {
+  constexpr std::size_t kWidestField = 64;
+  if (leaf.count <= kBlock || job.goes_leaf_by_leaf()) return 0;
+  const std::size_t width = leaf.shape->count() / (*leaf.shape)[0];
+  if (width > kWidestField || leaf.count <= kBlock * width) return 0;
+  const Pass& pass = job.passes.front();
+  const auto has_strided = [](const Stage& stage) { return std::ranges::any_of(stage.operands, is_strided); };
+  return is_strided(pass.source) || std::ranges::any_of(pass.stages, has_strided) ? kBlock * width : 0;
+}
+
+/// Such fields share their cache lines, so a band of rows goes through all of them before the next band.
+std::span<const Task> tasks_by_band(std::span<const Job> jobs, std::span<const Extent> leaves, Arena& arena) {
+  std::size_t count = 0;
+  for (const Extent& leaf : leaves) {
+    if (const std::size_t band = band_of(jobs[leaf.job], leaf)) count += (leaf.count + band - 1) / band;
+  }
+  if (count == 0) return {};
+  const std::span<std::pair<std::size_t, std::size_t>> order =
+      arena.array<std::pair<std::size_t, std::size_t>>(count);
+  auto next = order.begin();
+  for (std::size_t i = 0; i < leaves.size(); ++i) {
+    const std::size_t band = band_of(jobs[leaves[i].job], leaves[i]);
+    for (std::size_t number = 0; band != 0 && number * band < leaves[i].count; ++number)
+      *next++ = {number, i};
+  }
+  std::ranges::sort(order);
+  const std::span<Task> tasks = arena.array<Task>(count);
+  std::ranges::transform(order, tasks.begin(), [&](const auto& entry) {
+    const auto [number, i] = entry;
+    const std::size_t band = band_of(jobs[leaves[i].job], leaves[i]);
+    const std::size_t end = (number + 1) * band;
+    return Task{{i, number * band}, end < leaves[i].count ? Position{i, end} : Position{i + 1, 0}};
+  });
+  return tasks;
+}
+
 }  // namespace
 
 std::size_t workers_for(std::size_t values, FunctionRef<std::size_t()> available) {
@@ -44,14 +83,16 @@ Sweep divide(std::span<const Job> jobs, std::span<const Extent> leaves, Function
   for (const Extent& leaf : leaves) work += cost_of(leaf);
   // A longer tile keeps one stage busy for so long that the streams of the others run dry.
   Sweep sweep{.jobs = jobs, .leaves = leaves, .workers = workers_for(work, workers), .tile = kShortestTile};
-  if (sweep.workers == 1) {
+  const std::span<const Task> bands = work > kBlock ? tasks_by_band(jobs, leaves, arena) : sweep.tasks;
+  if (sweep.workers == 1 && bands.empty()) {
     sweep.tasks = {arena.make(Task{{0, 0}, {leaves.size(), 0}}), 1};
     return sweep;
   }
 
   const std::size_t share = std::clamp(work / (4 * sweep.workers) / kBlock * kBlock, kBlock, kLargestTask);
   const std::span<std::size_t> shared = arena.array<std::size_t>(sweep.workers);
-  const std::span<WeighedTask> tasks = arena.array<WeighedTask>(2 * (work / share + sweep.workers + 1));
+  const std::span<WeighedTask> tasks =
+      arena.array<WeighedTask>(2 * (work / share + sweep.workers + 1) + bands.size());
   std::size_t shared_count = 0;
   std::size_t count = 0;
   Position start{0, 0};
@@ -63,6 +104,11 @@ Sweep divide(std::span<const Job> jobs, std::span<const Extent> leaves, Function
   const bool any_whole = std::ranges::any_of(jobs, &Job::goes_leaf_by_leaf);
   for (std::size_t i = 0; i < leaves.size(); ++i) {
     std::size_t left = cost_of(leaves[i]);
+    if (!bands.empty() && band_of(jobs[leaves[i].job], leaves[i]) != 0) {
+      cut_at({i, 0});
+      start = {i + 1, 0};
+      continue;
+    }
     if (any_whole && jobs[leaves[i].job].goes_leaf_by_leaf()) {
       if (left >= share) cut_at({i, 0});
       if (left > std::max(work / sweep.workers, kLargestTask)) {
@@ -94,6 +140,10 @@ Sweep divide(std::span<const Job> jobs, std::span<const Extent> leaves, Function
     std::ranges::transform(tasks.first(count), in_order.begin(), &WeighedTask::task);
     sweep.tasks = in_order;
   }
+  if (bands.empty()) return sweep;
+  const std::span<Task> all = arena.array<Task>(sweep.tasks.size() + bands.size());
+  std::ranges::copy(bands, std::ranges::copy(sweep.tasks, all.begin()).out);
+  sweep.tasks = all;
   return sweep;
 }
 

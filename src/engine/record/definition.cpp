@@ -14,11 +14,7 @@ namespace {
 
 void check_one(const Definition& definition, Updates& updates, ErasedState state) {
   const Scope& scope = updates.scope();
-  if (definition.state_type != nullptr && state.type != definition.state_type &&
-      state.type->id != definition.state_type->id) {
-    fail(scope.where(), "expected a state of type {}, got {}; it comes from another transformation",
-         definition.state_type->name, state.type->name);
-  }
+  require_state_type(definition, updates, state);
   if (definition.traits.needs_params) require_params(scope);
   for (const std::string& name : definition.traits.extra_args) {
     if (!scope.extra_args->contains(name))
@@ -104,6 +100,14 @@ const Definition& require_defined(const DefinitionPtr& definition, std::string_v
                                   std::string_view argument) {
   if (!definition) Arguments(function).refuse(argument, "a transformation", "a default-constructed one");
   return *definition;
+}
+
+void require_state_type(const Definition& definition, const Updates& updates, ErasedState state) {
+  if (definition.state_type != nullptr && state.type != definition.state_type &&
+      state.type->id != definition.state_type->id) {
+    fail(updates.scope().where(), "expected a state of type {}, got {}; it comes from another transformation",
+         definition.state_type->name, state.type->name);
+  }
 }
 
 void walk(const Definition& definition, Updates& updates, ErasedState state,

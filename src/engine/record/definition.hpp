@@ -43,6 +43,14 @@ enum class Effect : std::uint8_t {
 /// The leaves for which a stage puts work off until the update is final.
 enum class Defers : std::uint8_t { none, half_leaves, all };
 
+/// The learning rate of a stage that has one.
+struct OwnRate {
+  ScalarOrSchedule schedule;
+  /// Where it is read next, given the stage's state.
+  std::int64_t (*step)(ErasedState);
+  bool can_change = true;
+};
+
 struct Definition {
   Traits traits{};
   /// Null if `check` examines the state's type itself.
@@ -78,6 +86,7 @@ struct Definition {
   /// Its state has no count, but its ledger tells which leaves are yet to take a step.
   bool notes_first_steps = false;
   StateFacts facts{};
+  std::optional<OwnRate> rate{};
 
   bool alters() const { return effect != Effect::none || inner_alters; }
 
@@ -91,6 +100,8 @@ struct Definition {
 /// Refuses a default-constructed Transformation, as the argument `argument` of `function`.
 const Definition& require_defined(const DefinitionPtr& definition, std::string_view function,
                                   std::string_view argument = "inner");
+
+void require_state_type(const Definition& definition, const Updates& updates, ErasedState state);
 
 /// Calls `visit` for a transformation and then, depth first, for all that it contains. Without `into_users`,
 /// what a user's wrapper contains is left out.
@@ -231,6 +242,11 @@ class Builder {
     return effect(Effect::none).set(definition_->defers, leaves);
   }
   Builder& facts(StateFacts facts) { return set(definition_->facts, std::move(facts)); }
+  /// For a stage that reads this with rate_at, at its state's `count`.
+  Builder& rate(const ScalarOrSchedule& schedule) {
+    definition_->rate = {schedule, [](ErasedState state) { return static_cast<S*>(state.object)->count; }};
+    return *this;
+  }
   Builder& notes_first_steps() { return set(definition_->notes_first_steps, true); }
   Builder& mixes_rows() { return set(definition_->mixes_rows, true); }
   Builder& needs_all_leaves() { return set(definition_->needs_all_leaves, true); }

@@ -6,6 +6,7 @@
 #include "engine/record/named_rows.hpp"
 #include "support/fail.hpp"
 #include "tree/elements.hpp"
+#include "tree/only_rows.hpp"
 
 namespace optx::detail {
 namespace {
@@ -61,6 +62,19 @@ Start any_start(Plan& plan, Leaf& leaf, DType dtype, const LeafContent& gradient
   return {Form::rows, dtype, {arithmetic, Layout::named_rows}, Role::scratch, {sums, nullptr}};
 }
 
+/// The same, but the rows of only_rows are read where they lie.
+Start node_start(Plan& plan, Leaf& leaf, DType dtype, const Node& gradient, std::string_view what) {
+  const LeafOfRows* chosen = gradient.borrowed() != nullptr ? gradient.borrowed()->of_rows : nullptr;
+  const LeafContent content = chosen != nullptr ? chosen->given() : gradient.content();
+  Start start = any_start(plan, leaf, dtype, content, what);
+  if (chosen == nullptr || start.form != Form::dense) return start;
+  Rows rows = *make_rows(plan, *leaf.shape, chosen->index());
+  rows.marks = chosen->marks(rows.width);
+  leaf.rows = plan.arena.make(rows);
+  start.form = Form::rows;
+  return start;
+}
+
 bool has_float_leaf(const Node& node) {
   bool found = false;
   for_each_leaf(node, [&](const Path&, const Node& leaf) {
@@ -95,6 +109,9 @@ class Intake {
     const std::uint32_t ordinal = ordinal_++;
     if (const TensorView* owned = gradient.owned_tensor()) {
       if (is_stepped(*owned, ordinal)) add(new_leaf(path, ordinal), {}, &gradient);
+    } else if (gradient.borrowed() != nullptr && gradient.borrowed()->of_rows != nullptr &&
+               gradient.kind() == TreeKind::row_sparse) {
+      add(new_leaf(path, ordinal), {}, &gradient);
     } else if (const LeafContent content = gradient.content();
                content.index() != 0 || is_stepped(std::get<TensorView>(content), ordinal)) {
       Leaf& leaf = new_leaf(path, ordinal);
@@ -189,7 +206,7 @@ class Intake {
     if (const TensorView* owned = gradient != nullptr ? gradient->owned_tensor() : nullptr)
       return join(leaf, dense_start(plan_, leaf, param.dtype, *owned, what_), param);
     join(leaf,
-         gradient != nullptr ? any_start(plan_, leaf, param.dtype, gradient->content(), what_)
+         gradient != nullptr ? node_start(plan_, leaf, param.dtype, *gradient, what_)
                              : Start{Form::absent, param.dtype},
          param);
   }

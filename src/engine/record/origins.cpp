@@ -71,9 +71,10 @@ void open_ledgers(const Definition& definition, Updates& updates, ErasedState st
   std::vector<Flow> flows(updates.scope().plan.leaves.size());
   const auto flow_of = [&](const Leaf* leaf) -> Flow& { return flows[leaf->index]; };
   std::vector<Visited> visited;
+  const auto params = std::make_shared<std::vector<ParamOutline>>();
   const auto follow = [&](const Definition& stage, Updates& seen, ErasedState own) {
     const Scope& scope = seen.scope();
-    Origin origin{stage.traits.name, stage.facts, scope.sharded};
+    Origin origin{stage.traits.name, stage.facts, scope.sharded, {}, {}, params};
     for (const Leaf* leaf : scope.leaves) {
       require_order(stage, scope, *leaf, flow_of(leaf));
       origin.leaves.push_back(leaf->path);
@@ -85,6 +86,9 @@ void open_ledgers(const Definition& definition, Updates& updates, ErasedState st
   };
   walk(definition, updates, state, follow, false);
 
+  for_each_tensor(*updates.scope().plan.structure, [&](const Path& path, const TensorView& leaf) {
+    if (is_float(leaf.dtype())) params->push_back({path.hash, path.text(), leaf.shape()});
+  });
   for (Visited& each : visited) {
     for (std::size_t i = 0; i < each.leaves.size(); ++i)
       each.origin.inputs[i].descends = flow_of(each.leaves[i]).signal.negated;

@@ -9,6 +9,7 @@
 #include "engine/whole_leaf.hpp"
 #include "support/fail.hpp"
 #include "tree/elements.hpp"
+#include "tree/row_moves.hpp"
 
 namespace optx::detail {
 namespace {
@@ -176,7 +177,8 @@ T* WholeLeaf<T>::open(std::size_t operand) const {
   double raw[kLongestTile];
   for (std::size_t first = 0; first < count; first += kLongestTile) {
     const std::size_t run = std::min(kLongestTile, count - first);
-    on_rows != nullptr ? gather_rows(tensor, *on_rows, first, run, raw) : gather(tensor, first, run, raw);
+    on_rows != nullptr ? gather_rows(tensor, on_rows->index, first, run, raw)
+                       : gather(tensor, first, run, raw);
     convert(raw, tensor.dtype(), values + first, dtype_of<T>(), run);
   }
   return values;

@@ -2,16 +2,15 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
+#include "engine/run/packing_kernels.hpp"
 #include "engine/run/threads.hpp"
 #include "tree/elements.hpp"
+#include "tree/row_moves.hpp"
 
 namespace optx::detail {
 namespace {
-
-// Rows lie far apart, so each is a miss in the cache and often in the TLB.
-constexpr std::size_t kRowsAhead = 8;
-constexpr std::size_t kMostPrefetchedBytes = 512;
 
 /// Writes one sum for each distinct row, from `next` on.
 template <class T>
@@ -47,15 +46,23 @@ T* sum_rows(Arena& scratch, std::span<const NamedRow> named, const TensorView& v
   return compact;
 }
 
-// Calls `visit(row, column, count, done)` for each part of a row within the range.
-template <class Visit>
-void for_each_part(std::size_t width, std::size_t first, std::size_t count, Visit visit) {
-  if (count == 0) return;
-  for (std::size_t row = first / width, column = first % width, done = 0; done < count; ++row, column = 0) {
-    const std::size_t part = std::min(width - column, count - done);
-    visit(row, column, part, done);
-    done += part;
-  }
+const PackingKernels& packing_kernels() {
+  static const PackingKernels kernels =
+      for_active_isa([]<Isa kIsa>() { return packing_kernels_for<kIsa>(); });
+  return kernels;
+}
+
+std::optional<MarkedValues> marked_values(const TensorView& tensor, const Rows& rows, std::size_t first,
+                                          std::size_t count) {
+  if (rows.marks == nullptr || tensor.dtype() != DType::f32 || !tensor.is_contiguous() || count == 0 ||
+      packing_kernels().pack == nullptr)
+    return std::nullopt;
+  const auto position = [&](std::size_t i) {
+    return rows.index[i / rows.width] * rows.width + i % rows.width;
+  };
+  const MarkedValues values{static_cast<float*>(const_cast<void*>(tensor.data())), rows.marks,
+                            position(first), position(first + count - 1)};
+  return values.last + kPackedAtOnce <= tensor.size() ? std::optional(values) : std::nullopt;
 }
 
 }  // namespace
@@ -66,32 +73,18 @@ void* sum_named_rows(std::span<const NamedRow> named, const TensorView& values, 
   return sum_rows<float>(scratch, named, values, rows);
 }
 
-void gather_rows(const TensorView& tensor, const Rows& rows, std::size_t first, std::size_t count,
-                 void* buffer) {
-  const std::size_t bytes = size_of(element_dtype(tensor.dtype()));
-  const std::size_t row_bytes = rows.width * size_of(tensor.dtype());
-  for_each_part(rows.width, first, count,
-                [&](std::size_t row, std::size_t column, std::size_t part, std::size_t done) {
-                  if (column == 0 && row + kRowsAhead < rows.index.size() && tensor.is_contiguous()) {
-                    const std::size_t start = rows.index[row + kRowsAhead] * row_bytes;
-                    const std::size_t length = std::min(row_bytes, kMostPrefetchedBytes);
-                    for (std::size_t byte = 0; byte < length; byte += kLineBytes)
-                      prefetch_at(tensor.data(), start + byte);
-                    prefetch_at(tensor.data(), start + length - 1);
-                  }
-                  gather(tensor, rows.index[row] * rows.width + column, part,
-                         static_cast<char*>(buffer) + done * bytes);
-                });
+void gather_named(const TensorView& tensor, const Rows& rows, std::size_t first, std::size_t count,
+                  void* buffer) {
+  const std::optional<MarkedValues> values = marked_values(tensor, rows, first, count);
+  values ? packing_kernels().pack(*values, static_cast<float*>(buffer))
+         : gather_rows(tensor, rows.index, first, count, buffer);
 }
 
-void scatter_rows(const TensorView& tensor, const Rows& rows, std::size_t first, std::size_t count,
-                  const void* buffer, std::uint64_t seed) {
-  const std::size_t bytes = size_of(element_dtype(tensor.dtype()));
-  for_each_part(rows.width, first, count,
-                [&](std::size_t row, std::size_t column, std::size_t part, std::size_t done) {
-                  scatter(tensor, rows.index[row] * rows.width + column, part,
-                          static_cast<const char*>(buffer) + done * bytes, seed);
-                });
+void scatter_named(const TensorView& tensor, const Rows& rows, std::size_t first, std::size_t count,
+                   const void* buffer, std::uint64_t seed) {
+  const std::optional<MarkedValues> values = marked_values(tensor, rows, first, count);
+  values ? packing_kernels().unpack(*values, static_cast<const float*>(buffer))
+         : scatter_rows(tensor, rows.index, first, count, buffer, seed);
 }
 
 void expand_rows(const void* compact, std::size_t bytes, const Rows& rows, std::size_t first,
@@ -99,14 +92,14 @@ void expand_rows(const void* compact, std::size_t bytes, const Rows& rows, std::
   if (count == 0) return;
   std::memset(buffer, 0, count * bytes);
   auto named = std::lower_bound(rows.index.begin(), rows.index.end(), first / rows.width);
-  for_each_part(rows.width, first, count,
-                [&](std::size_t row, std::size_t column, std::size_t part, std::size_t done) {
-                  if (named == rows.index.end() || *named != row) return;
-                  const auto position = static_cast<std::size_t>(named++ - rows.index.begin());
-                  std::memcpy(static_cast<char*>(buffer) + done * bytes,
-                              static_cast<const char*>(compact) + (position * rows.width + column) * bytes,
-                              part * bytes);
-                });
+  for_each_row_part(
+      rows.width, first, count, [&](std::size_t row, std::size_t column, std::size_t part, std::size_t done) {
+        if (named == rows.index.end() || *named != row) return;
+        const auto position = static_cast<std::size_t>(named++ - rows.index.begin());
+        std::memcpy(static_cast<char*>(buffer) + done * bytes,
+                    static_cast<const char*>(compact) + (position * rows.width + column) * bytes,
+                    part * bytes);
+      });
 }
 
 }  // namespace optx::detail

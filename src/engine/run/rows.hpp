@@ -9,11 +9,11 @@ namespace optx::detail {
 void* sum_named_rows(std::span<const NamedRow> named, const TensorView& values, const Rows& rows,
                      DType arithmetic, Arena& scratch);
 
-/// As gather and scatter, counting positions within the named rows of a whole tensor.
-void gather_rows(const TensorView& tensor, const Rows& rows, std::size_t first, std::size_t count,
-                 void* buffer);
-void scatter_rows(const TensorView& tensor, const Rows& rows, std::size_t first, std::size_t count,
-                  const void* buffer, std::uint64_t seed);
+/// gather_rows and scatter_rows, by the fastest means. `buffer` has room for kPackedAtOnce further values.
+void gather_named(const TensorView& tensor, const Rows& rows, std::size_t first, std::size_t count,
+                  void* buffer);
+void scatter_named(const TensorView& tensor, const Rows& rows, std::size_t first, std::size_t count,
+                   const void* buffer, std::uint64_t seed);
 
 /// As gather, from the dense tensor that is `compact` in the named rows and zero elsewhere. A value has
 /// `bytes`.

@@ -66,6 +66,8 @@ class TileRunner {
     std::size_t count;
     /// Its position in the buffers.
     std::size_t at;
+    /// The stages run over some of the leaf's rows, and not all.
+    bool is_scattered;
   };
 
   /// What was done on one tile, kept to be done on the next.
@@ -85,17 +87,18 @@ class TileRunner {
   explicit TileRunner(const PassOnTable& work) : work_(work) {}
 
   void add(const Extent& leaf, std::size_t begin, std::size_t end) {
+    const bool is_scattered = work_.job.on_rows && leaf.count != leaf.shape->count();
     bool may_repeat = true;
     for (std::size_t offset = begin; offset < end; offset += work_.tile) {
       const std::size_t count = std::min(work_.tile, end - offset);
       const std::size_t padded = (count + kLine - 1) / kLine * kLine;
       if (filled_ + padded > work_.tile) run();
-      places_[size_] = {&leaf, offset, count, filled_};
+      places_[size_] = {&leaf, offset, count, filled_, is_scattered};
       pieces_[size_].seed = 0;
       pieces_[size_].count = padded;
       pieces_[size_++].position = offset % kValuesPerSeed;
       filled_ += padded;
-      is_padded_ = is_padded_ || padded != count;
+      is_ragged_ = is_ragged_ || padded != count || is_scattered;
       if (may_repeat && end - offset >= 3 * work_.tile) {
         may_repeat = false;
         offset += run_and_repeat((end - offset) / work_.tile - 1) * work_.tile;
@@ -124,13 +127,12 @@ class TileRunner {
       }
     }
     size_ = filled_ = 0;
-    is_padded_ = false;
+    is_ragged_ = false;
   }
 
  private:
-  /// Runs the whole tile that was just added. If its memory was contiguous and of a type that the kernels
-  /// read, the same calls serve `more` tiles after it, which saves working them out again. Returns how many
-  /// of those it ran.
+  /// Runs the whole tile that was just added. If its memory was of a type that the kernels read, the same
+  /// calls serve `more` tiles after it, which saves working them out again. Returns how many of those it ran.
   std::size_t run_and_repeat(std::size_t more) {
     keeps_calls_ = true;
     call_count_ = 0;
@@ -151,8 +153,9 @@ class TileRunner {
 
   void keep_move(typename Call::Kind kind, const Operand& operand, std::size_t slot, void* buffer) {
     const Layout layout = operand.storage.layout;
-    keeps_calls_ =
-        keeps_calls_ && !work_.job.on_rows && (layout == Layout::quantized || layout == Layout::corrected);
+    const bool is_movable = layout == Layout::contiguous || layout == Layout::strided ||
+                            layout == Layout::quantized || layout == Layout::corrected;
+    keeps_calls_ = keeps_calls_ && is_movable;
     if (!keeps_calls_) return;
     Call& kept = next_call(kind);
     kept.operand = &operand;
@@ -212,7 +215,7 @@ class TileRunner {
       const bool readable = is_readable(operand.storage.dtype);
       tile_.dtypes[slot + 1] = readable ? operand.storage.dtype : kDType;
       is_mixed = is_mixed || tile_.dtypes[slot + 1] != kDType;
-      if (readable && operand.storage.layout == Layout::contiguous && !work_.job.on_rows && !is_padded_) {
+      if (readable && operand.storage.layout == Layout::contiguous && !is_ragged_) {
         for (std::size_t i = 0; i < size_; ++i) pieces_[i].operands[slot] = address(operand, i);
         continue;
       }
@@ -272,8 +275,8 @@ class TileRunner {
     const Place& place = places_[i];
     const TensorView& tensor = *cell(operand.column, i).view;
     const std::uint64_t seed = mix(operand.seed + slot, place.leaf->salt) | 1U;
-    work_.job.on_rows ? scatter_rows(tensor, *place.leaf->rows, place.offset, place.count, values, seed)
-                      : scatter(tensor, place.offset, place.count, values, seed);
+    place.is_scattered ? scatter_named(tensor, *place.leaf->rows, place.offset, place.count, values, seed)
+                       : scatter(tensor, place.offset, place.count, values, seed);
   }
 
   void run_sum(const Stage& stage) {
@@ -324,9 +327,9 @@ class TileRunner {
   /// A piece of an operand, in its own dtype.
   void* reach(const Operand& operand, std::size_t slot, std::size_t i) {
     const Layout layout = operand.storage.layout;
-    const bool on_rows = work_.job.on_rows;
-    const bool lies_ready =
-        layout == Layout::leaf_scratch || layout == (on_rows ? Layout::named_rows : Layout::contiguous);
+    const bool lies_ready = layout == Layout::leaf_scratch ||
+                            (layout == Layout::named_rows && work_.job.on_rows) ||
+                            (layout == Layout::contiguous && !places_[i].is_scattered);
     if (lies_ready && !is_padded(i)) return address(operand, i);
     return layout == Layout::zeros ? const_cast<double*>(kZeros)
                                    : fetch(operand, lies_ready, buffer(slot, i), i);
@@ -345,16 +348,16 @@ class TileRunner {
     }
     if (layout == Layout::corrected) return join(operand.parts[0], operand.parts[1], to, i);
     const std::size_t width = size_of(dtype);
-    if (is_padded(i)) std::memset(to + place.count * width, 0, (pieces_[i].count - place.count) * width);
     if (lies_ready) {
       std::memcpy(to, address(operand, i), place.count * width);
     } else if (layout == Layout::named_rows) {
       expand_rows(cell(operand.column, i).data, width, *place.leaf->rows, place.offset, place.count, to);
-    } else if (work_.job.on_rows) {
-      gather_rows(*cell(operand.column, i).view, *place.leaf->rows, place.offset, place.count, to);
+    } else if (place.is_scattered) {
+      gather_named(*cell(operand.column, i).view, *place.leaf->rows, place.offset, place.count, to);
     } else {
       gather(*cell(operand.column, i).view, place.offset, place.count, to);
     }
+    if (is_padded(i)) std::memset(to + place.count * width, 0, (pieces_[i].count - place.count) * width);
     return to;
   }
 
@@ -417,7 +420,8 @@ class TileRunner {
   const PassOnTable& work_;
   std::size_t size_ = 0;
   std::size_t filled_ = 0;
-  bool is_padded_ = false;
+  /// Some piece is padded or scattered.
+  bool is_ragged_ = false;
   /// Whose constants `constants_` holds.
   const Stage* filled_stage_ = nullptr;
   const Extent* filled_leaf_ = nullptr;

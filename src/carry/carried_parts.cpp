@@ -1,14 +1,48 @@
-#include "transforms/carried_parts.hpp"
+#include "carry/carried_parts.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "optx/partition.hpp"
+#include "optx/wrappers/precision.hpp"
 #include "tree/leaf_rule.hpp"
 
 namespace optx::detail {
 namespace {
 
-void add_field(CarriedPart& to, const PartField& field) {
+using Params = std::map<PathHash, CarriedParam>;
+
+Params params_of(const std::vector<StatePart>& parts) {
+  Params params;
+  // The trees come first, since a user may have resized them since `init`.
+  for (const StatePart& part : parts) {
+    for (const PartField& field : part.fields) {
+      const bool mirrors =
+          std::holds_alternative<Mirrored>(field.field) || part.as<MasterWeightsState>() != nullptr;
+      if (!mirrors || field.tree() == nullptr) continue;
+      for_each_tensor(*field.tree(), [&](const Path& path, const TensorView& leaf) {
+        if (!params.contains(path.hash)) params[path.hash] = {path.text(), leaf.shape()};
+      });
+    }
+  }
+  std::set<const void*> seen;
+  for (const StatePart& part : parts) {
+    const auto* outline = part.origin() != nullptr ? part.origin()->params.get() : nullptr;
+    if (outline == nullptr || !seen.insert(outline).second) continue;
+    for (const auto& [hash, path, shape] : *outline) params.emplace(hash, CarriedParam{path, shape});
+  }
+  return params;
+}
+
+PathHash param_above(const Path& path, Params& params) {
+  for (const Path* above = &path; above != nullptr; above = above->parent) {
+    if (params.contains(above->hash) && params.at(above->hash).shape) return above->hash;
+  }
+  params.emplace(path.hash, CarriedParam{path.text(), std::nullopt});
+  return path.hash;
+}
+
+void add_field(CarriedPart& to, const PartField& field, Params& params) {
   to.has_means = to.has_means || field.holds("mean");
   to.has_mean_squares = to.has_mean_squares || field.holds("mean_square");
   const auto* scalar = std::get_if<Scalar>(&field.field);
@@ -16,20 +50,25 @@ void add_field(CarriedPart& to, const PartField& field) {
     to.schedule_step = to.items.size();
   const std::string place = to.part.place + field.name;
   const bool is_tree = field.tree() != nullptr;
+  const bool is_copy = field.holds("parameters");
+  const bool is_mix = field.holds("mix_of_rows");
   for_each_tensor(tree_of(field.field), [&](const Path& path, const TensorView& tensor) {
-    if (is_tree) to.leaves[path.hash].items.push_back(to.items.size());
-    to.items.push_back({path.depth > 0 ? place + "/" + path.text() : place, field.name, is_tree, tensor});
+    if (is_tree) {
+      to.leaves[path.hash].items.push_back(to.items.size());
+      to.leaves[path.hash].param = param_above(path, params);
+    }
+    to.items.push_back({path.depth > 0 ? place + "/" + path.text() : place, field.name, is_tree, tensor,
+                        std::holds_alternative<Mirrored>(field.field), is_copy, is_mix});
   });
   to.has_tensors = !to.leaves.empty();
 }
 
-CarriedPart read_part(const StatePart& part) {
+CarriedPart read_part(const StatePart& part, Params& params) {
   CarriedPart read{.part = part, .ages = part.ages()};
-  for (const PartField& field : part.fields) add_field(read, field);
+  for (const PartField& field : part.fields) add_field(read, field, params);
   read.knows_leaves = read.has_tensors;
   if (const Origin* origin = part.origin()) {
     read.stage = origin->stage;
-    read.rule = origin->facts.rule;
     read.sharded = origin->sharded;
     read.knows_leaves = true;
     for (std::size_t i = 0; i < origin->leaves.size(); ++i)
@@ -73,9 +112,15 @@ bool inherit_leaves(CarriedPart& to, const std::vector<CarriedPart>& parts) {
 
 }  // namespace
 
-std::vector<CarriedPart> carried_parts(ErasedState state) {
-  std::vector<CarriedPart> parts;
-  for (const StatePart& part : parts_of(state)) parts.push_back(read_part(part));
+const StateFacts& CarriedPart::facts() const {
+  static const StateFacts none;
+  return part.origin() != nullptr ? part.origin()->facts : none;
+}
+
+CarriedState::CarriedState(ErasedState state) {
+  const std::vector<StatePart> structs = parts_of(state);
+  params = params_of(structs);
+  for (const StatePart& part : structs) parts.push_back(read_part(part, params));
   const bool sharded =
       std::any_of(parts.begin(), parts.end(), [](const CarriedPart& each) { return each.sharded; });
   for (CarriedPart& part : parts) {
@@ -83,7 +128,6 @@ std::vector<CarriedPart> carried_parts(ErasedState state) {
     part.knows_leaves = inherit_leaves(part, parts);
     part.sharded = sharded;
   }
-  return parts;
 }
 
 }  // namespace optx::detail

@@ -1,6 +1,8 @@
 // The structs of a state as carry_state compares them.
 #pragma once
 
+#include <map>
+
 #include "tree/state_parts.hpp"
 
 namespace optx::detail {
@@ -12,6 +14,10 @@ struct CarriedItem {
   std::string field;
   bool of_leaf;
   TensorView values;
+  bool is_mirrored;
+  /// By their markers.
+  bool is_copy_of_params;
+  bool is_mix_of_rows;
   bool used = false;
 };
 
@@ -19,6 +25,8 @@ struct CarriedLeaf {
   /// Positions among the part's items.
   std::vector<std::size_t> items{};
   Signal input{};
+  /// The parameter at its path or, for a user's tree with more levels, above it.
+  PathHash param = 0;
 };
 
 struct CarriedPart {
@@ -31,7 +39,6 @@ struct CarriedPart {
   std::optional<std::size_t> schedule_step{};
   /// From its ledger, or empty.
   std::string stage{};
-  std::string_view rule{};
 
   bool knows_leaves = false;
   bool sharded = false;
@@ -39,8 +46,22 @@ struct CarriedPart {
   bool has_means = false;
   bool has_mean_squares = false;
   bool used = false;
+
+  const StateFacts& facts() const;
 };
 
-std::vector<CarriedPart> carried_parts(ErasedState state);
+struct CarriedParam {
+  std::string path;
+  /// None if the state does not tell it.
+  std::optional<Shape> shape;
+};
+
+struct CarriedState {
+  explicit CarriedState(ErasedState state);
+
+  std::vector<CarriedPart> parts;
+  /// Those that the state knows of. In an order that is the same from run to run.
+  std::map<PathHash, CarriedParam> params;
+};
 
 }  // namespace optx::detail

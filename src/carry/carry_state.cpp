@@ -4,28 +4,15 @@
 #include <map>
 #include <tuple>
 
-#include "transforms/carried_parts.hpp"
-#include "tree/elements.hpp"
+#include "carry/copy_leaf.hpp"
 
 namespace optx {
 using namespace detail;
 namespace {
 
-bool fits(const CarriedItem& from, const CarriedItem& to) {
-  const DType dtype = to.values.dtype();
-  return from.field == to.field && from.values.shape() == to.values.shape() &&
-         (from.values.dtype() == dtype ||
-          (is_float(element_dtype(dtype)) && is_float(element_dtype(from.values.dtype()))));
-}
-
-void copy(CarriedItem& from, CarriedItem& to) {
-  writable(to.values).copy_from(from.values);
-  from.used = to.used = true;
-}
-
 bool is_same_kind(const CarriedPart& from, const CarriedPart& to) {
   return from.part.state.type->name == to.part.state.type->name &&
-         (from.rule.empty() || to.rule.empty() || from.rule == to.rule);
+         (from.facts().rule.empty() || to.facts().rule.empty() || from.facts().rule == to.facts().rule);
 }
 
 bool has_same_units(const CarriedPart& to, const Signal& old, const Signal& now) {
@@ -34,36 +21,19 @@ bool has_same_units(const CarriedPart& to, const Signal& old, const Signal& now)
   return old.scaled == now.scaled && old.rules == now.rules && (old.negated == now.negated || !to.has_means);
 }
 
-/// Copies all that `to` keeps for a leaf, or nothing: moments with and without a history do not go together.
-bool copy_leaf(CarriedPart& from, CarriedPart& to, PathHash path) {
-  const CarriedLeaf& old = from.leaves.at(path);
-  const CarriedLeaf& now = to.leaves.at(path);
-  if (!has_same_units(to, old.input, now.input)) return false;
-  std::vector<std::pair<std::size_t, std::size_t>> pairs;
-  for (const std::size_t target : now.items) {
-    const auto source = std::find_if(old.items.begin(), old.items.end(), [&](std::size_t each) {
-      return !from.items[each].used && fits(from.items[each], to.items[target]);
-    });
-    if (source == old.items.end()) return false;
-    pairs.emplace_back(*source, target);
-  }
-  for (const auto& [source, target] : pairs) copy(from.items[source], to.items[target]);
-  return true;
-}
-
-void copy_numbers(CarriedPart& from, CarriedPart& to) {
+void copy_numbers(CarriedPart& from, CarriedPart& to, bool without_mixes) {
   for (CarriedItem& target : to.items) {
-    if (target.of_leaf) continue;
+    if (target.of_leaf || (without_mixes && target.is_mix_of_rows)) continue;
     const auto source = std::find_if(from.items.begin(), from.items.end(), [&](const CarriedItem& each) {
       return !each.of_leaf && fits(each, target);
     });
-    if (source != from.items.end()) copy(*source, target);
+    if (source != from.items.end()) copy_item(*source, target);
   }
 }
 
 class Carrier {
  public:
-  explicit Carrier(ErasedState from) : old_(carried_parts(from)) {
+  Carrier(std::vector<CarriedPart>& old, const Changes& changes) : old_(old), changes_(changes) {
     for (CarriedPart& part : old_) {
       for (const auto& entry : part.leaves) holders_[entry.first].push_back(&part);
     }
@@ -75,16 +45,17 @@ class Carrier {
     const auto same_kind = [&](const CarriedPart& from) { return is_same_kind(from, to); };
     if (CarriedPart* source = to.has_tensors ? fill_leaves(to, ages) : counterpart(to, same_kind)) {
       source->used = true;
-      copy_numbers(*source, to);
+      copy_numbers(*source, to, std::ranges::any_of(to.leaves, [&](const auto& entry) {
+        const LeafChange& change = changes_.of(entry.second.param);
+        return !entry.second.items.empty() && (change.starts_fresh || change.moved() != 0);
+      }));
     } else if (to.schedule_step) {
       source = counterpart(to, [](const CarriedPart& from) { return from.schedule_step.has_value(); });
       if (source != nullptr)
-        copy(source->items[source->schedule_step.value_or(0)], to.items[*to.schedule_step]);
+        copy_item(source->items[source->schedule_step.value_or(0)], to.items[*to.schedule_step]);
     }
     to.part.set_ages(ages);
   }
-
-  const std::vector<CarriedPart>& old() const { return old_; }
 
  private:
   using Votes = std::map<CarriedPart*, std::size_t>;
@@ -96,8 +67,12 @@ class Carrier {
     Votes given;
     for (const auto& [path, leaf] : to.leaves) {
       for (CarriedPart* from : holders_of(path)) {
-        if (leaf.items.empty() || !is_same_kind(*from, to) || !copy_leaf(*from, to, path)) continue;
-        if (from->ages.contains(path)) ages[path] = from->ages.at(path);
+        if (leaf.items.empty() || !is_same_kind(*from, to) ||
+            !has_same_units(to, from->leaves.at(path).input, leaf.input))
+          continue;
+        const LeafOutcome outcome = copy_leaf(*from, to, path, changes_.of(leaf.param));
+        if (outcome == LeafOutcome::unrelated) continue;
+        if (outcome == LeafOutcome::copied && from->ages.contains(path)) ages[path] = from->ages.at(path);
         ++given[from];
         break;
       }
@@ -134,21 +109,27 @@ class Carrier {
     return best == votes.end() ? nullptr : best->first;
   }
 
-  std::vector<CarriedPart> old_;
+  std::vector<CarriedPart>& old_;
+  const Changes& changes_;
   std::unordered_map<PathHash, std::vector<CarriedPart*>> holders_;
 };
 
 }  // namespace
 
-CarryReport carry_state(const StateView& from, const StateRef& into) {
-  Carrier carrier(from.erased());
+CarryReport carry_state(const StateView& from, const StateRef& into) { return carry_state(from, into, {}); }
+
+CarryReport carry_state(const StateView& from, const StateRef& into, const CarryOptions& options) {
+  CarriedState old(from.erased());
+  CarriedState next(into.erased());
+  const Changes changes(old, next, options);
+  Carrier carrier(old.parts, changes);
   CarryReport report;
-  for (CarriedPart& part : carried_parts(into.erased())) {
+  for (CarriedPart& part : next.parts) {
     carrier.fill(part);
     for (const CarriedItem& item : part.items)
       (item.used ? report.carried : report.fresh).push_back(item.place);
   }
-  for (const CarriedPart& part : carrier.old()) {
+  for (const CarriedPart& part : old.parts) {
     for (const CarriedItem& item : part.items) {
       if (!item.used) report.dropped.push_back(item.place);
     }

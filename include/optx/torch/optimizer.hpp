@@ -1,0 +1,199 @@
+// Any transformation as a torch::optim::Optimizer. Include optx/torch.hpp.
+#pragma once
+
+#include <torch/optim/optimizer.h>
+
+#include "optx/detail/optimizer_core.hpp"
+#include "optx/torch/tensors.hpp"
+
+namespace optx::libtorch {
+
+/// Steps tensors in place with any transformation. torch::save and torch::load keep its state. As in PyTorch,
+/// a parameter that is registered later is not trained; see `rebuild`. One that does not require a gradient
+/// costs no moments until it has one.
+///
+///     optx::libtorch::Optimizer optimizer(model, optx::adamw(1e-3));
+class Optimizer : public torch::optim::Optimizer {
+ public:
+  Optimizer(const Tensors& tensors, GradientTransformation transformation)
+      : Optimizer(tensors, core_for(tensors, std::move(transformation))) {}
+
+  /// Goes on with other tensors, or with those that have changed their shapes, and carries the state over as
+  /// `carry_state` does. The rates that were set stay. A refusal changes nothing.
+  CarryReport rebuild(const Tensors& tensors, const CarryOptions& options = {}) {
+    const Core next = core_for(tensors, core_->transformation());
+    next->take_rates(*core_);
+    return become(tensors, next, options);
+  }
+  /// The same with another transformation, such as one with a further group, and with its rates.
+  CarryReport rebuild(const Tensors& tensors, const GradientTransformation& transformation,
+                      const CarryOptions& options = {}) {
+    return become(tensors, core_for(tensors, transformation), options);
+  }
+
+  /// A closure clears the gradients, computes the loss, calls `backward` and returns the loss. With one, the
+  /// transformation gets the extra arguments `value`, `grad` and `value_fn`, so line searches work.
+  at::Tensor step(LossClosure closure = nullptr) override {
+    if (!closure) return step(ExtraArgs()), at::Tensor();
+    at::Tensor loss = evaluate(closure);
+    ExtraArgs extra_args{{"grad", grads_}};
+    if (loss.defined() && loss.numel() == 1) {
+      extra_args.set({"value", loss.item<double>()});
+      extra_args.set({"value_fn",
+                      [&](const TreeView& x, const TreeRef& grad) { return evaluate_at(closure, x, grad); }});
+    }
+    step(extra_args);
+    return loss;
+  }
+
+  void step(const ExtraArgs& extra_args) {
+    if (param_groups_.size() != 1 || param_groups_[0].params().size() != tensors_.distinct_.size())
+      throw Error(
+          "libtorch::Optimizer: parameters cannot be added to its groups; call rebuild(tensors, "
+          "transformation), "
+          "with multi_transform for groups");
+    // set_options may have put another optimizer's options in place of ours.
+    if (const auto& options = param_groups_[0].options(); typeid(options) != typeid(Options))
+      set_rate("", options.get_lr());
+    core_->step(params_, grads_, extra_args);
+  }
+
+  /// The learning rate of the next step, in the multi_transform's group of this label. Without a label it is
+  /// the first group's, which is also `param_groups()[0].options().get_lr()`.
+  double rate(const std::string& label = "") const { return core_->rate(label); }
+  /// Scales that group's rate, and what its schedule gives later, so that the next is `value`. With an empty
+  /// label, as with `set_lr` and libtorch's schedulers, all groups change in proportion.
+  void set_rate(const std::string& label, double value) { core_->set_rate(label, value); }
+
+  /// The transformation's state. The base class's `state()` stays empty.
+  State& optx_state() { return core_->state(); }
+  const State& optx_state() const { return core_->state(); }
+
+  /// For and from PyTorch's own optimizers; see optx/torch_state.hpp.
+  void save_torch_state(const std::filesystem::path& path) const { core_->save_torch_state(path); }
+  void load_torch_state(const std::filesystem::path& path, const LoadTorchStateOptions& options = {}) {
+    core_->load_torch_state(path, options);
+  }
+
+  /// The injected constants that the last `load` replaced with the archive's.
+  const std::vector<ChangedHyperparam>& changed_hyperparams() const { return changed_hyperparams_; }
+
+  void save(torch::serialize::OutputArchive& archive) const override {
+    c10::Dict<std::string, at::Tensor> arrays;
+    const Metadata metadata = core_->save([&](const std::string& label, std::span<const char> bytes) {
+      const at::Tensor copy = at::empty({static_cast<std::int64_t>(bytes.size())}, at::kByte);
+      std::copy(bytes.begin(), bytes.end(), static_cast<char*>(copy.data_ptr()));
+      arrays.insert(label, copy);
+    });
+    c10::Dict<std::string, std::string> notes;
+    for (const auto& [key, value] : metadata) notes.insert(key, value);
+    archive.write(kArchiveKey, c10::IValue(arrays));
+    archive.write(kMetadataKey, c10::IValue(notes));
+  }
+
+  /// The archive must be of the same transformation, names, dtypes and shapes. A refusal changes nothing.
+  void load(torch::serialize::InputArchive& archive) override {
+    c10::IValue saved;
+    if (!archive.try_read(kArchiveKey, saved) || !saved.isGenericDict())
+      throw Error("libtorch::Optimizer::load: the archive holds no state of optx");
+    std::vector<at::Tensor> kept;
+    std::map<std::string, std::span<const char>> arrays;
+    for (const auto& entry : saved.toGenericDict()) {
+      const at::Tensor& bytes = kept.emplace_back(entry.value().toTensor().cpu().contiguous());
+      arrays.emplace(entry.key().toStringRef(),
+                     std::span(static_cast<const char*>(bytes.data_ptr()), bytes.nbytes()));
+    }
+    Metadata metadata;
+    if (c10::IValue notes; archive.try_read(kMetadataKey, notes) && notes.isGenericDict()) {
+      for (const auto& entry : notes.toGenericDict())
+        metadata.emplace(entry.key().toStringRef(), entry.value().toStringRef());
+    }
+    changed_hyperparams_ = core_->load(metadata, arrays);
+  }
+
+ private:
+  static constexpr const char* kArchiveKey = "optx_state";
+  static constexpr const char* kMetadataKey = "optx_metadata";
+
+  using Core = std::shared_ptr<detail::OptimizerCore>;
+
+  struct Options : torch::optim::OptimizerOptions {
+    explicit Options(Core shared) : core(std::move(shared)) {}
+    std::unique_ptr<torch::optim::OptimizerOptions> clone() const override {
+      return std::make_unique<Options>(core);
+    }
+    double get_lr() const override { return core->rate(""); }
+    void set_lr(double rate) override { core->set_rate("", rate); }
+
+    Core core;
+  };
+
+  Optimizer(const Tensors& tensors, const Core& core)
+      : torch::optim::Optimizer(tensors.distinct_, std::make_unique<Options>(core)),
+        tensors_(tensors),
+        params_(libtorch::parameters(tensors)),
+        grads_(gradients(tensors)),
+        core_(core) {}
+
+  static Core core_for(const Tensors& tensors, GradientTransformation transformation) {
+    std::set<std::string> frozen;
+    for (const auto& [data, leaf] : tensors.leaves_) {
+      if (std::ranges::none_of(leaf->tied, [](const at::Tensor& each) {
+            return each.requires_grad() || each.grad().defined();
+          }))
+        frozen.insert(leaf->name);
+    }
+    return std::make_shared<detail::OptimizerCore>(std::move(transformation), read_parameters(tensors),
+                                                   std::move(frozen));
+  }
+
+  // The core stays where it is, since options and references to the state point into it.
+  CarryReport become(const Tensors& tensors, const Core& next, const CarryOptions& options) {
+    CarryReport report = carry_state(core_->state(), next->state(), options);
+    params_ = libtorch::parameters(tensors);
+    grads_ = gradients(tensors);
+    tensors_ = tensors;
+    *core_ = std::move(*next);
+    while (param_groups_.size() > 1) param_groups_.pop_back();
+    param_groups_[0].params() = tensors.distinct_;
+    return report;
+  }
+
+  static at::Tensor evaluate(const LossClosure& closure) {
+    const at::AutoGradMode with_gradients(true);
+    return closure();
+  }
+
+  // The step under way still needs the parameters and their gradients, so both are put back.
+  double evaluate_at(const LossClosure& closure, const TreeView& x, const TreeRef& grad) {
+    const Tree params = params_.to_tree();
+    std::vector<at::Tensor> grads;
+    grads.reserve(tensors_.distinct_.size());
+    for (const at::Tensor& tensor : tensors_.distinct_)
+      grads.push_back(std::exchange(tensor.mutable_grad(), {}));
+    const auto put_back = [&] {
+      params_.copy_from(params);
+      for (std::size_t i = 0; i < grads.size(); ++i) tensors_.distinct_[i].mutable_grad() = grads[i];
+    };
+    double value = 0;
+    try {
+      params_.copy_from(x);
+      value = evaluate(closure).item<double>();
+      grad.copy_from(zeros_like(grad));
+      grad.copy_from(to_dense(gradients(tensors_)));
+    } catch (...) {
+      put_back();
+      throw;
+    }
+    put_back();
+    return value;
+  }
+
+  Tensors tensors_;
+  TreeRef params_;
+  TreeView grads_;
+  Core core_;
+  std::vector<ChangedHyperparam> changed_hyperparams_;
+};
+
+}  // namespace optx::libtorch

@@ -1,0 +1,48 @@
+// Changing a composition's learning rates from outside it, as libtorch's schedulers do.
+#pragma once
+
+#include <map>
+
+#include "engine/record/definition.hpp"
+
+namespace optx::detail {
+
+/// One scale_by_learning_rate or prodigy.
+struct RateStage {
+  /// Of the groups and links around it.
+  std::vector<std::string> labels;
+  std::vector<PathHash> leaves;
+  PathHash fingerprint;
+  /// For its next step, without any change.
+  double rate;
+  bool is_constant;
+  bool can_change;
+};
+
+/// In the order of the links, but those without leaves last.
+std::vector<RateStage> rate_stages(std::string_view function, const GradientTransformation& tx,
+                                   const TreeView& params, const StateView& state);
+
+/// A factor, kept as the two rates that gave it so that the second comes back exactly.
+struct RateChange {
+  double from = 1;
+  double to = 1;
+
+  double operator()(double rate) const { return rate == from ? to : rate * (to / from); }
+};
+
+struct RateChanges {
+  /// For the stages of some groups, by their leaves' fingerprint. It comes before `all`.
+  std::map<PathHash, RateChange> of_groups{};
+  RateChange all{};
+};
+
+/// `rate` after the changes in this thread's surroundings.
+double changed_rate(PathHash fingerprint, double rate);
+/// value_at, for a learning rate.
+double rate_at(const Updates& updates, const ScalarOrSchedule& learning_rate, std::int64_t step);
+
+/// scale_by_learning_rate, for an optimizer that uses its rate elsewhere too, so that it cannot be changed.
+GradientTransformation scale_by_fixed_rate(const ScalarOrSchedule& learning_rate);
+
+}  // namespace optx::detail

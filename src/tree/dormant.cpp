@@ -1,0 +1,90 @@
+#include "tree/dormant.hpp"
+
+#include <cstring>
+#include <mutex>
+#include <unordered_set>
+
+#include "tree/memory.hpp"
+#include "tree/state_fields.hpp"
+#include "tree/surroundings.hpp"
+
+namespace optx::detail {
+namespace {
+
+class Registry {
+ public:
+  void add(const void* data) {
+    const std::lock_guard lock(mutex_);
+    addresses_.insert(data);
+  }
+  void remove(const void* data) {
+    const std::lock_guard lock(mutex_);
+    addresses_.erase(data);
+  }
+  bool contains(const void* data) {
+    const std::lock_guard lock(mutex_);
+    return addresses_.contains(data);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::unordered_set<const void*> addresses_;
+};
+
+// Never destroyed, since a state with static storage may die at any point of the exit.
+Registry& registry() {
+  static auto* const instance = new Registry;
+  return *instance;
+}
+
+Tensor dormant_like(const TensorView& tensor) {
+  std::shared_ptr<void> pages = allocate_untouched_zeros(tensor.bytes());
+  void* const data = pages.get();
+  registry().add(data);
+  return Tensor::adopt({data, [kept = std::move(pages)](void* own) { registry().remove(own); }},
+                       tensor.dtype(), tensor.shape());
+}
+
+void for_each_of(const LeafPaths& leaves, ErasedState state, FunctionRef<void(Tensor&)> visit) {
+  for_each_array(state, [&](const StateArray& array) {
+    if (!std::holds_alternative<Mirrored>(array.field) && !std::holds_alternative<Unmirrored>(array.field))
+      return;
+    const TreeRef tree = tree_of(array.field);
+    for_each_present(Node(tree), [&](const Path& path, const Node& leaf) {
+      if (leaf.owned_tensor() != nullptr && leaves.contains(path.text()))
+        visit(const_cast<Tree&>(*leaf.owned()).tensor());
+    });
+  });
+}
+
+}  // namespace
+
+State with_dormant_leaves(const LeafPaths& leaves, FunctionRef<State()> init) {
+  if (leaves.empty()) return init();
+  const Surrounded surrounded;
+  surroundings().untouched_zeros = true;
+  State state = init();
+  for_each_of(leaves, erase(state), [](Tensor& tensor) {
+    if (tensor.size() > 0 && is_all_zero(tensor)) tensor = dormant_like(tensor);
+  });
+  return state;
+}
+
+void wake_leaves(const StateView& state, const LeafPaths& leaves) {
+  for_each_of(leaves, state.erased(), [](const Tensor& tensor) { registry().remove(tensor.data()); });
+}
+
+bool is_all_zero(const TensorView& tensor) {
+  const auto* const bytes = static_cast<const char*>(tensor.data());
+  return tensor.size() == 0 || (bytes[0] == 0 && std::memcmp(bytes, bytes + 1, tensor.bytes() - 1) == 0);
+}
+
+bool is_dormant(const TensorView& tensor) {
+  return registry().contains(tensor.data()) && is_all_zero(tensor);
+}
+
+void release_if_dormant(const TensorView& tensor) {
+  if (is_dormant(tensor)) forget_pages(const_cast<void*>(tensor.data()), tensor.bytes());
+}
+
+}  // namespace optx::detail

@@ -1,0 +1,172 @@
+#include "tree/only_rows.hpp"
+
+#include <algorithm>
+
+#include "optx/rows.hpp"
+#include "support/fail.hpp"
+#include "tree/elements.hpp"
+#include "tree/row_moves.hpp"
+
+namespace optx {
+
+using namespace detail;
+
+namespace {
+
+constexpr std::string_view kName = "only_rows";
+
+template <class Mask>
+ChosenRows from_mask(const Mask& mask) {
+  // Without a branch, which a random mask would mislead.
+  std::vector<std::size_t> index(mask.size() + 1);
+  std::size_t count = 0;
+  for (std::size_t row = 0; row < mask.size(); ++row) {
+    index[count] = row;
+    count += static_cast<std::size_t>(static_cast<bool>(mask[row]));
+  }
+  index.resize(count);
+  return {std::move(index), mask.size()};
+}
+
+template <class Integer>
+ChosenRows from_indices(std::span<const Integer> given) {
+  if (std::ranges::adjacent_find(given, std::greater_equal()) == given.end() &&
+      (given.empty() || std::cmp_greater_equal(given.front(), 0)))
+    return {{given.begin(), given.end()}};
+  const auto [least, most] = std::ranges::minmax(given);
+  if (std::cmp_less(least, 0)) {
+    fail(kName, "expected row indices of at least 0, got {} in position {}", least,
+         std::ranges::find(given, least) - given.begin());
+  }
+  // Marking beats sorting unless few rows are named.
+  constexpr std::size_t kMarksPerIndex = 32;
+  if (static_cast<std::size_t>(most) / kMarksPerIndex < given.size()) {
+    std::vector<std::uint8_t> named(static_cast<std::size_t>(most) + 1);
+    for (const Integer row : given) named[static_cast<std::size_t>(row)] = 1;
+    return {from_mask(named).index};
+  }
+  std::vector<std::size_t> index(given.begin(), given.end());
+  std::ranges::sort(index);
+  index.erase(std::unique(index.begin(), index.end()), index.end());
+  return {std::move(index)};
+}
+
+ChosenRows from_tensor(const TensorView& rows) {
+  if (!rows.is_contiguous()) return from_tensor(Tensor(rows));
+  if (rows.shape().rank() == 1) {
+    if (rows.dtype() == DType::i32) return from_indices(rows.values<std::int32_t>());
+    if (rows.dtype() == DType::i64) return from_indices(rows.values<std::int64_t>());
+    if (rows.dtype() == DType::u32) return from_indices(rows.values<std::uint32_t>());
+    if (rows.dtype() == DType::u64) return from_indices(rows.values<std::uint64_t>());
+    if (rows.dtype() == DType::boolean)
+      return from_mask(std::span(static_cast<const std::uint8_t*>(rows.data()), rows.size()));
+  }
+  fail(kName, "expected the rows as a vector of bools or of 32- or 64-bit integers, got {}{}",
+       to_string(rows.dtype()), to_string(rows.shape()));
+}
+
+TreeView view_of_rows(const TreeView& grads, ChosenRows chosen) {
+  const auto rows = std::make_shared<ChosenRows>(std::move(chosen));
+  return view_leaves(Node(grads), [&](const Path& path, const Node& dense) {
+    const auto leaf = std::make_shared<const LeafOfRows>(dense.view_within(grads), path.quoted(), rows);
+    const LeafContent given = leaf->given();
+    if (const TensorView* table = LeafOfRows::table_in(given)) rows->add_marks(table->shape());
+    return Node::make_view(
+        {.kind = TreeKind::tensor, .read = [leaf] { return leaf->content(); }, .of_rows = leaf.get()});
+  });
+}
+
+}  // namespace
+
+void ChosenRows::add_marks(const Shape& table) {
+  // Wide rows, and rows that lie far apart, are moved faster one by one.
+  constexpr std::size_t kWidest = 8;
+  constexpr std::size_t kFarthestApart = 16;
+  if (index.size() == table[0] || index.size() * kFarthestApart < table[0]) return;
+  const std::size_t width = table.count() / table[0];
+  if (width == 0 || width > kWidest || marks.contains(width)) return;
+
+  std::vector<std::uint8_t>& of_rows = marks[1];
+  if (of_rows.empty()) {
+    of_rows.resize(index.back() / 8 + 1);
+    std::uint8_t* const bytes = of_rows.data();
+    for (const std::size_t row : index) bytes[row / 8] |= static_cast<std::uint8_t>(1U << row % 8);
+  }
+  if (width == 1) return;
+  // A byte for 8 rows becomes `width` bytes for their values.
+  std::uint8_t widened[256][kWidest] = {};
+  for (std::size_t rows = 0; rows < 256; ++rows) {
+    for (std::size_t bit = 0; bit < 8 * width; ++bit)
+      widened[rows][bit / 8] |= static_cast<std::uint8_t>((rows >> bit / width & 1U) << bit % 8);
+  }
+  std::uint8_t* next = (marks[width] = std::vector<std::uint8_t>(of_rows.size() * width + kWidest)).data();
+  for (const std::uint8_t rows : of_rows)
+    std::memcpy(std::exchange(next, next + width), widened[rows], kWidest);
+}
+
+const std::uint8_t* LeafOfRows::marks(std::size_t width) const {
+  const auto found = rows_->marks.find(width);
+  return found != rows_->marks.end() ? found->second.data() : nullptr;
+}
+
+const TensorView* LeafOfRows::table_in(const LeafContent& given) {
+  const auto* tensor = std::get_if<TensorView>(&given);
+  return tensor != nullptr && is_float(tensor->dtype()) ? tensor : nullptr;
+}
+
+LeafContent LeafOfRows::given() const {
+  const Node node(dense_);
+  if (!node.is_leaf()) fail(kName, "expected a leaf at {}, got a {}", quoted_path_, to_string(node.kind()));
+  const LeafContent given = node.content();
+  if (std::holds_alternative<RowSparseView>(given))
+    fail(kName, "expected a dense leaf at {}, got a row-sparse one", quoted_path_);
+  const TensorView* table = table_in(given);
+  if (table == nullptr) return given;
+  if (table->shape().rank() == 0) fail(kName, "expected a leaf with rows at {}, got a scalar", quoted_path_);
+  const std::size_t count = table->shape()[0];
+  if (rows_->mask_length.value_or(count) != count) {
+    fail(kName, "expected a bool for each of the {} rows at {}, got {}", count, quoted_path_,
+         *rows_->mask_length);
+  }
+  if (!index().empty() && index().back() >= count)
+    fail(kName, "expected row indices at {} in [0, {}), got {}", quoted_path_, count, index().back());
+  return given;
+}
+
+TreeKind LeafOfRows::kind() const {
+  return table_in(given()) != nullptr ? TreeKind::row_sparse : Node(dense_).kind();
+}
+
+LeafContent LeafOfRows::content() const {
+  const LeafContent whole = given();
+  const TensorView* table = table_in(whole);
+  if (table == nullptr) return whole;
+  Tensor fresh = Tensor::uninitialized(table->dtype(), table->shape().with(0, index().size()));
+  gather_rows(*table, index(), 0, fresh.size(), fresh.data());
+  // Earlier readers may still be looking at the copy, so it stays where it is, and is written only if stale.
+  const std::lock_guard lock(mutex_);
+  if (copy_.dtype() != fresh.dtype() || copy_.shape() != fresh.shape()) {
+    copy_ = std::move(fresh);
+  } else if (fresh.size() > 0 && std::memcmp(copy_.data(), fresh.data(), fresh.bytes()) != 0) {
+    copy_.ref().copy_from(fresh);
+  }
+  RowSparseView sparse{{index().data(), DType::i64, {index().size()}}, copy_.view(), table->shape()[0]};
+  sparse.values.set_layout(table->layout());
+  return sparse;
+}
+
+TreeView only_rows(const TreeView& grads, const TreeView& rows) {
+  if (rows.kind() != TreeKind::tensor)
+    fail(kName, "expected the rows as one vector, got kind {}", to_string(rows.kind()));
+  return view_of_rows(grads, from_tensor(rows.tensor()));
+}
+
+TreeView only_rows(const TreeView& grads, std::initializer_list<std::int64_t> rows) {
+  return view_of_rows(grads, from_indices(std::span(rows.begin(), rows.size())));
+}
+
+TreeView only_rows(const TreeView& grads, const std::vector<bool>& rows) {
+  return view_of_rows(grads, from_mask(rows));
+}
+
+}  // namespace optx

@@ -1,0 +1,47 @@
+// A leaf of only_rows.
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "tree/node.hpp"
+
+namespace optx::detail {
+
+struct ChosenRows {
+  /// Distinct and ascending.
+  std::vector<std::size_t> index{};
+  /// If they were given as bools, how many.
+  std::optional<std::size_t> mask_length{};
+  /// Rows::marks for rows of each width, where those are worth having.
+  std::map<std::size_t, std::vector<std::uint8_t>> marks{};
+
+  void add_marks(const Shape& table);
+};
+
+class LeafOfRows {
+ public:
+  LeafOfRows(TreeView dense, std::string quoted_path, std::shared_ptr<const ChosenRows> rows)
+      : dense_(std::move(dense)), quoted_path_(std::move(quoted_path)), rows_(std::move(rows)) {}
+
+  std::span<const std::size_t> index() const { return rows_->index; }
+  /// May be null.
+  const std::uint8_t* marks(std::size_t width) const;
+  /// The leaf as it was given, checked against the rows.
+  LeafContent given() const;
+  /// Null if `given` is a leaf that stays as it is.
+  static const TensorView* table_in(const LeafContent& given);
+
+  TreeKind kind() const;
+  /// With a copy of the rows, for readers that cannot follow an index. Steps do not call it.
+  LeafContent content() const;
+
+ private:
+  TreeView dense_;
+  std::string quoted_path_;
+  std::shared_ptr<const ChosenRows> rows_;
+  mutable std::mutex mutex_;
+  mutable Tensor copy_;
+};
+
+}  // namespace optx::detail
