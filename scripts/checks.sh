@@ -1,6 +1,7 @@
 # The checks that are too slow for CI. The check NAME is the function check_NAME.
 
-checks=(sanitizers conda clang arm nehalem subdirectory fetch archive include-cost safetensors fuzz)
+checks=(sanitizers conda clang arm nehalem subdirectory fetch archive include-cost safetensors torch-state
+  fine-tune fuzz)
 
 # Flags for `configure` that keep a second build of the library short. The kernels stay optimised.
 unoptimised=(-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O0)
@@ -155,14 +156,25 @@ check_safetensors() {
   install_packages "${library_packages[@]}"
   configure release
   build release --target optx_cli
-  local python=${OPTX_PYTHON:-}
-  if [[ -z $python ]]; then
-    local torch=torch
-    if command -v micromamba >/dev/null; then torch=pytorch-cpu; fi
-    create_environment "$environments/safetensors" safetensors numpy packaging "$torch"
-    python=$environments/safetensors/bin/python
-  fi
+  find_python_with_torch
   "$python" "$root/tests/io/exchange.py" "$root/build/release/bin/optx"
+}
+
+# Runs that change sides between PyTorch's optimizers and optx.
+check_torch_state() {
+  install_packages "${library_packages[@]}" "${test_packages[@]}"
+  configure release -DBUILD_TESTING=ON
+  build release --target torch_state_steps
+  find_python_with_torch
+  "$python" "$root/tests/adaptors/torch_state.py" "$root/build/release/tests/adaptors/torch_state_steps"
+}
+
+# The fine-tuning example, beside transformers.
+check_fine_tune() {
+  build_fine_tune
+  fetch_distilgpt2
+  find_python_with_torch
+  "$python" "$root/tests/adaptors/fine_tune.py" "$fine_tune" "$distilgpt2" "${manual[@]}"
 }
 
 # run_fuzzers FOLDER

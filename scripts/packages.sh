@@ -2,12 +2,13 @@
 
 library_packages=(g++ cmake ninja-build libxtensor-dev libxsimd-dev libfmt-dev nlohmann-json3-dev
   libyaml-cpp-dev libxxhash-dev libcli11-dev libopenblas-dev)
-demo_packages=(libxtensor-blas-dev zlib1g-dev)
+demo_packages=(libxtensor-blas-dev zlib1g-dev libstb-dev pkgconf)
+fine_tune_packages=(libtorch-dev libpcre2-dev curl ca-certificates)
 mpi_packages=(libopenmpi-dev openmpi-bin)
 test_packages=(catch2 "${mpi_packages[@]}" libeigen3-dev libtorch-dev)
 bench_packages=(python3 "${mpi_packages[@]}" libtorch-dev)
 quality_packages=(fortunes dataset-fashion-mnist)
-lint_packages=(clang-format-16 clang-tidy-22)
+lint_packages=(clang-format-16 clang-tidy-22 libpcre2-dev)
 
 # Names and installs those of its arguments that are missing. Without apt, CMake finds the dependencies.
 install_packages() {

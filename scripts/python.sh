@@ -46,3 +46,13 @@ find_python_with_peers() {
     python=python3
   fi
 }
+
+# Sets `python` to one with PyTorch, safetensors and transformers.
+find_python_with_torch() {
+  python=${OPTX_PYTHON:-}
+  [[ -z $python ]] || return 0
+  local torch=torch
+  if command -v micromamba >/dev/null; then torch=pytorch-cpu; fi
+  create_environment "$environments/torch" safetensors numpy packaging transformers "$torch"
+  python=$environments/torch/bin/python
+}

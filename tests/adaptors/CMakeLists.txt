@@ -28,3 +28,9 @@ if(Torch_FOUND AND TARGET demo_data)
   add_test(NAME adaptors.digits COMMAND torch_example digits ${PROJECT_SOURCE_DIR}/examples/demo/data/digits.csv)
   add_test(NAME adaptors.fine_tuning COMMAND torch_example fine-tune ${CMAKE_CURRENT_BINARY_DIR}/pretrained)
 endif()
+
+# For torch_state.py.
+add_executable(torch_state_steps EXCLUDE_FROM_ALL torch_state_steps.cpp)
+target_link_libraries(torch_state_steps PRIVATE optx::optx)
+target_compile_options(torch_state_steps PRIVATE -O0)
+optx_enable_warnings(torch_state_steps)

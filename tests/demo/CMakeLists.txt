@@ -15,6 +15,10 @@ set_tests_properties(demo.digits demo.bf16 demo.7_bytes
                      PROPERTIES PASS_REGULAR_EXPRESSION "test accuracy: (9[6-9]|100)\\.[0-9]%\n$")
 add_test(NAME demo.resume COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/resume.sh $<TARGET_FILE:demo>)
 
+if(TARGET splats)
+  add_test(NAME demo.splats COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/splats.sh $<TARGET_FILE:splats>)
+endif()
+
 if(TARGET demo_mpi)
   optx_add_mpi_test(demo.ranks 3 $<TARGET_FILE:demo_mpi>)
   get_test_property(demo.digits PASS_REGULAR_EXPRESSION accurate)

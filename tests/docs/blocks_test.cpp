@@ -1,4 +1,4 @@
-// Every C++ block of the manual must be quoted from a program that the tests build and run.
+// Every C++ or Python block of the manual must be quoted from a program that the tests build and run.
 
 #include <algorithm>
 #include <filesystem>
@@ -33,11 +33,12 @@ std::vector<fs::path> files_in(const fs::path& folder, const std::string& extens
   return files;
 }
 
-/// The line numbers of the page's C++ blocks that are not a run of lines from one of the programs.
+/// The line numbers of the page's code blocks that are not a run of lines from one of the programs.
 std::vector<std::ptrdiff_t> unquoted_blocks(const Lines& page, const std::vector<Lines>& programs) {
   std::vector<std::ptrdiff_t> numbers;
   for (auto fence = page.begin(); fence != page.end(); ++fence) {
-    if (!fence->starts_with("```cpp") && !fence->starts_with("```c++")) continue;
+    if (!fence->starts_with("```cpp") && !fence->starts_with("```c++") && !fence->starts_with("```python"))
+      continue;
     const auto end = std::find(fence + 1, page.end(), "```");
     const bool quoted = std::ranges::any_of(programs, [&](const Lines& program) {
       return std::search(program.begin(), program.end(), fence + 1, end) != program.end();
@@ -56,12 +57,14 @@ TEST_CASE("a block is quoted only if its lines are whole and adjacent") {
   CHECK(unquoted_blocks(page, {program}) == std::vector<std::ptrdiff_t>{5, 12});
 }
 
-TEST_CASE("every C++ block of the manual is quoted from an example or the demo") {
+TEST_CASE("every code block of the manual is quoted from an example or the demo") {
   const fs::path root = OPTX_SOURCE_DIR;
   std::vector<Lines> programs;
-  for (const char* folder : {"docs/examples", "examples/adaptors", "examples/demo"}) {
-    for (const fs::path& file : files_in(root / folder, ".cpp")) {
-      programs.push_back(trimmed_lines(std::ifstream(file)));
+  for (const char* folder :
+       {"docs/examples", "examples/adaptors", "examples/demo", "examples/fine_tune", "examples/splats"}) {
+    for (const char* extension : {".cpp", ".py"}) {
+      for (const fs::path& file : files_in(root / folder, extension))
+        programs.push_back(trimmed_lines(std::ifstream(file)));
     }
   }
   for (const fs::path& folder : {root, root / "docs"}) {

@@ -1,0 +1,15 @@
+find_package(PkgConfig QUIET)
+if(PkgConfig_FOUND)
+  pkg_check_modules(stb QUIET IMPORTED_TARGET stb)
+endif()
+if(NOT stb_FOUND)
+  return()
+endif()
+
+find_package(CLI11 REQUIRED)
+add_executable(splats main.cpp gaussians.cpp picture.cpp)
+target_link_libraries(splats PRIVATE optx::optx CLI11::CLI11 PkgConfig::stb)
+optx_enable_warnings(splats)
+# The time goes into drawing.
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(gaussians.cpp PROPERTIES COMPILE_OPTIONS -O2)
