@@ -37,12 +37,12 @@ bool is_strided(const Operand& operand) { return operand.storage.layout == Layou
 /// The values in kBlock rows, if the leaf may be one field of a long array of structs; otherwise 0.
 std::size_t band_of(const Job& job, const Extent& leaf) {
   constexpr std::size_t kWidestField = 64;
-  if (leaf.count <= kBlock || job.goes_leaf_by_leaf()) return 0;
-  const std::size_t width = leaf.shape->count() / (*leaf.shape)[0];
-  if (width > kWidestField || leaf.count <= kBlock * width) return 0;
+  if (leaf.count <= kBlock || job.passes.empty() || job.goes_leaf_by_leaf()) return 0;
   const Pass& pass = job.passes.front();
   const auto has_strided = [](const Stage& stage) { return std::ranges::any_of(stage.operands, is_strided); };
-  return is_strided(pass.source) || std::ranges::any_of(pass.stages, has_strided) ? kBlock * width : 0;
+  if (!is_strided(pass.source) && std::ranges::none_of(pass.stages, has_strided)) return 0;
+  const std::size_t width = leaf.shape->count() / (*leaf.shape)[0];
+  return width <= kWidestField && leaf.count > kBlock * width ? kBlock * width : 0;
 }
 
 /// Such fields share their cache lines, so a band of rows goes through all of them before the next band.
