@@ -34,12 +34,12 @@ std::map<std::string, double> norms_by_layer(const TreeView& tree, const NormsBy
   for (const Leaf* leaf : plan.scope().leaves) {
     if (!leaf->is_absent()) by_path.emplace(leaf->path, squares[leaf->index]);
   }
-  std::map<std::string, double> norms;
+  std::map<std::string, long double> by_layer;
   for_each_present(Node(tree), [&](const Path& path, const Node&) {
-    if (!by_path.contains(path.hash)) return;
-    double& total = norms[layer_of(path.text(), options.depth)];
-    total = std::hypot(total, static_cast<double>(std::sqrt(by_path.at(path.hash))));
+    if (by_path.contains(path.hash)) by_layer[layer_of(path.text(), options.depth)] += by_path.at(path.hash);
   });
+  std::map<std::string, double> norms;
+  for (const auto& [layer, total] : by_layer) norms.emplace(layer, static_cast<double>(std::sqrt(total)));
   return norms;
 }
 

@@ -26,7 +26,8 @@ std::vector<RateStage> rate_stages(std::string_view function, const GradientTran
     stages.push_back(std::move(found));
   };
   walk(require_defined(tx.definition(), function, "transformation"), plan.updates(), state.erased(), note);
-  std::ranges::stable_partition(stages, [](const RateStage& stage) { return !stage.leaves.empty(); });
+  std::stable_partition(stages.begin(), stages.end(),
+                        [](const RateStage& stage) { return !stage.leaves.empty(); });
   return stages;
 }
 

@@ -421,7 +421,8 @@ TEST_CASE("one rebuild grows a vocabulary and changes the groups") {
   CHECK(optimizer.rate() == 0.01);
 
   CHECK(optimizer.rebuild(network, groups, {.rows = {{.pattern = "output", .grows = true}}}).dropped.empty());
-  const ScaleByAdamState& head = optimizer.optx_state()["head"].find<ScaleByAdamState>();
+  const StateView group = optimizer.optx_state()["head"];
+  const ScaleByAdamState& head = group.find<ScaleByAdamState>();
   CHECK(head.count == 3);
   CHECK(head.mu["output.weight"] == Tree(grow(old, 2)));
   for (const at::Tensor& tensor : network.parameters()) tensor.mutable_grad() = torch::ones_like(tensor);
