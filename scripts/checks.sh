@@ -24,7 +24,8 @@ check_conda() {
   create_environment "$prefix" cxx-compiler xtensor xtensor-blas xsimd catch2 fmt yaml-cpp nlohmann_json \
     xxhash cli11 eigen pytorch-cpu openblas zlib
   configure conda "${unoptimised[@]}" -DBUILD_TESTING=ON -DOPTX_BUILD_DEMO=ON -DOPTX_BUILD_MPI=OFF \
-    -DCMAKE_CXX_COMPILER="$prefix/bin/c++" -DCMAKE_PREFIX_PATH="$prefix"
+    -DCMAKE_CXX_COMPILER="$prefix/bin/c++" -DCMAKE_PREFIX_PATH="$prefix" \
+    -DCMAKE_DISABLE_FIND_PACKAGE_PkgConfig=ON # It would find Debian's libraries for the examples.
   build conda
   run_ctest conda
 }

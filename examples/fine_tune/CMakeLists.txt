@@ -3,7 +3,7 @@ find_package(PkgConfig QUIET)
 if(PkgConfig_FOUND)
   pkg_check_modules(pcre2 QUIET IMPORTED_TARGET libpcre2-8)
 endif()
-if(NOT Torch_FOUND OR NOT pcre2_FOUND)
+if(NOT Torch_FOUND OR NOT TARGET PkgConfig::pcre2)
   return()
 endif()
 

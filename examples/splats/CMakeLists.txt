@@ -2,7 +2,7 @@ find_package(PkgConfig QUIET)
 if(PkgConfig_FOUND)
   pkg_check_modules(stb QUIET IMPORTED_TARGET stb)
 endif()
-if(NOT stb_FOUND)
+if(NOT TARGET PkgConfig::stb)
   return()
 endif()
 

@@ -67,8 +67,8 @@ ChosenRows from_tensor(const TensorView& rows) {
 
 TreeView view_of_rows(const TreeView& grads, ChosenRows chosen) {
   const auto rows = std::make_shared<ChosenRows>(std::move(chosen));
-  return view_leaves(Node(grads), [&](const Path& path, const Node& dense) {
-    const auto leaf = std::make_shared<const LeafOfRows>(dense.view_within(grads), path.quoted(), rows);
+  return view_leaves(Node(grads), [&](const Path& path, const Node&) {
+    const auto leaf = std::make_shared<const LeafOfRows>(grads, path, rows);
     const LeafContent given = leaf->given();
     if (const TensorView* table = LeafOfRows::table_in(given)) rows->add_marks(table->shape());
     return Node::make_view(
@@ -104,6 +104,25 @@ void ChosenRows::add_marks(const Shape& table) {
     std::memcpy(std::exchange(next, next + width), widened[rows], kWidest);
 }
 
+LeafOfRows::LeafOfRows(TreeView root, const Path& path, std::shared_ptr<const ChosenRows> rows)
+    : root_(std::move(root)), keys_(path.depth), quoted_path_(path.quoted()), rows_(std::move(rows)) {
+  for (const Path* at = &path; at->depth > 0; at = at->parent) {
+    auto& key = keys_[at->depth - 1];
+    at->key.in_list ? key = at->key.index : key = std::string(at->key.name);
+  }
+}
+
+Node LeafOfRows::dense() const {
+  std::optional<Node> node(root_);
+  for (const auto& key : keys_) {
+    const auto* name = std::get_if<std::string>(&key);
+    if (node) node = node->find(name != nullptr ? Key{*name} : Key{{}, std::get<std::size_t>(key), true});
+  }
+  if (!node || !node->is_leaf())
+    fail(kName, "expected a leaf at {}, but the tree no longer has one there", quoted_path_);
+  return *node;
+}
+
 const std::uint8_t* LeafOfRows::marks(std::size_t width) const {
   const auto found = rows_->marks.find(width);
   return found != rows_->marks.end() ? found->second.data() : nullptr;
@@ -115,9 +134,7 @@ const TensorView* LeafOfRows::table_in(const LeafContent& given) {
 }
 
 LeafContent LeafOfRows::given() const {
-  const Node node(dense_);
-  if (!node.is_leaf()) fail(kName, "expected a leaf at {}, got a {}", quoted_path_, to_string(node.kind()));
-  const LeafContent given = node.content();
+  const LeafContent given = dense().content();
   if (std::holds_alternative<RowSparseView>(given))
     fail(kName, "expected a dense leaf at {}, got a row-sparse one", quoted_path_);
   const TensorView* table = table_in(given);
@@ -134,7 +151,7 @@ LeafContent LeafOfRows::given() const {
 }
 
 TreeKind LeafOfRows::kind() const {
-  return table_in(given()) != nullptr ? TreeKind::row_sparse : Node(dense_).kind();
+  return table_in(given()) != nullptr ? TreeKind::row_sparse : dense().kind();
 }
 
 LeafContent LeafOfRows::content() const {

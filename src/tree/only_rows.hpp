@@ -21,8 +21,7 @@ struct ChosenRows {
 
 class LeafOfRows {
  public:
-  LeafOfRows(TreeView dense, std::string quoted_path, std::shared_ptr<const ChosenRows> rows)
-      : dense_(std::move(dense)), quoted_path_(std::move(quoted_path)), rows_(std::move(rows)) {}
+  LeafOfRows(TreeView root, const Path& path, std::shared_ptr<const ChosenRows> rows);
 
   std::span<const std::size_t> index() const { return rows_->index; }
   /// May be null.
@@ -37,7 +36,12 @@ class LeafOfRows {
   LeafContent content() const;
 
  private:
-  TreeView dense_;
+  /// It is looked up on each use, since the tree may have been assigned to.
+  Node dense() const;
+
+  TreeView root_;
+  /// From the root down: a key of a dict, or a position in a list.
+  std::vector<std::variant<std::string, std::size_t>> keys_;
   std::string quoted_path_;
   std::shared_ptr<const ChosenRows> rows_;
   mutable std::mutex mutex_;

@@ -85,6 +85,11 @@ TEST_CASE("only_rows is zero elsewhere, counts a row once, and reads no other") 
   grads["b"].tensor().values<float>()[0] = 8;
   check_values(view.to_tree(), {1, 2, 0, 0, 5, 6, 8, 0, 9}, 0);
   CHECK(norm(only_rows(grads, {})) == 0);
+
+  grads = Tree::list({vec({1, 2})});
+  const TreeView of_list = only_rows(grads, {1});
+  grads = Tree::list({vec({3, 4})});
+  CHECK(norm(of_list) == 4);
 }
 
 TEST_CASE("only_rows refuses what names no row") {
@@ -101,6 +106,8 @@ TEST_CASE("only_rows refuses what names no row") {
   State state = sgd(1).init(params);
   CHECK_REFUSED(sgd(1).step(params, view, state), "[0, 2)");
   check_values(params, {1, 2}, 0);
+  grads = vec({1, 2, 3});
+  CHECK_REFUSED(norm(view), "'a'", "no longer");
 }
 
 }  // namespace
