@@ -15,16 +15,29 @@
 ///     };
 ///
 /// A TreeView or TreeRef borrows such a struct as a dict, and a recipe fills it as options.
-#define OPTX_FIELDS(...)                                                   \
-  static constexpr const char* optx_field_names() { return #__VA_ARGS__; } \
-  auto optx_fields() { return ::optx::detail::list_fields(__VA_ARGS__); }
+#define OPTX_FIELDS(...)                                                          \
+  static constexpr const char* optx_field_names() { return #__VA_ARGS__; }        \
+  auto optx_fields() {                                                            \
+    return [&](auto optx_on_use) {                                                \
+      return ::optx::detail::list_fields(optx_on_use __VA_OPT__(, ) __VA_ARGS__); \
+    };                                                                            \
+  }
 
 namespace optx {
 namespace detail {
 
+/// It is called from a generic lambda, so that the compiler makes a tuple only for the structs whose fields
+/// are used. A member template would do as much, but a local struct cannot have one.
+struct OnUse {};
+
 template <class... Field>
-std::tuple<Field...> list_fields(Field&&... fields) {
+std::tuple<Field...> list_fields(OnUse, Field&&... fields) {
   return {std::forward<Field>(fields)...};
+}
+
+template <class T>
+auto tied_fields(T& object) {
+  return object.optx_fields()(OnUse());
 }
 
 /// Removes the first name from "a, marker(b), c" and returns it without its marker.
@@ -62,7 +75,7 @@ void for_each_field(T& object, Visit&& visit) {
           (visit(std::string_view(*name++), field), ...);
         }
       },
-      const_cast<std::remove_const_t<T>&>(object).optx_fields());
+      detail::tied_fields(const_cast<std::remove_const_t<T>&>(object)));
 }
 
 }  // namespace optx

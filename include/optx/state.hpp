@@ -36,9 +36,7 @@ inline detail::Unmirrored unmirrored(Tree& field) { return {&field}; }
 
 /// The state of a transformation that needs none.
 struct EmptyState {
-  static constexpr const char* optx_state_name() { return "EmptyState"; }
-  static constexpr const char* optx_field_names() { return ""; }
-  std::tuple<> optx_fields() { return {}; }
+  OPTX_STATE(EmptyState)
 };
 
 /// Borrows a state or a part of one, whatever its type. Use it as StateView or StateRef.

@@ -20,7 +20,7 @@ constexpr bool is_writable() {
   } else if constexpr (HasFields<T>) {
     return []<class... Field>(std::tuple<Field...>*) {
       return (is_writable<std::remove_reference_t<Field>>() && ...);
-    }(static_cast<decltype(std::declval<T&>().optx_fields())*>(nullptr));
+    }(static_cast<decltype(tied_fields(std::declval<T&>()))*>(nullptr));
   } else if constexpr (requires { typename T::value_type; }) {
     return is_writable<typename T::value_type>();
   } else {

@@ -48,7 +48,7 @@ TreeView columns_of_fields(const FindColumn& find, const std::vector<ColumnAxis>
                            std::index_sequence<kFields...>) {
   return TreeView::dict({TreeView::Entry{std::string(kFieldNames<T, sizeof...(kFields)>[kFields]),
                                          column_within<T>(find, axes, [](T& record) -> auto& {
-                                           return std::get<kFields>(record.optx_fields());
+                                           return std::get<kFields>(tied_fields(record));
                                          })}...});
 }
 
@@ -62,7 +62,7 @@ TreeView column_of(const FindColumn& find, std::vector<ColumnAxis> axes) {
   if constexpr (Element<T>) {
     return column_leaf(find, dtype_of<T>(), axes);
   } else if constexpr (Record<T>) {
-    using Fields = decltype(std::declval<T&>().optx_fields());
+    using Fields = decltype(tied_fields(std::declval<T&>()));
     return columns_of_fields<T>(find, axes, std::make_index_sequence<std::tuple_size_v<Fields>>());
   } else {
     static_assert(kArrayLength<T> > 0,
