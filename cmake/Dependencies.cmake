@@ -19,8 +19,12 @@ function(optx_dependency name repository tag)
 endfunction()
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
-# Only Muon uses it. -DCMAKE_DISABLE_FIND_PACKAGE_BLAS=ON leaves it out.
+# Only the matrix optimizers use these, with integers of either width. -DCMAKE_DISABLE_FIND_PACKAGE_BLAS=ON leaves
+# both out.
 find_package(BLAS)
+if(BLAS_FOUND)
+  find_package(LAPACK)
+endif()
 
 optx_dependency(xtl xtensor-stack/xtl 0.7.7)
 optx_dependency(xtensor xtensor-stack/xtensor 0.25.0)

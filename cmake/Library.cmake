@@ -18,8 +18,19 @@ target_link_libraries(optx PRIVATE yaml-cpp::yaml-cpp $<BUILD_INTERFACE:nlohmann
 target_include_directories(optx SYSTEM PRIVATE ${OPTX_XXHASH_INCLUDE_DIR})
 if(BLAS_FOUND)
   target_link_libraries(optx PRIVATE BLAS::BLAS)
-  set_source_files_properties(${PROJECT_SOURCE_DIR}/src/transforms/gemm.cpp
-                              PROPERTIES COMPILE_DEFINITIONS OPTX_HAS_BLAS SKIP_PRECOMPILE_HEADERS ON)
+  include(CheckCXXSourceCompiles)
+  block()
+    set(CMAKE_REQUIRED_LIBRARIES BLAS::BLAS)
+    check_cxx_source_compiles("extern \"C\" int openblas_get_parallel(); int main() { return openblas_get_parallel(); }"
+                              OPTX_HAS_OPENBLAS)
+  endblock()
+  set(optx_blas_definitions OPTX_HAS_BLAS $<$<BOOL:${OPTX_HAS_OPENBLAS}>:OPTX_HAS_OPENBLAS>)
+  if(LAPACK_FOUND)
+    target_link_libraries(optx PRIVATE LAPACK::LAPACK)
+    list(APPEND optx_blas_definitions OPTX_HAS_LAPACK)
+  endif()
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/src/linalg/blas.cpp
+                              PROPERTIES COMPILE_DEFINITIONS "${optx_blas_definitions}" SKIP_PRECOMPILE_HEADERS ON)
 endif()
 # Parsing these takes most of the time of a typical file.
 target_precompile_headers(optx PRIVATE <algorithm> <filesystem> <sstream> <optx/transformation.hpp>

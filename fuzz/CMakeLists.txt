@@ -6,7 +6,7 @@ set(OPTX_LIBRARY "" CACHE FILEPATH "An ordinary liboptx.a of the same sources, f
 
 find_package(fmt REQUIRED)
 find_package(yaml-cpp REQUIRED)
-find_package(BLAS)
+find_package(LAPACK)
 
 set(root ${PROJECT_SOURCE_DIR}/..)
 include_directories(${root}/include ${root}/src)
@@ -25,7 +25,7 @@ add_library(config_readers OBJECT ${config_sources})
 function(optx_add_fuzzer name readers)
   add_executable(${name}_fuzzer ${name}_fuzzer.cpp)
   target_link_libraries(${name}_fuzzer PRIVATE ${readers} ${OPTX_LIBRARY} fmt::fmt ${YAML_CPP_LIBRARIES}
-                                               ${BLAS_LIBRARIES} gomp)
+                                               ${LAPACK_LIBRARIES} gomp)
 endfunction()
 
 optx_add_fuzzer(checkpoint io_readers)

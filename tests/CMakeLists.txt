@@ -50,6 +50,9 @@ foreach(folder IN LISTS folders)
   endif()
 endforeach()
 
+# Whatever BLAS is told about threads, one run must give another's bits.
+add_test(NAME blas_threads COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/optimizers/blas_threads.sh $<TARGET_FILE:optimizers_test>)
+
 # A user's rules, built with wider flags than the rest of their program.
 if(avx2 IN_LIST optx_isas)
   set_source_files_properties(engine/wide_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-O2" SKIP_PRECOMPILE_HEADERS ON)

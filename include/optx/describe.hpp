@@ -28,7 +28,8 @@ struct Description {
   std::vector<std::string> unmatched_patterns{};
 };
 
-/// What `tx` would do to each leaf. It runs `tx.init(params)`, and so needs memory for one state.
+/// What `tx` would do to each leaf. It runs `tx.init(params)`, but state that starts as zeros takes no
+/// memory.
 Description describe(const GradientTransformation& tx, const TreeView& params);
 
 /// A table with a row for each leaf.

@@ -34,6 +34,7 @@ TransformationRecipes optimizer_recipes() {
       OPTX_TRANSFORMATION(lbfgs, learning_rate = null),
       // muon.hpp
       OPTX_TRANSFORMATION(muon, learning_rate),
+      added_after_release(OPTX_TRANSFORMATION(normuon, learning_rate)),
       // prodigy.hpp
       OPTX_TRANSFORMATION(prodigy, learning_rate = 1.0),
       // rms.hpp
@@ -48,11 +49,15 @@ TransformationRecipes optimizer_recipes() {
       OPTX_TRANSFORMATION(noisy_sgd, learning_rate),
       OPTX_TRANSFORMATION(polyak_sgd),
       OPTX_TRANSFORMATION(optimistic_gradient_descent, learning_rate),
+      // shampoo.hpp
+      added_after_release(OPTX_TRANSFORMATION(shampoo, learning_rate)),
       // sign.hpp
       OPTX_TRANSFORMATION(sign_sgd, learning_rate),
       OPTX_TRANSFORMATION(signum, learning_rate),
       OPTX_TRANSFORMATION(lion, learning_rate),
       OPTX_TRANSFORMATION(rprop, learning_rate),
+      // soap.hpp
+      added_after_release(OPTX_TRANSFORMATION(soap, learning_rate)),
   };
 }
 

@@ -50,6 +50,8 @@ TransformationRecipes stage_recipes() {
       // normalize.hpp
       OPTX_TRANSFORMATION(centralize),
       OPTX_TRANSFORMATION(normalize_by_update_norm),
+      // normuon.hpp
+      added_after_release(OPTX_TRANSFORMATION(scale_by_normuon)),
       // norms.hpp
       added_after_release(OPTX_TRANSFORMATION(track_norms)),
       // novograd.hpp
@@ -75,6 +77,8 @@ TransformationRecipes stage_recipes() {
       OPTX_TRANSFORMATION(scale_by_learning_rate, learning_rate = null),
       // schedule_free.hpp
       OPTX_TRANSFORMATION(schedule_free, inner, learning_rate),
+      // shampoo.hpp
+      added_after_release(OPTX_TRANSFORMATION(scale_by_shampoo)),
       // sign.hpp
       OPTX_TRANSFORMATION(scale_by_sign),
       OPTX_TRANSFORMATION(scale_by_lion),
@@ -91,6 +95,7 @@ TransformationRecipes stage_recipes() {
       OPTX_TRANSFORMATION(scale_by_param_block_rms),
       // weight_decay.hpp
       OPTX_TRANSFORMATION(add_decayed_weights, weight_decay = 0.0),
+      added_after_release(OPTX_TRANSFORMATION(add_cautious_weight_decay, weight_decay = 0.0)),
   };
 }
 

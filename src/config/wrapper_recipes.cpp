@@ -1,6 +1,7 @@
 // The recipes of transformations that contain others.
 #include "config/transformation_recipes.hpp"
 #include "optx/wrappers/accumulation.hpp"
+#include "optx/wrappers/cautious.hpp"
 #include "optx/wrappers/conditional.hpp"
 #include "optx/wrappers/embeddings.hpp"
 #include "optx/wrappers/lookahead.hpp"
@@ -40,6 +41,8 @@ TransformationRecipes wrapper_recipes() {
       OPTX_TRANSFORMATION(apply_if_finite, inner, max_consecutive_errors),
       OPTX_TRANSFORMATION(lookahead, inner, sync_period, slow_step_size),
       OPTX_TRANSFORMATION(multi_steps, inner, every_k_schedule),
+      // Which parts of a step to take
+      added_after_release(OPTX_TRANSFORMATION(cautious, inner)),
       // Embedding tables
       OPTX_TRANSFORMATION(clip_variables, inner, axes, max_norm),
       OPTX_TRANSFORMATION(lazy_rows, inner),

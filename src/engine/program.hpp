@@ -84,6 +84,8 @@ struct LeafFunction {
   std::span<const ColumnId> sums{};
   /// Whether a mean is over the named rows only.
   bool over_rows = false;
+  /// One of a whole leaf can use a thread for each this many values.
+  std::size_t values_per_thread = 1;
 };
 
 /// Sums are kept apart for each run of this many values and added in order, so no result depends on how the

@@ -2,6 +2,7 @@
 
 #include "engine/record/definition.hpp"
 #include "engine/record/sweep.hpp"
+#include "linalg/blas.hpp"
 #include "mpi/exchange.hpp"
 #include "optx/mpi.hpp"
 #include "optx/runtime.hpp"
@@ -70,6 +71,16 @@ void require_shardable(const Definition& inner, const TreeView& params, State& s
   });
 }
 
+/// Empty unless a stage calls BLAS.
+std::vector<std::string> blas_lines(const Definition& inner, const TreeView& params, State& state) {
+  std::vector<std::string> lines;
+  OpenPlan plan("init", params, &params);
+  walk(inner, plan.updates(), erase(state), [&](const Definition& each, Updates&, ErasedState) {
+    if (each.uses_blas) lines = {"replicated state and OPENBLAS_CORETYPE=" + blas::kernel_name()};
+  });
+  return lines;
+}
+
 DataParallelState first_state(const Ranks& ranks, const Definition& inner, bool sharded,
                               const TreeView& params) {
   std::vector<std::string> lines = list_leaves(params);
@@ -82,7 +93,8 @@ DataParallelState first_state(const Ranks& ranks, const Definition& inner, bool 
   const TreeView held = leaves_where(params, state.placements,
                                      [&](const Placement& leaf) { return leaf.is_held_by(ranks.own()); });
   state.inner_state = inner.init(held);
-  if (sharded) require_shardable(inner, held, state.inner_state);
+  sharded ? require_shardable(inner, held, state.inner_state)
+          : ranks.require_same(blas_lines(inner, held, state.inner_state));
   return state;
 }
 

@@ -1,5 +1,7 @@
 #include "transforms/axes.hpp"
 
+#include <numeric>
+
 #include "support/fail.hpp"
 
 namespace optx::detail {
@@ -18,6 +20,14 @@ AxisSet checked_axes(std::span<const std::int64_t> axes, const Shape& shape, std
     set.set(index);
   }
   return set;
+}
+
+AxisSplit split_at(const Shape& shape, std::size_t axis) {
+  const auto product = [](const std::size_t* first, const std::size_t* last) {
+    return std::accumulate(first, last, std::size_t{1}, std::multiplies());
+  };
+  return {product(shape.begin(), shape.begin() + axis), shape[axis],
+          product(shape.begin() + axis + 1, shape.end())};
 }
 
 Slices::Slices(const Shape& shape, AxisSet axes) : size_(shape.count()) {

@@ -9,7 +9,9 @@
 #include <span>
 #include <string_view>
 
+#include "engine/run/checked_sum.hpp"
 #include "engine/whole_leaf.hpp"
+#include "transforms/axis_kernels.hpp"
 
 namespace optx::detail {
 
@@ -18,6 +20,16 @@ using AxisSet = std::bitset<max_rank>;
 /// Refuses an axis that is out of range or repeated. `what` names the function; `leaf` is a quoted path.
 AxisSet checked_axes(std::span<const std::int64_t> axes, const Shape& shape, std::string_view what,
                      FunctionRef<std::string()> leaf);
+
+AxisSplit split_at(const Shape& shape, std::size_t axis);
+
+/// out = factor x, for a factor that T need not hold. `out` may be `x`.
+template <class T>
+void scale_values(const T* x, std::size_t count, long double factor, T* out) {
+  if (const auto narrow = static_cast<T>(factor); std::isnormal(narrow))
+    return axis_kernels<T>().scale_along_axis(x, {1, count, 1}, &narrow, out);
+  for (std::size_t i = 0; i < count; ++i) out[i] = static_cast<T>(x[i] * factor);
+}
 
 /// Divides a row-major array into slices: the values that differ only on the chosen axes.
 class Slices {
@@ -53,10 +65,6 @@ class Slices {
   std::size_t size_;
   std::size_t count_ = 1;
 };
-
-/// Holds any sum of squares of finite values of type T.
-template <class T>
-using WiderThan = std::conditional_t<std::is_same_v<T, float>, double, long double>;
 
 /// For each slice, the sum of `term(position)`, in the leaf's temporary memory.
 template <class T, class Term>

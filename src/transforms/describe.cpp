@@ -8,6 +8,7 @@
 #include "engine/record/definition.hpp"
 #include "support/fail.hpp"
 #include "tree/state_fields.hpp"
+#include "tree/surroundings.hpp"
 
 namespace optx {
 
@@ -40,6 +41,8 @@ bool is_listed(const Definition& definition) {
 }  // namespace
 
 Description describe(const GradientTransformation& tx, const TreeView& params) {
+  const Surrounded surrounded;
+  surroundings().untouched_zeros = true;  // So that it can be asked about a state that would not fit.
   State state = tx.init(params);
   Description description{.state_bytes = state_bytes(state)};
   std::map<PathHash, std::size_t> bytes = state_bytes_by_leaf(state);

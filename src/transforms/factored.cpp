@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numeric>
 
 #include "engine/record/definition.hpp"
 #include "support/fail.hpp"
-#include "transforms/axis_kernels.hpp"
+#include "transforms/axes.hpp"
 #include "transforms/common.hpp"
 #include "transforms/factored_rules.hpp"
 #include "transforms/own_steps.hpp"
@@ -67,14 +66,6 @@ struct Factoring {
     return {axes ? all & ~(1U << (field == "v_row" ? axes->longest : axes->second)) : 0};
   }
 };
-
-AxisSplit split_at(const Shape& shape, std::size_t axis) {
-  const auto product = [](const std::size_t* first, const std::size_t* last) {
-    return std::accumulate(first, last, std::size_t{1}, std::multiplies());
-  };
-  return {product(shape.begin(), shape.begin() + axis), shape[axis],
-          product(shape.begin() + axis + 1, shape.end())};
-}
 
 /// An array that lacks one axis of the leaf.
 template <class T>

@@ -4,89 +4,186 @@
 #include <cmath>
 #include <limits>
 
+#include "linalg/products.hpp"
+#include "support/fail.hpp"
 #include "transforms/axes.hpp"
+#include "transforms/common.hpp"
 
 namespace optx::detail {
 namespace {
 
+using Coefficients = std::vector<std::array<double, 3>>;
+
 /// Floor of what the "aol" and "schatten" preconditioners take the root of.
 constexpr double kGramFloor = 1e-8;
 
-template <class T>
-WiderThan<T> frobenius_norm(MatrixSpan<T> x) {
-  WiderThan<T> total = 0;
-  for (const WiderThan<T> value : x) total += value * value;
-  return std::sqrt(total);
+Coefficients polar_express() {
+  Coefficients rows{{8.237312490495558, -23.157747414558198, 16.68056841144591},
+                    {4.08244199906483, -2.8930477353325843, 0.5252849256975645},
+                    {3.9263479922546556, -2.8547468034765284, 0.5318022422894987},
+                    {3.298218713308514, -2.4245419810267066, 0.48632008358844087},
+                    {2.297036943455258, -1.636625581259032, 0.4002628455953632},
+                    {1.8763805351440404, -1.2347896577722244, 0.35891887501668446},
+                    {1.8564423485622692, -1.213244988094462, 0.35680034878302624},
+                    {1.856434919096271, -1.2132362645045094, 0.3567989366346656},
+                    {1.8564311657019392, -1.2132289056690566, 0.35679532973552136},
+                    {1.8749954775646105, -1.2499909551510369, 0.37499547758642643}};
+  // The authors start from X / 1.01, and the row multiplies X, X^3 and X^5.
+  for (int term = 0; term < 3; ++term) rows[0][term] /= std::pow(1.01, 2 * term + 1);
+  return rows;
+}
+
+NewtonSchulzCoefficients checked_coefficients(const Arguments& arguments, const ScaleByMuonOptions& options) {
+  NewtonSchulzCoefficients given = options.ns_coeffs;
+  if (!given.preset.empty()) {
+    choice_of(arguments, "ns_coeffs", given.preset, {"standard", "dion", "polar_express"});
+    if (given.preset == "standard") return ScaleByMuonOptions().ns_coeffs;
+    if (given.preset == "polar_express") {
+      given = polar_express();
+      given.repeated = true;
+      return given;
+    }
+    given = Coefficients{{4.0848, -6.8946, 2.9270},
+                         {3.9505, -6.3029, 2.6377},
+                         {3.7418, -5.5913, 2.3037},
+                         {2.8769, -3.1427, 1.2046},
+                         {2.8366, -3.0525, 1.2012}};
+  }
+  if (given.rows.empty() || given.rows.size() > static_cast<std::size_t>(options.ns_steps))
+    arguments.refuse("ns_coeffs", fmt::format("1 to {} rows (ns_steps)", options.ns_steps),
+                     std::to_string(given.rows.size()));
+  for (const auto& row : given.rows) {
+    for (const double value : row) arguments.finite("ns_coeffs", value);
+  }
+  return given;
 }
 
 template <class T>
-void multiply(MatrixSpan<T> x, WiderThan<T> factor) {
-  for (T& value : x) value = static_cast<T>(value * factor);
+long double frobenius_norm(Matrix<T> x) {
+  return norm_of(x.data, x.size());
+}
+
+template <class T>
+void scale_matrix(Matrix<T> x, long double factor) {
+  scale_values(x.data, x.size(), factor, x.data);
 }
 
 /// The largest eigenvalue of `gram`, which is overwritten, as the limit of |gram^n|^(1/n) for n = 1, 2, 4,
 /// ... Unlike a power iteration it needs no starting vector and no gap in the spectrum.
 template <class T>
-WiderThan<T> largest_eigenvalue(MatrixSpan<T> gram, MatrixSpan<T> spare) {
-  WiderThan<T> logarithm = 0;
+long double largest_eigenvalue(Matrix<T> gram, Matrix<T> spare, std::size_t threads) {
+  long double logarithm = 0;
   for (int squarings = 0; squarings < std::numeric_limits<T>::digits + 8; ++squarings) {
-    const WiderThan<T> norm = frobenius_norm(gram);
-    const WiderThan<T> term = std::ldexp(std::log(norm), -squarings);
+    const long double norm = frobenius_norm(gram);
+    const long double term = std::ldexp(std::log(norm), -squarings);
     logarithm += term;
     if (squarings > 0 && !(std::abs(term) > std::numeric_limits<T>::epsilon())) break;
-    multiply(gram, 1 / norm);
-    gemm<T>(1, gram, gram, false, 0, spare);
+    scale_matrix(gram, 1 / norm);
+    multiply_symmetric(gram, gram.transposed(), spare, threads);
     std::swap(gram, spare);
   }
   return std::exp(logarithm);
 }
 
 template <class T>
-void precondition(MatrixSpan<T> x, const NewtonSchulz& settings, MatrixSpan<T> gram, MatrixSpan<T> spare) {
+void precondition(Matrix<T> x, NewtonSchulz::Preconditioning kind, double eps, Matrix<T> gram,
+                  Matrix<T> spare, std::size_t threads) {
   using Kind = NewtonSchulz::Preconditioning;
-  using Wide = WiderThan<T>;
-  const Wide norm = frobenius_norm(x);
+  const long double norm = frobenius_norm(x);
   if (norm == 0) return;
-  if (settings.preconditioning == Kind::frobenius) return multiply(x, 1 / (norm + settings.eps));
+  if (kind == Kind::frobenius) return scale_matrix(x, 1 / (norm + eps));
 
   // The products are taken at norm 1, where they cannot overflow, and the norm is put back afterwards.
-  multiply(x, 1 / norm);
-  gemm<T>(1, x, x, true, 0, gram);
-  const auto over_root_of = [&](Wide size) {
-    return norm / std::sqrt(std::max<Wide>(size * norm * norm, kGramFloor));
+  scale_matrix(x, 1 / norm);
+  multiply_symmetric(x, x.transposed(), gram, threads);
+  const auto over_root_of = [&](long double size) {
+    return norm / std::sqrt(std::max<long double>(size * norm * norm, kGramFloor));
   };
-  if (settings.preconditioning == Kind::spectral) {
-    multiply(x, norm / (norm * std::sqrt(largest_eigenvalue(gram, spare)) + settings.eps));
-  } else if (settings.preconditioning == Kind::schatten) {
-    multiply(x, over_root_of(frobenius_norm(gram)));
+  if (kind == Kind::spectral) {
+    scale_matrix(x, norm / (norm * std::sqrt(largest_eigenvalue(gram, spare, threads)) + eps));
+  } else if (kind == Kind::schatten) {
+    scale_matrix(x, over_root_of(frobenius_norm(gram)));
   } else {
     for (std::size_t row = 0; row < x.rows; ++row) {
-      Wide total = 0;
-      for (std::size_t i = 0; i < x.rows; ++i) total += std::abs(gram.data[row * x.rows + i]);
-      multiply<T>({x.data + row * x.columns, 1, x.columns}, over_root_of(total));
+      const T* const entries = &gram(row, 0);
+      const auto factor =
+          static_cast<WiderThan<T>>(over_root_of(exact_sum(SumKind::magnitudes, entries, entries, x.rows)));
+      for (std::size_t i = 0; i < x.columns; ++i) x(row, i) = static_cast<T>(x(row, i) * factor);
     }
   }
 }
 
-}  // namespace
-
+/// result = a I + b gram + c gram gram.
 template <class T>
-void orthogonalize(MatrixSpan<T> x, const NewtonSchulz& settings, T* scratch) {
-  const MatrixSpan<T> previous{scratch, x.rows, x.columns};
-  const MatrixSpan<T> gram{previous.end(), x.rows, x.rows};
-  const MatrixSpan<T> polynomial{gram.end(), x.rows, x.rows};
-  precondition(x, settings, gram, polynomial);
-  for (std::size_t step = 0; step < settings.steps; ++step) {
-    const auto [a, b, c] = settings.coefficients[std::min(step, settings.coefficients.size() - 1)];
-    gemm<T>(1, x, x, true, 0, gram);
-    std::copy(gram.begin(), gram.end(), polynomial.data);
-    gemm(static_cast<T>(c), gram, gram, false, static_cast<T>(b), polynomial);
-    std::copy(x.begin(), x.end(), previous.data);
-    gemm<T>(1, polynomial, previous, false, static_cast<T>(a), x);
-  }
+void take_polynomial(const std::array<double, 3>& coefficients, Matrix<T> gram, Matrix<T> result,
+                     std::size_t threads) {
+  const auto [a, b, c] = coefficients;
+  std::copy_n(gram.data, gram.size(), result.data);
+  multiply_lower(static_cast<T>(c), gram, gram.transposed(), static_cast<T>(b), result, threads);
+  for (std::size_t i = 0; i < result.rows; ++i) result(i, i) += static_cast<T>(a);
+  mirror_lower(result);
 }
 
-template void orthogonalize(MatrixSpan<float>, const NewtonSchulz&, float*);
-template void orthogonalize(MatrixSpan<double>, const NewtonSchulz&, double*);
+}  // namespace
+
+NewtonSchulz::NewtonSchulz(const Arguments& arguments, const ScaleByMuonOptions& options)
+    : steps_(options.ns_steps),
+      preconditioning_(
+          static_cast<Preconditioning>(choice_of(arguments, "preconditioning", options.preconditioning,
+                                                 {"frobenius", "spectral", "aol", "schatten"}))),
+      eps_(options.eps),
+      gram_(options.gram),
+      restarts_(options.gram_restarts) {
+  arguments.at_least("ns_steps", steps_, 1).non_negative("eps", eps_);
+  for (const std::int64_t restart : restarts_) arguments.at_least("gram_restarts", restart, 0);
+  NewtonSchulzCoefficients checked = checked_coefficients(arguments, options);
+  if (!checked.repeated) steps_ = static_cast<std::int64_t>(checked.rows.size());
+  coefficients_ = std::move(checked.rows);
+}
+
+std::size_t NewtonSchulz::scratch_for(std::size_t rows, std::size_t columns) const {
+  const std::size_t side = std::min(rows, columns);
+  return rows * columns + (gram_ && rows != columns ? 3 : 2) * side * side;
+}
+
+// A step is X = P(X X') X. Between restarts, the Gram iteration gathers those P in one small matrix and
+// follows X X' without forming X. The plain iteration restarts at every step.
+template <class T>
+void NewtonSchulz::orthogonalize(Matrix<T> x, T* scratch, std::size_t threads) const {
+  if (x.rows > x.columns) x = x.transposed();
+  const auto restarts_at = [&](std::int64_t step) {
+    return !gram_ || x.rows == x.columns || step == 0 || step == steps_ ||
+           std::find(restarts_.begin(), restarts_.end(), step) != restarts_.end();
+  };
+  T* const home = x.data;
+  T* other = scratch;
+  const Matrix<T> gram{scratch + x.size(), x.rows, x.rows};
+  const Matrix<T> gathered = gram.in(gram.data + gram.size());
+  const Matrix<T> latest = gram.in(gathered.data + gram.size());
+  precondition(x, preconditioning_, eps_, gram, gathered, threads);
+
+  for (std::int64_t step = 0; step < steps_; ++step) {
+    const Matrix<T> spare = gram.in(other);
+    const Matrix<T> polynomial = restarts_at(step) ? gathered : latest;
+    if (restarts_at(step)) multiply_symmetric(x, x.transposed(), gram, threads);
+    take_polynomial(coefficients_[std::min(static_cast<std::size_t>(step), coefficients_.size() - 1)], gram,
+                    polynomial, threads);
+    if (!restarts_at(step)) {
+      multiply_symmetric(gathered, polynomial, spare, threads);
+      std::copy_n(spare.data, spare.size(), gathered.data);
+    }
+    if (restarts_at(step + 1)) {
+      multiply(gathered, x, x.in(other), threads);
+      std::swap(x.data, other);
+    } else {
+      multiply_symmetric(gram, polynomial, spare, threads);
+      multiply_symmetric(polynomial, spare, gram, threads);
+    }
+  }
+  if (x.data != home) std::copy_n(x.data, x.size(), home);
+}
+
+template void NewtonSchulz::orthogonalize(Matrix<float>, float*, std::size_t) const;
+template void NewtonSchulz::orthogonalize(Matrix<double>, double*, std::size_t) const;
 
 }  // namespace optx::detail

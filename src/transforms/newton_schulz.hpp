@@ -1,30 +1,38 @@
+// The iteration that Muon and NorMuon share.
 #pragma once
 
 #include <array>
 #include <cstdint>
-#include <span>
+#include <vector>
 
-#include "transforms/gemm.hpp"
+#include "linalg/matrix.hpp"
+#include "optx/transforms/muon.hpp"
+#include "support/arguments.hpp"
 
 namespace optx::detail {
 
-struct NewtonSchulz {
+class NewtonSchulz {
+ public:
   enum class Preconditioning : std::uint8_t { frobenius, spectral, aol, schatten };
 
+  /// Checks and takes the options that concern the iteration.
+  NewtonSchulz(const Arguments& arguments, const ScaleByMuonOptions& options);
+
+  /// The values of scratch that `orthogonalize` needs.
+  std::size_t scratch_for(std::size_t rows, std::size_t columns) const;
+
+  /// Pushes the singular values of `x` towards 1. It is not empty, and has no gaps in memory.
+  template <class T>
+  void orthogonalize(Matrix<T> x, T* scratch, std::size_t threads) const;
+
+ private:
   /// The last row serves any further steps.
-  std::span<const std::array<double, 3>> coefficients;
-  std::size_t steps;
-  Preconditioning preconditioning;
-  double eps;
+  std::vector<std::array<double, 3>> coefficients_;
+  std::int64_t steps_;
+  Preconditioning preconditioning_;
+  double eps_;
+  bool gram_;
+  std::vector<std::int64_t> restarts_;
 };
-
-/// The values of scratch that `orthogonalize` needs.
-inline std::size_t newton_schulz_scratch(std::size_t rows, std::size_t columns) {
-  return rows * (columns + 2 * rows);
-}
-
-/// Pushes the singular values of `x` towards 1. It is not empty, and has no more rows than columns.
-template <class T>
-void orthogonalize(MatrixSpan<T> x, const NewtonSchulz& settings, T* scratch);
 
 }  // namespace optx::detail

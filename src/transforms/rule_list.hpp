@@ -10,6 +10,7 @@
 #include "transforms/ademamix_rules.hpp"
 #include "transforms/adopt_rules.hpp"
 #include "transforms/averaging_rules.hpp"
+#include "transforms/cautious_rules.hpp"
 #include "transforms/clipping_rules.hpp"
 #include "transforms/constraints_rules.hpp"
 #include "transforms/factored_rules.hpp"
@@ -39,10 +40,12 @@
   RULE(BeliefRule)               \
   RULE(BoundsRule)               \
   RULE(BoxRule)                  \
+  RULE(CautiousDecayRule)        \
+  RULE(CautiousRule)             \
   RULE(ClipRule)                 \
+  RULE(CorrectedMeanRule)        \
   RULE(CorrectedRule)            \
   RULE(CorrectionRule)           \
-  RULE(CorrectedMeanRule)        \
   RULE(CrossedRule)              \
   RULE(DrainRule)                \
   RULE(DrawRule)                 \

@@ -1,40 +1,50 @@
 #include "optx/transforms/weight_decay.hpp"
 
 #include "engine/record/definition.hpp"
-#include "support/fail.hpp"
+#include "transforms/cautious_rules.hpp"
+#include "transforms/common.hpp"
 
 namespace optx {
 
-Transformation<AddDecayedWeightsState> add_decayed_weights(const ScalarOrSchedule& weight_decay,
-                                                           const AddDecayedWeightsOptions& options) {
-  detail::Arguments("add_decayed_weights")
-      .schedule("weight_decay", weight_decay)
-      .non_negative("weight_decay", weight_decay.constant().value_or(0));
+using namespace detail;
+
+namespace {
+
+template <class Rule>
+Transformation<AddDecayedWeightsState> decay_stage(const std::string& name,
+                                                   const ScalarOrSchedule& weight_decay, const Mask& mask) {
+  require_rate(Arguments(name), "weight_decay", weight_decay);
   using S = AddDecayedWeightsState;
-  return detail::Builder<S>("add_decayed_weights")
-      .effect(detail::Effect::trims)
+  return Builder<S>(name)
+      .effect(Effect::trims)
       .needs_params()
-      .init([mask = options.mask](const TreeView& params) {
-        return S{.mask = mask.resolve(params, "add_decayed_weights: mask")};
-      })
+      .init([=](const TreeView& params) { return S{.mask = mask.resolve(params, name + ": mask")}; })
       .check([=](Updates& updates, S& state) {
-        detail::check_values(updates.scope(), state.mask.resolved.get());
-        detail::value_at(updates, "weight_decay", weight_decay, state.count);
+        check_values(updates.scope(), state.mask.resolved.get());
+        value_at(updates, "weight_decay", weight_decay, state.count);
       })
-      .notes([=](Updates& updates, S& state, detail::NoteVisitor note) {
-        detail::note_unmatched(updates, state.mask);
-        const std::optional<double> constant = weight_decay.constant();
-        if (constant == 0.0) return;
-        note(detail::updates_where(updates, state.mask),
-             {"add_decayed_weights", constant ? fmt::format("{}", *constant) : "scheduled"});
+      .notes([=](Updates& updates, S& state, NoteVisitor note) {
+        note_unmatched(updates, state.mask);
+        if (weight_decay.constant() != 0.0)
+          note(updates_where(updates, state.mask), {name, describe_decay(weight_decay)});
       })
       .update([=](Updates& updates, S& state) {
-        const double rate = detail::value_at(updates, "weight_decay", weight_decay, state.count);
+        const double rate = value_at(updates, "weight_decay", weight_decay, state.count);
         ++state.count;
-        if (rate != 0)
-          map_rule(detail::updates_where(updates, state.mask), detail::AddScaledRule{.factor = rate},
-                   parameters);
+        if (rate != 0) map_rule(updates_where(updates, state.mask), Rule{.factor = rate}, parameters);
       });
+}
+
+}  // namespace
+
+Transformation<AddDecayedWeightsState> add_decayed_weights(const ScalarOrSchedule& weight_decay,
+                                                           const AddDecayedWeightsOptions& options) {
+  return decay_stage<AddScaledRule>("add_decayed_weights", weight_decay, options.mask);
+}
+
+Transformation<AddDecayedWeightsState> add_cautious_weight_decay(const ScalarOrSchedule& weight_decay,
+                                                                 const AddDecayedWeightsOptions& options) {
+  return decay_stage<CautiousDecayRule>("add_cautious_weight_decay", weight_decay, options.mask);
 }
 
 }  // namespace optx

@@ -52,9 +52,10 @@ TEST_CASE("after the first, a step on one thread allocates nothing") {
 
 TEST_CASE("nor does a step of any transformation that is given no callback") {
   const ThreadCount one(1);
-  const std::set<std::string> allocating{
-      "inject_hyperparams",       "lbfgs",    "scale_by_backtracking_linesearch",
-      "scale_by_zoom_linesearch", "snapshot", "stateless"};
+  const std::set<std::string> allocating{"inject_hyperparams", "lbfgs", "scale_by_backtracking_linesearch",
+                                         "scale_by_zoom_linesearch", "snapshot", "stateless",
+                                         // On the steps that decompose.
+                                         "scale_by_shampoo", "shampoo", "soap"};
   const Tree grads = sample_tree(2);
   const ExtraArgs extra_args{{"value", 1}};
   for (const Subject& subject : all_transformations()) {

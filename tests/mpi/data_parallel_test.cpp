@@ -3,6 +3,7 @@
 #include <set>
 
 #include "../../bench/resnet50.hpp"
+#include "linalg/blas.hpp"
 #include "mpi/world.hpp"
 #include "support/transformations.hpp"
 
@@ -75,6 +76,16 @@ TEST_CASE("every transformation matches one process, or is refused by name for s
     CHECK(allclose(params, expected, 1e-6, 1e-6));
     CHECK(has_same_bits_everywhere(params));
   }
+}
+
+TEST_CASE("every rank counts the decompositions that failed on any") {
+  if (!detail::blas::has_lapack()) return;
+  const GradientTransformation tx =
+      parallel(scale_by_shampoo({.matrix_eps = 0, .precondition_frequency = 1}), GENERATE(false, true));
+  Tree params{{"a", Tensor::zeros(DType::f32, {4, 3})}, {"b", Tensor::zeros(DType::f32, {5})}};
+  State state = tx.init(params);
+  for (int step = 0; step < 2; ++step) tx.step(params, zeros_like(params), state);
+  CHECK(state.find_all<ScaleByShampooState>().at(0)->failed_decompositions == 6);
 }
 
 TEST_CASE("nested compositions match one process") {

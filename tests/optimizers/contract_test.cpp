@@ -8,6 +8,7 @@
 #include <set>
 
 #include "config/transformation_recipes.hpp"
+#include "linalg/blas.hpp"
 #include "optx/carry_state.hpp"
 #include "optx/checkpoint.hpp"
 #include "optx/explain.hpp"
@@ -109,6 +110,7 @@ TreeRef column_major(const TreeView& tree, std::vector<Tensor>& storage) {
 TEST_CASE("the table holds every transformation that has a recipe", "[contract]") {
   for (const std::string& name : detail::transformation_recipes().names()) {
     CAPTURE(name);
+    if (!detail::blas::has_lapack() && (name == "soap" || name.ends_with("shampoo"))) continue;
     CHECK(std::ranges::count(all_transformations(), name, &Subject::name) == 1);
   }
 }
@@ -238,6 +240,11 @@ TEST_CASE("state follows rows that are reordered, split, pruned and added", "[co
                                           "add_noise",
                                           "lbfgs",
                                           "noisy_sgd",
+                                          "normuon",
+                                          "scale_by_normuon",
+                                          "scale_by_shampoo",
+                                          "shampoo",
+                                          "soap",
                                           "novograd",
                                           "prodigy",
                                           "scale_by_distance_over_gradients",

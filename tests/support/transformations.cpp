@@ -3,6 +3,7 @@
 #include <cmath>
 #include <random>
 
+#include "linalg/blas.hpp"
 #include "optx/chain.hpp"
 #include "optx/config.hpp"
 #include "optx/custom.hpp"
@@ -55,6 +56,8 @@ constexpr Row kCalls[] = {
     {"adam/half", "learning_rate: 0.05, mu_dtype: bf16, nu_dtype: bf16"},
     {"adamw", "learning_rate: 0.05, weight_decay: 0.1, mask: {min_rank: 2}"},
     {"lbfgs", ""},
+    {"normuon", "learning_rate: 0.05, weight_decay: 0.1"},
+    {"muon/gram", "learning_rate: 0.05, gram: true, ns_coeffs: polar_express"},
     {"polyak_sgd", ""},
     {"prodigy", "estim_lr0: 0.01"},
     {"rmsprop/centered", "learning_rate: 0.05, centered: true, momentum: 0.5"},
@@ -63,6 +66,7 @@ constexpr Row kCalls[] = {
      "0.9, nesterov: true"},
     // Stages
     {"adaptive_grad_clip", "clipping: 0.1"},
+    {"add_cautious_weight_decay", "weight_decay: 0.1"},
     {"add_decayed_weights", "weight_decay: 0.1"},
     {"add_noise", "eta: 0.01, gamma: 0.55"},
     {"apply_every", "k: 2"},
@@ -115,6 +119,7 @@ constexpr Row kCalls[] = {
     {"zero_nans", ""},
     // Wrappers
     {"apply_if_finite", "inner: {adamw: {learning_rate: 0.05}}, max_consecutive_errors: 2"},
+    {"cautious", "inner: {adamw: {learning_rate: 0.05}}"},
     {"clip_variables",
      "inner: {adamw: {learning_rate: 0.05}}, max_norm: 0.5, axes: [{match: embedding, axes: [1]}]"},
     {"dynamic_loss_scale", "inner: {adamw: {learning_rate: 0.05}}, initial_scale: 4, growth_interval: 2"},
@@ -135,6 +140,14 @@ constexpr Row kCalls[] = {
     {"stochastic_rounding", "inner: {adamw: {learning_rate: 0.05}}"},
 };
 
+/// The same for those that need LAPACK. Their options keep the factors far from singular, where rounding
+/// would decide the result.
+constexpr Row kCallsWithLapack[] = {
+    {"scale_by_shampoo", "matrix_eps: 0.1, block_size: 6, precondition_frequency: 2, graft: none"},
+    {"shampoo", "learning_rate: 0.05, matrix_eps: 0.1, precondition_frequency: 2, weight_decay: 0.1"},
+    {"soap", "learning_rate: 0.05, max_precond_dim: 6, precondition_frequency: 2, eps: 0.001"},
+};
+
 /// A name and a whole recipe.
 constexpr Row kCompositions[] = {
     {"chain",
@@ -147,6 +160,9 @@ constexpr Row kCompositions[] = {
      "chain: [{sgd: {learning_rate: 1}}, {scale_by_zoom_linesearch: {max_linesearch_steps: 9}}]"},
     {"scale_by_param_block_norm", "chain: [scale_by_param_block_norm, {sgd: {learning_rate: 0.05}}]"},
     {"scale_by_muon", "masked: {inner: scale_by_muon, mask: {min_rank: 2, exclude: [conv]}}"},
+    {"scale_by_normuon", "masked: {inner: scale_by_normuon, mask: {min_rank: 2, exclude: [conv]}}"},
+    {"cautious/later",
+     "chain: [{clip: {max_delta: 0.5}}, {cautious: {inner: {sgd: {learning_rate: 0.05, momentum: 0.9}}}}]"},
     {"scale_by_shape", "masked: {inner: scale_by_shape, mask: {min_rank: 2, exclude: [conv]}}"},
 };
 
@@ -209,7 +225,10 @@ std::vector<Subject> written_in_cpp() {
 const std::vector<Subject>& all_transformations() {
   static const std::vector<Subject> table = [] {
     std::vector<Subject> subjects = written_in_cpp();
-    for (const auto& [text, arguments] : kCalls) {
+    std::vector<Row> calls(std::begin(kCalls), std::end(kCalls));
+    if (detail::blas::has_lapack())
+      calls.insert(calls.end(), std::begin(kCallsWithLapack), std::end(kCallsWithLapack));
+    for (const auto& [text, arguments] : calls) {
       const std::string name = text;
       subjects.push_back(from_recipe(name, name.substr(0, name.find('/')) + ": {" + arguments + "}"));
     }

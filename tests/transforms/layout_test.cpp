@@ -1,4 +1,5 @@
 // Stages that must know which axes of a leaf are its outputs.
+#include "linalg/blas.hpp"
 #include "optx/optx.hpp"
 #include "support/catch.hpp"
 #include "support/values.hpp"
@@ -33,10 +34,15 @@ TEST_CASE("a layer is stepped alike in either layout") {
     CAPTURE(shape);
     check_same_step(muon(0.1), shape);
     check_same_step(muon(0.1, {.preconditioning = "aol"}), shape);
+    check_same_step(normuon(0.1), shape);
+    check_same_step(master_weights(normuon(0.1)), shape, DType::bf16);
     check_same_step(adaptive_grad_clip(0.1), shape);
     check_same_step(master_weights(adaptive_grad_clip(0.125)), shape, DType::bf16);
   }
   check_same_step(adaptive_grad_clip(0.1), {2, 2, 3, 4});
+  if (!detail::blas::has_lapack()) return;
+  check_same_step(shampoo(0.1, {.matrix_eps = 0.01, .block_size = 6, .start_preconditioning_step = 1}),
+                  {2, 2, 3, 7});
 }
 
 TEST_CASE("without parameters the gradients tell the layout, and axes that are given keep their meaning") {

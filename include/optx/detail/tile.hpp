@@ -15,7 +15,7 @@ inline constexpr std::size_t kLineBytes = 64;
 /// While a kernel works on one cache line of a stream, it asks for the line that lies this far ahead.
 inline constexpr std::size_t kPrefetchBytes = 1024;
 
-enum class SumKind : std::uint8_t { values, squares, magnitudes, products, squared_differences };
+enum class SumKind : std::uint8_t { values, squares, magnitudes, products, squared_differences, nonzeros };
 
 /// A run of values of one leaf. Its length fills whole cache lines of the type computed in.
 struct Piece {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "optx/per_leaf.hpp"
 #include "optx/schedule.hpp"
@@ -30,14 +31,41 @@ struct MuonOptions {
   /// Which leaves are matrices, and how; by default those of rank 2. A leaf that no pattern matches, or whose
   /// two lists of axes are empty, goes to AdamW.
   std::optional<PerLeaf<MuonDimensionNumbers>> muon_weight_dimension_numbers{};
-  std::optional<double> consistent_rms{};  ///< See ScaleByShapeOptions.
+  std::optional<double> consistent_rms{};      ///< See ScaleByShapeOptions.
+  bool gram = false;                           ///< See ScaleByMuonOptions.
+  std::vector<std::int64_t> gram_restarts{2};  ///< See ScaleByMuonOptions.
+  Mask adam_weight_decay_mask = true;          ///< The other leaves that decay.
   OPTX_FIELDS(ns_coeffs, ns_steps, beta, eps, weight_decay, weight_decay_mask, mu_dtype, nesterov, adaptive,
               preconditioning, adam_b1, adam_b2, adam_eps_root, adam_weight_decay, adam_learning_rate,
-              muon_weight_dimension_numbers, consistent_rms)
+              muon_weight_dimension_numbers, consistent_rms, gram, gram_restarts, adam_weight_decay_mask)
 };
 
 /// Muon (Jordan et al. 2024): a multi_transform whose group "muon", the matrices, gets scale_by_muon,
 /// scale_by_shape, weight decay and the rate, and whose group "adam", the rest, gets adamw. Needs `params`.
 GradientTransformation muon(const ScalarOrSchedule& learning_rate, const MuonOptions& options = {});
+
+/// ScaleByNormuonOptions explains the first six.
+struct NormuonOptions {
+  NewtonSchulzCoefficients ns_coeffs{3.4445, -4.7750, 2.0315};
+  std::int64_t ns_steps = 5;
+  double beta = 0.95;
+  double beta2 = 0.95;
+  double eps = 1e-7;
+  bool nesterov = true;
+  ScalarOrSchedule weight_decay = 0.0;  ///< The matrices' weight decay.
+  Mask weight_decay_mask = true;        ///< The matrices that decay.
+  double adam_b1 = 0.9;
+  double adam_b2 = 0.95;
+  double adam_eps = 1e-10;
+  ScalarOrSchedule adam_weight_decay = 0.0;
+  std::optional<ScalarOrSchedule> adam_learning_rate{};  ///< AdamW's rate, if not learning_rate.
+  std::optional<PerLeaf<MuonDimensionNumbers>> muon_weight_dimension_numbers{};  ///< As in MuonOptions.
+  OPTX_FIELDS(ns_coeffs, ns_steps, beta, beta2, eps, nesterov, weight_decay, weight_decay_mask, adam_b1,
+              adam_b2, adam_eps, adam_weight_decay, adam_learning_rate, muon_weight_dimension_numbers)
+};
+
+/// NorMuon (Li et al. 2025, arXiv:2510.05491): as `muon`, with scale_by_normuon for the matrices, and without
+/// Nesterov momentum for the rest. Needs `params`.
+GradientTransformation normuon(const ScalarOrSchedule& learning_rate, const NormuonOptions& options = {});
 
 }  // namespace optx

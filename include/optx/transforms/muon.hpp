@@ -30,7 +30,9 @@ struct NewtonSchulzCoefficients {
   /// One iteration a row. There may be at most ns_steps rows.
   NewtonSchulzCoefficients(std::vector<std::array<double, 3>> each_step) : rows(std::move(each_step)) {}
 
-  /// One of optax's presets: "standard" or "dion".
+  /// A preset: optax's "standard" or "dion", or "polar_express" (Amsel et al. 2025, arXiv:2505.16932), which
+  /// has a row for any ns_steps. It includes its authors' division by 1.01, so eps = 1e-7 / 1.01 gives their
+  /// numbers.
   NewtonSchulzCoefficients(std::string name) : preset(std::move(name)) {}
   NewtonSchulzCoefficients(const char* name) : preset(name) {}
 
@@ -53,8 +55,13 @@ struct ScaleByMuonOptions {
   std::string preconditioning = "frobenius";
   /// Without them every leaf must have rank 2, and its WeightLayout tells which axis holds the outputs.
   std::optional<PerLeaf<MuonDimensionNumbers>> weight_dimension_numbers{};
+  /// Iterates on A, the smaller matrix, and forms X only at restarts and at the end (Zhang et al. 2026, "Gram
+  /// Newton-Schulz"). That is faster for matrices that are not square, and rounds worse.
+  bool gram = false;
+  /// After these numbers of iterations, A is taken from X again. In f32, leave at most three between two.
+  std::vector<std::int64_t> gram_restarts{2};
   OPTX_FIELDS(ns_coeffs, ns_steps, beta, eps, mu_dtype, nesterov, adaptive, preconditioning,
-              weight_dimension_numbers)
+              weight_dimension_numbers, gram, gram_restarts)
 };
 
 struct MuonState {

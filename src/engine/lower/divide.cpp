@@ -32,6 +32,16 @@ std::span<const Task> deal(std::span<WeighedTask> weighed, std::size_t workers, 
   return tasks;
 }
 
+/// How many workers one leaf could keep busy. Shared leaves take turns, so the rest would wait.
+std::size_t useful_workers(const Job& job, const Extent& leaf, std::size_t workers) {
+  for (const Pass& pass : job.passes) {
+    if (pass.then == nullptr) continue;
+    const std::size_t each = static_cast<const LeafFunction*>(pass.then->constants)->values_per_thread;
+    workers = std::clamp<std::size_t>((leaf.count + each - 1) / each, 1, workers);
+  }
+  return workers;
+}
+
 bool is_strided(const Operand& operand) { return operand.storage.layout == Layout::strided; }
 
 /// The values in kBlock rows, if the leaf may be one field of a long array of structs; otherwise 0.
@@ -111,7 +121,8 @@ Sweep divide(std::span<const Job> jobs, std::span<const Extent> leaves, Function
     }
     if (any_whole && jobs[leaves[i].job].goes_leaf_by_leaf()) {
       if (left >= share) cut_at({i, 0});
-      if (left > std::max(work / sweep.workers, kLargestTask)) {
+      if (left >
+          std::max(work / useful_workers(jobs[leaves[i].job], leaves[i], sweep.workers), kLargestTask)) {
         shared[shared_count++] = i;
         start = {i + 1, 0};
         continue;

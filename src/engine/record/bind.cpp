@@ -137,10 +137,15 @@ Column bind_mirror(const Scope& scope, const Tree& tree, std::string_view name) 
 
 Column bind_shaped(const Scope& scope, const Tree& tree, std::string_view name,
                    FunctionRef<Shape(const Shape&)> shape_of) {
+  return bind_shaped_by_leaf(scope, tree, name, [&](const Leaf& leaf) { return shape_of(*leaf.shape); });
+}
+
+Column bind_shaped_by_leaf(const Scope& scope, const Tree& tree, std::string_view name,
+                           FunctionRef<Shape(const Leaf&)> shape_of) {
   const Column column = bind_any_shape(scope, tree, name);
   for (const Leaf* leaf : scope.leaves) {
     if (leaf->shape == nullptr) continue;
-    const Shape wanted = shape_of(*leaf->shape);
+    const Shape wanted = shape_of(*leaf);
     const TensorView& tensor = *column[*leaf];
     if (tensor.shape() != wanted || tensor.dtype() > DType::boolean)
       refuse_tensor(scope, *leaf, name, wanted, tensor);

@@ -15,6 +15,9 @@ Column bind_mirror(const Scope& scope, const Tree& tree, std::string_view name =
 /// The same for a tree whose leaves have the shapes `shape_of(parameter's shape)`.
 Column bind_shaped(const Scope& scope, const Tree& tree, std::string_view name,
                    FunctionRef<Shape(const Shape&)> shape_of);
+/// The same, with `shape_of(leaf)`.
+Column bind_shaped_by_leaf(const Scope& scope, const Tree& tree, std::string_view name,
+                           FunctionRef<Shape(const Leaf&)> shape_of);
 /// The same for a tree of one number a leaf.
 Column bind_scalars(const Scope& scope, const Tree& tree, std::string_view name = "tree");
 /// For when a user's code has had the chance to replace trees.

@@ -76,6 +76,8 @@ struct Definition {
   bool mixes_rows = false;
   /// It relates leaves by other means than tree_sums, so one process must hold them all.
   bool needs_all_leaves = false;
+  /// Its bits depend on the BLAS that the process has.
+  bool uses_blas = false;
   /// False for a user's.
   bool built_in = true;
   Effect effect = Effect::rewrites;
@@ -135,6 +137,18 @@ struct CopyOfState {
 template <class S, class InnerState>
 void run(const Transformation<S>& inner, Updates& updates, InnerState& state) {
   inner.definition()->run(updates, erase(state));
+}
+
+/// The same, and then `alter()`, which the inner transformation's moves wait for.
+template <class S, class InnerState>
+void run_then_alter(const Transformation<S>& inner, Updates& updates, InnerState& state,
+                    FunctionRef<void()> alter) {
+  const std::size_t first = updates.scope().plan.deferred.size();
+  InnerUpdates unfinished(updates);
+  unfinished.scope().altered_later = true;
+  run(inner, unfinished, state);
+  alter();
+  finish_moves(updates.scope(), first);
 }
 
 /// The LinkVisitor that runs each link.
@@ -249,6 +263,7 @@ class Builder {
   }
   Builder& notes_first_steps() { return set(definition_->notes_first_steps, true); }
   Builder& mixes_rows() { return set(definition_->mixes_rows, true); }
+  Builder& uses_blas() { return mixes_rows().set(definition_->uses_blas, true); }
   Builder& needs_all_leaves() { return set(definition_->needs_all_leaves, true); }
 
   /// Comes last: `advance(Updates&, S&)`.

@@ -1,6 +1,7 @@
 #include "engine/record/stages.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "engine/record/masters.hpp"
 #include "engine/record/sweep.hpp"
@@ -192,6 +193,25 @@ void densify(const Scope& scope) {
   for (Group* group : groups_of(scope)) {
     if (group->on_rows()) group->form = group->is_zero() ? Form::zero : Form::dense;
   }
+}
+
+Column keep_updates(const Updates& updates) {
+  const Scope& scope = updates.scope();
+  Plan& plan = scope.plan;
+  const auto is_copied = [](const Leaf& leaf) {
+    const Group& group = *leaf.group;
+    return group.on_rows() || !group.stages.empty() || group.source.role != Role::state ||
+           !group.source.storage.has_column();
+  };
+  const Column kept = column_of_views(scope, [&](const Leaf& leaf) {
+    if (!is_copied(leaf)) return plan.view_of(leaf.group->source, leaf);
+    const std::size_t bytes = leaf.count * size_of(leaf.arithmetic());
+    void* const copy = plan.scratch(bytes);
+    if (leaf.on_rows() && !scope.lazy_rows) std::memset(copy, 0, bytes);
+    return TensorView(copy, leaf.arithmetic(), *leaf.shape);
+  });
+  map_rule(on_own_rows(updates, is_copied), StoreRule{}, kept);
+  return kept;
 }
 
 void fill_absent(const Updates& updates) {

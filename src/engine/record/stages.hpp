@@ -45,18 +45,20 @@ void append_leaf_function(Scope& scope, const LeafFunction& function, std::initi
 
 /// Replaces each leaf that is not absent by what `transform(const WholeLeaf<T>&)`, generic over T, writes.
 /// That is kept until the end of the update and called later, on any thread. Leaves that are on their rows
-/// stay there.
+/// stay there. See LeafFunction for `values_per_thread`.
 template <class Function>
-void transform_rows_or_leaves(const Updates& updates, std::initializer_list<Input> inputs,
-                              Function transform) {
+void transform_rows_or_leaves(const Updates& updates, std::initializer_list<Input> inputs, Function transform,
+                              std::size_t values_per_thread = 1) {
   const auto call = []<class T>(const void* function, const WholeLeaf<T>& leaf) {
     (*static_cast<const Function*>(function))(leaf);
   };
   Scope& scope = updates.scope();
-  append_leaf_function(
-      scope,
-      {.function = &keep_for_update(scope, std::move(transform)), .of_floats = call, .of_doubles = call},
-      inputs);
+  append_leaf_function(scope,
+                       {.function = &keep_for_update(scope, std::move(transform)),
+                        .of_floats = call,
+                        .of_doubles = call,
+                        .values_per_thread = values_per_thread},
+                       inputs);
 }
 
 /// Takes updates off their rows, so that later stages run on whole leaves.
@@ -64,10 +66,15 @@ void densify(const Scope& scope);
 
 /// As transform_rows_or_leaves, always on whole leaves.
 template <class Function>
-void transform_leaves(const Updates& updates, std::initializer_list<Input> inputs, Function transform) {
+void transform_leaves(const Updates& updates, std::initializer_list<Input> inputs, Function transform,
+                      std::size_t values_per_thread = 1) {
   densify(updates.scope());
-  transform_rows_or_leaves(updates, inputs, std::move(transform));
+  transform_rows_or_leaves(updates, inputs, std::move(transform), values_per_thread);
 }
+
+/// The updates as they are now, for a later stage to read. All must have values. Gradients that no stage has
+/// touched are read where they lie, and other updates are copied to scratch.
+Column keep_updates(const Updates& updates);
 
 /// Makes absent updates zero, so that later stages run on those leaves.
 void fill_absent(const Updates& updates);

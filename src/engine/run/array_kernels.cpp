@@ -16,6 +16,8 @@ template <class T>
   if (kind == SumKind::magnitudes)
     return sum_with(a, a, count, [](V total, V x, V) { return total + abs(x); });
   if (kind == SumKind::values) return sum_with(a, a, count, [](V total, V x, V) { return total + x; });
+  if (kind == SumKind::nonzeros)
+    return sum_with(a, a, count, [](V total, V x, V) { return total + where(x != 0.0, V(1.0), V(0.0)); });
   if (kind == SumKind::products)
     return sum_with(a, b, count, [](V total, V x, V y) { return fma(x, y, total); });
   return sum_with(a, b, count, [](V total, V x, V y) { return fma(x - y, x - y, total); });

@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "engine/rules.hpp"
-#include "engine/run/array_kernels.hpp"
+#include "engine/run/checked_sum.hpp"
 #include "engine/run/rows.hpp"
 #include "support/hash.hpp"
 #include "tree/elements.hpp"
@@ -15,8 +15,7 @@
 namespace optx::detail {
 namespace {
 
-// These two set the bits of sums and of random numbers, so they do not follow the length of a tile.
-constexpr std::size_t kSummedAtOnce = kShortestTile;
+// It sets the bits of random numbers, so it does not follow the length of a tile.
 constexpr std::size_t kValuesPerSeed = kLongestTile;
 
 // After the operands' buffers come the source's, and two for the parts of a corrected parameter.
@@ -24,32 +23,6 @@ constexpr std::size_t kSourceSlot = kMaxOperands;
 constexpr std::size_t kJoinSlot = kSourceSlot + 1;
 
 alignas(kLineBytes) constexpr double kZeros[kLongestTile] = {};
-
-template <class T>
-long double exact_sum(SumKind kind, const T* a, const T* b, std::size_t count) {
-  using Wide = std::conditional_t<std::is_same_v<T, float>, double, long double>;
-  Wide total = 0;
-  for (std::size_t i = 0; i < count; ++i) {
-    const Wide x = kind == SumKind::squared_differences ? static_cast<Wide>(a[i]) - b[i] : a[i];
-    total += kind == SumKind::magnitudes ? std::abs(x)
-             : kind == SumKind::values   ? x
-                                         : x * (kind == SumKind::products ? b[i] : x);
-  }
-  return total;
-}
-
-// Summed in T, and again in a wider type only if terms may have overflowed or underflowed.
-template <class T>
-long double checked_sum(SumKind kind, const T* a, const T* b, std::size_t count) {
-  constexpr T kTrusted =
-      std::numeric_limits<T>::min() / std::numeric_limits<T>::epsilon() * 2 * kSummedAtOnce;
-  const auto sum = array_kernels<T>().sum;
-  const T quick = sum(kind, a, b, count);
-  if (std::isfinite(quick) && std::abs(quick) >= kTrusted) return quick;
-  const bool all_zero = quick == 0 && sum(SumKind::magnitudes, a, a, count) == 0 &&
-                        (a == b || kind != SumKind::squared_differences);
-  return all_zero ? 0 : exact_sum(kind, a, b, count);
-}
 
 template <class T>
 class TileRunner {

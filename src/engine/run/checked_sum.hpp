@@ -1,0 +1,56 @@
+// Sums over plain arrays that neither overflow nor lose small terms.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "engine/lower/passes.hpp"
+#include "engine/run/array_kernels.hpp"
+
+namespace optx::detail {
+
+/// It sets the bits of sums, so it does not follow the length of a tile.
+inline constexpr std::size_t kSummedAtOnce = kShortestTile;
+
+/// Holds any sum of squares of finite values of type T.
+template <class T>
+using WiderThan = std::conditional_t<std::is_same_v<T, float>, double, long double>;
+
+template <class T>
+long double exact_sum(SumKind kind, const T* a, const T* b, std::size_t count) {
+  WiderThan<T> total = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    const WiderThan<T> x =
+        kind == SumKind::squared_differences ? static_cast<WiderThan<T>>(a[i]) - b[i] : a[i];
+    total += kind == SumKind::magnitudes ? std::abs(x)
+             : kind == SumKind::values   ? x
+                                         : x * (kind == SumKind::products ? b[i] : x);
+  }
+  return total;
+}
+
+/// Of at most kSummedAtOnce values. They are summed in T, and again in a wider type only if terms may have
+/// overflowed or underflowed.
+template <class T>
+long double checked_sum(SumKind kind, const T* a, const T* b, std::size_t count) {
+  constexpr T kTrusted =
+      std::numeric_limits<T>::min() / std::numeric_limits<T>::epsilon() * 2 * kSummedAtOnce;
+  const auto sum = array_kernels<T>().sum;
+  const T quick = sum(kind, a, b, count);
+  if (kind == SumKind::nonzeros || (std::isfinite(quick) && std::abs(quick) >= kTrusted)) return quick;
+  const bool all_zero = quick == 0 && sum(SumKind::magnitudes, a, a, count) == 0 &&
+                        (a == b || kind != SumKind::squared_differences);
+  return all_zero ? 0 : exact_sum(kind, a, b, count);
+}
+
+/// The L2 norm of any number of values.
+template <class T>
+long double norm_of(const T* values, std::size_t count) {
+  long double total = 0;
+  for (std::size_t i = 0; i < count; i += kSummedAtOnce)
+    total += checked_sum(SumKind::squares, values + i, values + i, std::min(kSummedAtOnce, count - i));
+  return std::sqrt(total);
+}
+
+}  // namespace optx::detail

@@ -1,0 +1,34 @@
+// The calls into BLAS and LAPACK. Each runs on the calling thread alone, because the way that a library
+// splits its work changes its rounding.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "linalg/matrix.hpp"
+
+namespace optx::detail::blas {
+
+/// The longest side that the decompositions take. LAPACK counts a longer one's workspace past 2^31.
+inline constexpr std::size_t kLongestSide = 32000;
+
+bool has_lapack();
+/// The library's name for the kernels that it chose for this CPU, where it has one.
+std::string kernel_name();
+
+/// c = alpha a b + beta c. `c` is not read if beta is 0, and overlaps neither input. Without a BLAS it is a
+/// plain loop.
+template <class T>
+void gemm(T alpha, MatrixInput<T> a, MatrixInput<T> b, T beta, Matrix<T> c);
+/// The same with b = a', for the lower triangle of `c`. The rest of `c` may change too.
+template <class T>
+void syrk(T alpha, MatrixInput<T> a, T beta, Matrix<T> c);
+
+// These take a finite square matrix that lies by columns, and return false if LAPACK gives up.
+
+/// Replaces a symmetric matrix, given by its lower triangle, with its eigenvectors, least eigenvalue first.
+bool syevd(Matrix<double> matrix, std::span<double> eigenvalues);
+/// Replaces a matrix with the Q of its Householder QR.
+bool geqrf_orgqr(Matrix<double> matrix);
+
+}  // namespace optx::detail::blas

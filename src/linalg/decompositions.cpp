@@ -1,0 +1,106 @@
+#include "linalg/decompositions.hpp"
+
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "engine/arena.hpp"
+#include "linalg/blas.hpp"
+#include "linalg/products.hpp"
+
+namespace optx::detail {
+namespace {
+
+/// The memory is large and seldom needed, so it is not kept between steps as other scratch is.
+template <class T>
+Matrix<T> square_by_columns(Arena& arena, std::size_t side) {
+  return {arena.array<T>(side * side).data(), side, side, side, true};
+}
+
+/// False for NaN too.
+template <class T>
+bool all_fit(const double* values, std::size_t count) {
+  return std::all_of(values, values + count,
+                     [](double value) { return std::abs(value) <= std::numeric_limits<T>::max(); });
+}
+
+struct Eigensystem {
+  template <class T>
+  explicit Eigensystem(Matrix<const T> symmetric)
+      : vectors(square_by_columns<double>(arena, symmetric.rows)),
+        values(arena.array<double>(symmetric.rows)) {
+    for_each_entry(symmetric.rows, symmetric.rows,
+                   [&](std::size_t i, std::size_t j) { vectors(i, j) = i < j ? 0 : symmetric(i, j); });
+    found = all_fit<double>(vectors.data, vectors.size()) && blas::syevd(vectors, values) &&
+            all_fit<double>(vectors.data, vectors.size()) && all_fit<double>(values.data(), values.size());
+  }
+
+  Arena arena;
+  Matrix<double> vectors;
+  std::span<double> values;
+  bool found;
+};
+
+}  // namespace
+
+template <class T>
+bool eigenvectors(MatrixInput<T> symmetric, Matrix<T> basis) {
+  const Eigensystem system(symmetric);
+  if (!system.found) return false;
+  for_each_entry(basis.rows, basis.rows, [&](std::size_t i, std::size_t j) {
+    basis(i, j) = static_cast<T>(system.vectors(i, basis.rows - 1 - j));
+  });
+  return true;
+}
+
+template <class T>
+bool refine_eigenvectors(Matrix<T> symmetric, Matrix<T> basis, std::span<std::size_t> order,
+                         std::size_t threads) {
+  const std::size_t side = basis.rows;
+  Arena arena;
+  const Matrix<T> product = square_by_columns<T>(arena, side);
+  mirror_lower(symmetric);
+  multiply(symmetric, basis, product, threads);
+
+  const std::span<double> estimates = arena.array<double>(side);
+  std::fill(estimates.begin(), estimates.end(), 0);
+  for_each_entry(side, side, [&](std::size_t i, std::size_t j) {
+    estimates[j] += static_cast<double>(basis(i, j)) * product(i, j);
+  });
+  if (!all_fit<double>(estimates.data(), side)) return false;
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](std::size_t a, std::size_t b) { return estimates[a] > estimates[b]; });
+
+  const Matrix<double> sorted = square_by_columns<double>(arena, side);
+  for (std::size_t j = 0; j < side; ++j) std::copy_n(&product(0, order[j]), side, &sorted(0, j));
+  if (!blas::geqrf_orgqr(sorted) || !all_fit<T>(sorted.data, sorted.size())) return false;
+  copy_matrix(sorted, basis);
+  return true;
+}
+
+template <class T>
+bool inverse_root(MatrixInput<T> symmetric, const InverseRoot& how, Matrix<T> root, std::size_t threads) {
+  Eigensystem system(symmetric);
+  if (!system.found) return false;
+  // With half the power on each side, the product is one that BLAS knows to be symmetric.
+  const double least = std::min(system.values.front(), 0.0);
+  for (std::size_t j = 0; j < root.rows; ++j) {
+    const double power = std::pow((system.values[j] - least) * how.factor + how.eps, -0.5 / how.degree);
+    for (std::size_t i = 0; i < root.rows; ++i) system.vectors(i, j) *= power;
+  }
+  const Matrix<double> product = square_by_columns<double>(system.arena, root.rows);
+  multiply_symmetric(system.vectors, system.vectors.transposed(), product, threads);
+  if (!all_fit<T>(product.data, product.size())) return false;
+  copy_matrix(product.transposed(), root);
+  return true;
+}
+
+template bool eigenvectors(MatrixInput<float>, Matrix<float>);
+template bool eigenvectors(MatrixInput<double>, Matrix<double>);
+template bool refine_eigenvectors(Matrix<float>, Matrix<float>, std::span<std::size_t>, std::size_t);
+template bool refine_eigenvectors(Matrix<double>, Matrix<double>, std::span<std::size_t>, std::size_t);
+template bool inverse_root(MatrixInput<float>, const InverseRoot&, Matrix<float>, std::size_t);
+template bool inverse_root(MatrixInput<double>, const InverseRoot&, Matrix<double>, std::size_t);
+
+}  // namespace optx::detail

@@ -1,0 +1,112 @@
+#include "optx/transforms/normuon.hpp"
+
+#include <cmath>
+
+#include "engine/record/definition.hpp"
+#include "linalg/products.hpp"
+#include "transforms/common.hpp"
+#include "transforms/matrix_stack.hpp"
+#include "transforms/muon_rules.hpp"
+#include "transforms/newton_schulz.hpp"
+
+namespace optx {
+
+using namespace detail;
+
+namespace {
+
+constexpr double kEps = 1e-10;
+
+Shape one_value_an_output(Shape shape, MatrixAxes axes) {
+  for (std::size_t axis = 0; axis < shape.rank(); ++axis) {
+    if (axes.inputs[axis]) shape = shape.with(axis, 1);
+  }
+  return shape;
+}
+
+/// `x` is [in, out], and `nu(j)` is the mean square of output j. `per_output` is scratch.
+template <class T, class MeanSquare>
+void even_out_outputs(Matrix<T> x, MeanSquare nu, double beta2, T* per_output) {
+  const AxisSplit split = x.by_columns ? AxisSplit{x.columns, x.rows, 1} : AxisSplit{1, x.rows, x.columns};
+  std::fill_n(per_output, x.columns, T{});
+  axis_kernels<T>().add_squares_over_axis(x.data, split, per_output);
+  double before = 0;
+  double after = 0;
+  for (std::size_t j = 0; j < x.columns; ++j) {
+    const double squares = per_output[j];
+    nu(j) = static_cast<T>(beta2 * nu(j) + (1 - beta2) * squares / static_cast<double>(x.rows));
+    const double factor = 1 / (std::sqrt(static_cast<double>(nu(j))) + kEps);
+    before += squares;
+    after += squares * factor * factor;
+    per_output[j] = static_cast<T>(factor);
+  }
+  scale_values(per_output, x.columns, std::sqrt(before) / (std::sqrt(after) + kEps), per_output);
+  axis_kernels<T>().scale_along_axis(x.data, split, per_output, x.data);
+}
+
+template <class T>
+void normalize_leaf(const WholeLeaf<T>& leaf, MatrixAxes axes, const NewtonSchulz& iteration, double beta2) {
+  if (leaf.shape.count() == 0) return;
+  const MatrixStack<T> stack(leaf, axes);
+  const Matrix<T> x = stack.matrix();
+  T* const scratch = leaf.temporary(iteration.scratch_for(x.rows, x.columns));
+  T* const nu = leaf.open(0);
+  const Shape reduced = one_value_an_output(leaf.shape, axes);
+  const std::span<const std::size_t> starts = offsets_of(reduced, axes.stack(), leaf.temporaries);
+  const std::span<const std::size_t> outputs = offsets_of(reduced, axes.outputs, leaf.temporaries);
+  for (std::size_t i = 0; i < stack.size(); ++i) {
+    stack.load(i);
+    iteration.orthogonalize(x, scratch, leaf.threads);
+    even_out_outputs(
+        x, [&](std::size_t j) -> T& { return nu[starts[i] + outputs[j]]; }, beta2, scratch);
+    stack.store(i);
+  }
+  leaf.write_back(0, nu);
+}
+
+}  // namespace
+
+Transformation<NorMuonState> scale_by_normuon(const ScaleByNormuonOptions& options) {
+  const Arguments arguments("scale_by_normuon");
+  arguments.decay("beta", options.beta).decay("beta2", options.beta2);
+  const auto iteration = std::make_shared<const NewtonSchulz>(
+      arguments,
+      ScaleByMuonOptions{.ns_coeffs = options.ns_coeffs, .ns_steps = options.ns_steps, .eps = options.eps});
+  const MatrixReader reader{"scale_by_normuon", options.weight_dimension_numbers};
+  const CorrectedMeanRule momentum{.decay = options.beta,
+                                   .mu_weight = options.nesterov ? options.beta : 1,
+                                   .gradient_weight = options.nesterov ? 1 - options.beta : 0};
+  return Builder<NorMuonState>("scale_by_normuon")
+      .uses_blas()
+      .init([=](const TreeView& params) {
+        NorMuonState state{.mu = average_like(params, Average::any_sign),
+                           .dimension_numbers = reader.resolve(params)};
+        std::vector<Shape> shapes;
+        for_each_value(params, state.dimension_numbers,
+                       [&](const Path& path, const TensorView& param, const MuonDimensionNumbers& numbers) {
+                         const MatrixAxes axes = reader.axes_of(param.shape(), param.layout(), &numbers,
+                                                                [&] { return path.quoted(); });
+                         shapes.push_back(one_value_an_output(param.shape(), axes));
+                       });
+        auto next = shapes.begin();
+        state.nu = state_shaped(params, [&](const Shape&) { return *next++; });
+        return state;
+      })
+      .check([=](Updates& updates, NorMuonState& state) {
+        const ByLeaf<MatrixAxes> axes = reader.read(updates, state.dimension_numbers);
+        bind_shaped_by_leaf(updates.scope(), state.nu, "nu", [&](const Leaf& leaf) {
+          return one_value_an_output(*leaf.shape, axes[leaf.index]);
+        });
+      })
+      .update([=](Updates& updates, NorMuonState& state) {
+        map_rule(updates, momentum, state.mu);
+        const auto normalize = [axes = reader.read(updates, state.dimension_numbers), iteration,
+                                beta2 = options.beta2]<class T>(const WholeLeaf<T>& leaf) {
+          normalize_leaf(leaf, axes[leaf.index], *iteration, beta2);
+        };
+        transform_leaves(updates, {bind_any_shape(updates.scope(), state.nu)}, normalize,
+                         kValuesPerProductThread);
+      });
+}
+
+}  // namespace optx

@@ -1,0 +1,225 @@
+#include "optx/transforms/shampoo.hpp"
+
+#include "engine/run/threads.hpp"
+#include "linalg/decompositions.hpp"
+#include "linalg/products.hpp"
+#include "transforms/adam_rules.hpp"
+#include "transforms/blocks.hpp"
+#include "transforms/common.hpp"
+#include "transforms/moments.hpp"
+#include "transforms/muon_rules.hpp"
+#include "transforms/own_steps.hpp"
+#include "transforms/preconditioners.hpp"
+#include "tree/elements.hpp"
+
+namespace optx {
+
+using namespace detail;
+
+namespace {
+
+enum class Graft : std::uint8_t { adam, sgd, none };
+
+struct Settings {
+  double b1;
+  double b2;
+  double matrix_eps;
+  std::size_t side;
+  std::int64_t frequency;
+  std::int64_t start;
+  Graft graft;
+
+  Shape factors_shape(const Shape& shape, WeightLayout layout) const {
+    return {Blocks(shape, layout, side).factor_values()};
+  }
+  Shape nu_shape(const Shape& shape) const { return graft == Graft::adam ? shape : Shape{0}; }
+};
+
+/// What a leaf's step depends on, apart from its values.
+struct LeafStep {
+  std::int64_t t;
+  WeightLayout layout;
+};
+
+/// One thread's scratch for a block.
+template <class T>
+struct Workspace {
+  const Blocks& blocks;
+  T* values;
+  AxisProducts<T> products;
+
+  void load(const Block& block, const T* leaf) const {
+    blocks.for_each_row(block, [&](std::size_t from, std::size_t to, std::size_t count) {
+      std::copy_n(leaf + from, count, values + to);
+    });
+  }
+};
+
+/// Calls `visit(block, workspace)`. The leaf's threads take a block each if there are enough of those.
+template <class T, class Visit>
+void for_each_block(const WholeLeaf<T>& leaf, const Blocks& blocks, Visit visit) {
+  const std::size_t teams = blocks.count() >= leaf.threads ? leaf.threads : 1;
+  const std::size_t capacity = blocks.largest().count();
+  const std::span workspaces = leaf.temporaries.template array<Workspace<T>>(teams);
+  for (Workspace<T>& each : workspaces)
+    new (&each)
+        Workspace<T>{blocks, leaf.temporary(capacity), {leaf.temporaries, capacity, leaf.threads / teams}};
+  run_tasks(teams, teams, [&](std::size_t team, std::size_t) {
+    blocks.for_each(team, teams, [&](const Block& block) { visit(block, workspaces[team]); });
+  });
+}
+
+template <class T>
+AxisMatrices<T> matrices_of(const Block& block, T* of_leaf) {
+  return {of_leaf + block.first_factor, block.shape, ~AxisSet()};
+}
+
+/// Advances the factors, and the roots if they are due. The update stays the gradient.
+template <class T>
+void follow_gradient(const WholeLeaf<T>& leaf, const Settings& settings, LeafStep step,
+                     FailureCount failures) {
+  T* const factors = leaf.open(0);
+  T* const roots = leaf.open(1);
+  const bool sums = settings.b2 == 1;
+  const bool is_due =
+      step.t == settings.start || (step.t > settings.start && step.t % settings.frequency == 0);
+  const Blocks blocks(leaf.shape, step.layout, settings.side);
+  for_each_block(leaf, blocks, [&](const Block& block, const Workspace<T>& own) {
+    own.load(block, leaf.in);
+    own.products.add_grams(with_finite_squares(own.values, block.shape.count(), own.values), block.shape,
+                           settings.b2, sums ? 1 : 1 - settings.b2, matrices_of(block, factors));
+    if (!is_due) return;
+    const InverseRoot how{.factor = sums ? 1 : debias_factor(settings.b2, step.t),
+                          .eps = settings.matrix_eps,
+                          .degree = 2 * static_cast<double>(block.shape.rank())};
+    for (std::size_t axis = 0; axis < block.shape.rank(); ++axis) {
+      failures.count_unless(inverse_root(matrices_of(block, factors)[axis], how,
+                                         matrices_of(block, roots)[axis], own.products.threads()));
+    }
+  });
+  if (leaf.in != leaf.out) std::copy_n(leaf.in, leaf.shape.count(), leaf.out);
+  leaf.write_back(0, factors);
+  leaf.write_back(1, roots);
+}
+
+/// The update comes in as the graft's.
+template <class T>
+void precondition(const WholeLeaf<T>& leaf, const Settings& settings, LeafStep step) {
+  const T* const mu = leaf.open(0);
+  T* const roots = leaf.open(1);
+  const Blocks blocks(leaf.shape, step.layout, settings.side);
+  for_each_block(leaf, blocks, [&](const Block& block, const Workspace<T>& own) {
+    const std::size_t count = block.shape.count();
+    own.load(block, leaf.in);
+    const long double graft_norm = norm_of(own.values, count);
+
+    // The products are taken at norm 1, where they stay in range. The direction is `size` times their result.
+    own.load(block, mu);
+    const long double mu_norm = norm_of(own.values, count);
+    const long double size = mu_norm * debias_factor(settings.b1, step.t);
+    if (mu_norm != 0) scale_values(own.values, count, 1 / mu_norm, own.values);
+    matrices_of(block, roots).start_as_identity();
+    own.products.multiply_fibres(own.values, block.shape, matrices_of(block, roots), own.values);
+
+    const long double norm = norm_of(own.values, count);
+    const long double wanted =
+        settings.graft == Graft::none ? size : size * graft_norm / (size * norm + 1e-16L);
+    const long double factor = std::min(wanted, std::numeric_limits<T>::max() / (2 * norm));
+    blocks.for_each_row(block, [&](std::size_t to, std::size_t from, std::size_t length) {
+      scale_values(own.values + from, length, factor, leaf.out + to);
+    });
+  });
+}
+
+void take_step(Updates& updates, ScaleByShampooState& state, const Settings& settings, double graft_b2,
+               double eps) {
+  const Scope& scope = updates.scope();
+  const OwnSteps own = OwnSteps::take(updates, state.ledger, ++state.count);
+  const ByLeaf<LeafStep> steps(scope, [&](std::size_t i) {
+    return LeafStep{own[i], scope.leaves[i]->layout};
+  });
+  const FailureCount failures(state.failed_decompositions);
+  const Column roots = bind_any_shape(scope, state.roots);
+  transform_leaves(
+      updates, {bind_any_shape(scope, state.factors), roots},
+      [=]<class T>(const WholeLeaf<T>& leaf) {
+        follow_gradient(leaf, settings, steps[leaf.index], failures);
+      },
+      kValuesPerProductThread);
+
+  const auto adam_at = [&](std::int64_t t) {
+    return AdamRule{.b1 = settings.b1,
+                    .b2 = graft_b2,
+                    .eps = eps,
+                    .eps_root = 0,
+                    .mu_weight = debias_factor(settings.b1, t),
+                    .gradient_weight = 0,
+                    .nu_weight = debias_factor(graft_b2, t)};
+  };
+  const auto mean_at = [&](std::int64_t t) {
+    return CorrectedMeanRule{
+        .decay = settings.b1, .mu_weight = debias_factor(settings.b1, t), .gradient_weight = 0};
+  };
+  settings.graft == Graft::adam ? own.map(adam_at, state.mu, bind_any_shape(scope, state.nu))
+                                : own.map(mean_at, state.mu);
+
+  transform_leaves(
+      InnerUpdates(updates, [&](const Leaf& leaf) { return steps[leaf.index].t >= settings.start; }),
+      {bind_mirror(scope, state.mu), roots},
+      [=]<class T>(const WholeLeaf<T>& leaf) { precondition(leaf, settings, steps[leaf.index]); },
+      kValuesPerProductThread);
+  failures.share(updates);
+}
+
+}  // namespace
+
+Transformation<ScaleByShampooState> scale_by_shampoo(const ScaleByShampooOptions& options) {
+  constexpr const char* kName = "scale_by_shampoo";
+  const Arguments arguments(kName);
+  const std::int64_t start = options.start_preconditioning_step.value_or(options.precondition_frequency);
+  arguments.decay("b1", options.b1)
+      .fraction("b2", options.b2)
+      .non_negative("eps", options.eps)
+      .non_negative("matrix_eps", options.matrix_eps)
+      .at_least("block_size", options.block_size, 1)
+      .at_least("precondition_frequency", options.precondition_frequency, 1)
+      .at_least("start_preconditioning_step", start, 1)
+      .decay("graft_b2", options.graft_b2);
+  const Settings settings{
+      .b1 = options.b1,
+      .b2 = options.b2,
+      .matrix_eps = options.matrix_eps,
+      .side = static_cast<std::size_t>(options.block_size),
+      .frequency = options.precondition_frequency,
+      .start = start,
+      .graft = static_cast<Graft>(choice_of(arguments, "graft", options.graft, {"adam", "sgd", "none"}))};
+  require_lapack(kName);
+  const auto nu_shape = std::bind_front(&Settings::nu_shape, settings);
+  const auto zero_factors = [=](const std::string& path, const TensorView& param) -> Tree {
+    for (const std::size_t side : Blocks(param.shape(), param.layout(), settings.side).largest())
+      require_side(kName, path, side, "block_size");
+    return Tensor::zeros(arithmetic_dtype(param.dtype()),
+                         settings.factors_shape(param.shape(), param.layout()));
+  };
+  return Builder<ScaleByShampooState>(kName)
+      .uses_blas()
+      .init([=](const TreeView& params) {
+        return ScaleByShampooState{.mu = state_like(params),
+                                   .nu = state_shaped(params, nu_shape),
+                                   .factors = map(params, zero_factors),
+                                   .roots = map(params, zero_factors)};
+      })
+      .check([=](Updates& updates, ScaleByShampooState& state) {
+        const auto factors_shape = [&](const Leaf& leaf) {
+          return settings.factors_shape(*leaf.shape, leaf.layout);
+        };
+        bind_shaped(updates.scope(), state.nu, "nu", nu_shape);
+        bind_shaped_by_leaf(updates.scope(), state.factors, "factors", factors_shape);
+        bind_shaped_by_leaf(updates.scope(), state.roots, "roots", factors_shape);
+      })
+      .update([=](Updates& updates, ScaleByShampooState& state) {
+        take_step(updates, state, settings, options.graft_b2, options.eps);
+      });
+}
+
+}  // namespace optx
