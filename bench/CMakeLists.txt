@@ -37,6 +37,8 @@ endif()
 
 optx_add_benchmark(engine optx::optx OpenMP::OpenMP_CXX)
 optx_add_benchmark(files optx::optx)
+optx_add_benchmark(matrix optx::optx OpenMP::OpenMP_CXX)
+target_include_directories(matrix_benchmark PRIVATE ${PROJECT_SOURCE_DIR}/src)
 optx_add_benchmark(memory optx::optx)
 optx_add_benchmark(rows optx::optx OpenMP::OpenMP_CXX)
 
@@ -50,7 +52,7 @@ if(Torch_FOUND)
   optx_add_benchmark(torch optx::optx torch)
   target_compile_options(torch_benchmark PRIVATE -O0)
 
-  # For quality.py.
+  # For quality.py and convergence.py.
   add_executable(transformer EXCLUDE_FROM_ALL transformer.cpp)
   target_link_libraries(transformer PRIVATE optx::optx torch)
   target_compile_options(transformer PRIVATE -O0)

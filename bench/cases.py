@@ -8,7 +8,16 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from trees import GPT2, MILLION_ROWS, RESNET50, SMALL_NETWORK, TEN_THOUSAND_LEAVES, THOUSAND_LEAVES, Tree
+from trees import (
+    GPT2,
+    MILLION_ROWS,
+    RESNET50,
+    SMALL_NETWORK,
+    TEN_THOUSAND_LEAVES,
+    THOUSAND_LEAVES,
+    TRANSFORMER,
+    Tree,
+)
 
 LEARNING_RATE = 1e-3
 WEIGHT_DECAY = 1e-4
@@ -17,6 +26,7 @@ GRADIENT_LIMIT = 0.01
 # A sparse step takes the next of this many batches of random rows, so that no cache still holds them.
 SPARSE_BATCHES = 2048
 SPARSE_ROWS = 1024
+REFRESH_PERIOD = 10
 
 TorchStep = Callable[[Any, list[Any]], Callable[[], object]]
 
@@ -35,6 +45,10 @@ class Step:
     deepspeed: TorchStep | None = None
     torchao: TorchStep | None = None
     bitsandbytes: TorchStep | None = None
+    heavyball: TorchStep | None = None
+    pytorch_optimizer: TorchStep | None = None
+    # Steps are timed in multiples of this, for an optimizer that does more on some.
+    period: int = 1
 
 
 def _adamw(fused: bool) -> TorchStep:
@@ -63,6 +77,46 @@ def _adamw_8_bit(module: str) -> TorchStep:
     return lambda _, params: (
         import_module(module).AdamW8bit(params, LEARNING_RATE, weight_decay=WEIGHT_DECAY).step
     )
+
+
+def _heavyball_soap(_: Any, params: list[Any]) -> Any:
+    from heavyball import SOAP
+
+    settings = {"precondition_frequency": REFRESH_PERIOD, "max_precond_dim": 10000, "merge_dims": False}
+    optimizer = SOAP(params, LEARNING_RATE, (0.95, 0.95), **settings)
+    optimizer.consume_grad = False
+    return optimizer.step
+
+
+def _soap(_: Any, params: list[Any]) -> Any:
+    return import_module("pytorch_optimizer").SOAP(params, LEARNING_RATE).step
+
+
+def _shampoo(_: Any, params: list[Any]) -> Any:
+    """Its RMSProp graft is the nearest to Adam's, and its SVD is faster here than its Newton iteration."""
+    return (
+        import_module("pytorch_optimizer")
+        .ScalableShampoo(
+            params,
+            LEARNING_RATE,
+            start_preconditioning_step=REFRESH_PERIOD,
+            preconditioning_compute_steps=REFRESH_PERIOD,
+            block_size=1024,
+            graft_type=3,
+            nesterov=False,
+            matrix_eps=1e-12,
+            use_svd=True,
+        )
+        .step
+    )
+
+
+def _muon(title: str, with_pytorch: bool) -> Step:
+    def pytorch(torch: Any, params: list[Any]) -> Any:
+        return torch.optim.Muon(params, LEARNING_RATE, weight_decay=0).step
+
+    ours = pytorch if with_pytorch else None
+    return Step(title, "none", lambda optax: optax.contrib.muon(LEARNING_RATE), ours, ours)
 
 
 def _clipped(make: TorchStep) -> TorchStep:
@@ -133,6 +187,13 @@ STEPS = {
         bitsandbytes=_adamw_8_bit("bitsandbytes.optim"),
     ),
     "bf16-7-byte-adamw": Step("adamw in 7 bytes"),
+    # PyTorch's Muon iterates in bf16, so each is also measured against optax's f32 alone.
+    "muon": _muon("muon", with_pytorch=True),
+    "muon-f32": _muon("muon, against f32", with_pytorch=False),
+    "gram-muon": _muon("muon with gram", with_pytorch=True),
+    "gram-muon-f32": _muon("muon with gram, against f32", with_pytorch=False),
+    "recipe-soap": Step("soap", heavyball=_heavyball_soap, pytorch_optimizer=_soap, period=REFRESH_PERIOD),
+    "recipe-shampoo": Step("shampoo", pytorch_optimizer=_shampoo, period=REFRESH_PERIOD),
 }
 
 # Each optimizer that needs no reduction, with its defaults, by the number of trees in its state.
@@ -184,6 +245,12 @@ CASES = [
     Case(TEN_THOUSAND_LEAVES, "adamw", without=("optax", "torch.compile")),
     Case(MILLION_ROWS, "sparse-sgd", target=2),
     Case(MILLION_ROWS, "sparse-adam", target=4),
+    Case(TRANSFORMER, "muon", target=1.7),
+    Case(TRANSFORMER, "muon-f32", target=1.7),
+    Case(TRANSFORMER, "gram-muon", target=2.3),
+    Case(TRANSFORMER, "gram-muon-f32", target=2.3),
+    Case(TRANSFORMER, "recipe-soap", target=1.3),
+    Case(TRANSFORMER, "recipe-shampoo", target=1.3),
 ]
 
 

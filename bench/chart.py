@@ -1,6 +1,6 @@
-"""Draws optx's speed-ups as an SVG bar chart."""
+"""Draws the manual's charts as SVG."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 from math import ceil, floor, log2
 
@@ -9,6 +9,7 @@ from measure import Timing
 WIDTH, LEFT, RIGHT = 900, 440, 840
 TOP, ROW_HEIGHT, BAR_HEIGHT = 44, 26, 16
 FASTER, SLOWER = "#2a6fb0", "#c4502b"
+COLOURS = ("#555555", FASTER, "#1b9e77", SLOWER, "#8856a7")
 
 
 def speed_up_chart(timings: Sequence[Timing]) -> str:
@@ -34,9 +35,38 @@ def speed_up_chart(timings: Sequence[Timing]) -> str:
             f'fill="{FASTER if speed_up >= 1 else SLOWER}"/>',
             _text(end + 6, y + 12, f"{speed_up:.2f}×", "start"),
         ]
+    return _picture(bottom + 30, parts)
+
+
+def loss_chart(curves: Mapping[str, Sequence[tuple[float, ...]]]) -> str:
+    """Each point is a step, the seconds so far, and a loss. The two panels share the axis of the loss."""
+    top, bottom, panel = 40, 320, 380
+    points = [point for curve in curves.values() for point in curve]
+    lowest, highest = floor(10 * min(p[2] for p in points)), ceil(10 * max(p[2] for p in points))
+
+    def height(loss: float) -> float:
+        return bottom - (bottom - top) * (10 * loss - lowest) / (highest - lowest)
+
+    parts = [_text(10, 20, "held-out loss", "start")]
+    for index, name in enumerate(curves):
+        parts.append(f'<g fill="{COLOURS[index]}">{_text(300 + 80 * index, 20, name, "start")}</g>')
+    for column, (left, title) in enumerate([(50, "steps"), (490, "seconds of training")]):
+        end = ceil(max(point[column] for point in points) / 4) * 4
+        for tenth in range(lowest, highest + 1):
+            parts.append(f'<path d="M{left} {height(tenth / 10):.1f}h{panel}" stroke="#ddd"/>')
+            parts.append(_text(left - 6, height(tenth / 10) + 4, f"{tenth / 10:.1f}", "end"))
+        parts += [_text(left + panel * i / 4, bottom + 16, f"{end * i // 4}", "middle") for i in range(5)]
+        parts.append(_text(left + panel / 2, bottom + 34, title, "middle"))
+        for colour, curve in zip(COLOURS, curves.values(), strict=False):
+            line = " ".join(f"{left + panel * p[column] / end:.1f},{height(p[2]):.1f}" for p in curve)
+            parts.append(f'<polyline points="{line}" fill="none" stroke="{colour}" stroke-width="2"/>')
+    return _picture(bottom + 44, parts)
+
+
+def _picture(height: int, parts: list[str]) -> str:
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 30}" '
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" '
             'font-family="sans-serif" font-size="12">',
             '<rect width="100%" height="100%" fill="white"/>',
             *parts,

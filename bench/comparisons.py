@@ -10,7 +10,15 @@ from contestants import BYTES, OPTX, Contestant, Worker
 from cpu import ISAS
 from measure import median_seconds
 from standalone import Row
-from trees import GPT2, MILLION_ROWS, RESNET50, TEN_MILLION_ROWS, TEN_THOUSAND_LEAVES, THOUSAND_LEAVES
+from trees import (
+    GPT2,
+    MILLION_ROWS,
+    RESNET50,
+    TEN_MILLION_ROWS,
+    TEN_THOUSAND_LEAVES,
+    THOUSAND_LEAVES,
+    TRANSFORMER,
+)
 
 
 @dataclass(frozen=True)
@@ -117,7 +125,7 @@ COMPARISONS = [
     _beside_f32_on_gpt2("7-byte adamw, GPT-2", "bf16-7-byte-adamw", {}),
     _by_table_size("sparse sgd", "sparse-sgd"),
     _by_table_size("lazy_rows(adam)", "sparse-adam"),
-    *(_beside_narrower(case) for case in CASES if case.target or case.share),
+    *(_beside_narrower(case) for case in CASES if (case.target or case.share) and case.tree != TRANSFORMER),
     *map(_beside_limit, ELEMENT_WISE),
 ]
 

@@ -19,7 +19,7 @@ from typing import Self
 from cases import STEPS, Case
 
 OPTX, BYTES = "optx", "bytes only"
-OPTAX, PYTORCH, COMPILED, DEEPSPEED, LIBTORCH, TORCHAO, BITSANDBYTES = PEERS = (
+OPTAX, PYTORCH, COMPILED, DEEPSPEED, LIBTORCH, TORCHAO, BITSANDBYTES, HEAVYBALL, PYTORCH_OPTIMIZER = PEERS = (
     "optax",
     "PyTorch",
     "torch.compile",
@@ -27,6 +27,8 @@ OPTAX, PYTORCH, COMPILED, DEEPSPEED, LIBTORCH, TORCHAO, BITSANDBYTES = PEERS = (
     "libtorch",
     "torchao",
     "bitsandbytes",
+    "HeavyBall",
+    "pytorch_optimizer",
 )
 NAMES = (OPTX, *PEERS, BYTES)
 
@@ -53,7 +55,7 @@ def installed_contestants(programs: Path) -> dict[str, Contestant]:
         program = programs / f"{stem}_worker"
         if program.exists():
             found.append(Contestant(name, [str(program)], PEER_ALLOCATOR if name in PEERS else {}))
-    for name in (OPTAX, PYTORCH, COMPILED, DEEPSPEED, TORCHAO, BITSANDBYTES):
+    for name in (OPTAX, PYTORCH, COMPILED, DEEPSPEED, TORCHAO, BITSANDBYTES, HEAVYBALL, PYTORCH_OPTIMIZER):
         if find_spec("torch" if name in (PYTORCH, COMPILED) else name.lower()):
             command = [sys.executable, str(Path(__file__).with_name("python_worker.py")), name]
             found.append(Contestant(name, command, PEER_ALLOCATOR | {"JAX_PLATFORMS": "cpu"}))
@@ -72,6 +74,7 @@ class Worker:
             text=True,
             env=os.environ | contestant.environment,
         )
+        self._period = 1
         self.version = self._answer()
 
     def __enter__(self) -> Self:
@@ -84,11 +87,14 @@ class Worker:
     def load(self, case: Case) -> bool:
         """Returns whether the contestant has this step."""
         step = STEPS[case.step].passes if self.name == BYTES else case.step
+        self._period = STEPS[case.step].period
         shapes = " ".join("x".join(map(str, shape)) for shape in case.tree.shapes)
         return self._ask(f"load {step} {shapes}") == "ready"
 
     def seconds_per_step(self, count: int) -> float:
-        return float(self._ask(f"time {count}")) / count
+        """`count` is in periods."""
+        steps = count * self._period
+        return float(self._ask(f"time {steps}")) / steps
 
     def peak_resident_bytes(self) -> int:
         status = Path(f"/proc/{self._process.pid}/status").read_text()

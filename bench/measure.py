@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from statistics import median
 
-from cases import Case, MemoryCase
+from cases import STEPS, Case, MemoryCase
 from contestants import BYTES, OPTX, PEERS, Contestant, Worker
 from trees import SMALL_NETWORK
 
 MEMORY_MARGIN = 1.05
+# A period takes many seconds.
+ROUNDS_OF_PERIODS = 3
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Memory:
 
 def measure_time(case: Case, workers: list[Worker], rounds: int, round_seconds: float) -> Timing:
     entered = [worker for worker in workers if worker.name not in case.without and worker.load(case)]
+    if STEPS[case.step].period > 1:
+        rounds = min(rounds, ROUNDS_OF_PERIODS)
     seconds = median_seconds(entered, rounds, round_seconds)
     return Timing(case, {worker.name: each for worker, each in zip(entered, seconds, strict=True)})
 

@@ -14,6 +14,8 @@ std::optional<optx::GradientTransformation> transformation(const std::string& na
   if (name == "lamb") return optx::lamb(learning_rate);
   if (name == "lion") return optx::lion(learning_rate);
   if (name == "adafactor") return optx::adafactor(learning_rate);
+  if (name.starts_with("muon")) return optx::muon(learning_rate);
+  if (name.starts_with("gram-muon")) return optx::muon(learning_rate, {.gram = true});
   if (name == "five-stages") {
     return optx::chain(optx::clip(1.0), optx::scale_by_belief(), optx::add_decayed_weights(weight_decay),
                        optx::trace(0.9), optx::scale(-learning_rate));

@@ -69,6 +69,8 @@ def load_torch(peer: str, step: Step, shapes: list[Shape]) -> Runner | None:
         "DeepSpeed": step.deepspeed,
         "torchao": step.torchao,
         "bitsandbytes": step.bitsandbytes,
+        "HeavyBall": step.heavyball,
+        "pytorch_optimizer": step.pytorch_optimizer,
     }[peer]
     if make is None:
         return None

@@ -18,6 +18,7 @@ from report import replace_results, table
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "memory.md"
 FORTUNES = Path("/usr/share/games/fortunes")
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 SEEDS = (0, 1, 2)
 # Four epochs of Fashion-MNIST. Adam's second moment remembers 1,000.
 EPOCHS = 4
@@ -34,6 +35,11 @@ OPTIMIZERS: dict[str, tuple[float, dict[str, Any]]] = {
 }
 
 
+def warmup_and_cosine(peak: float, steps: int) -> dict[str, Any]:
+    rate = {"init_value": 0, "peak_value": peak, "warmup_steps": 100, "decay_steps": steps}
+    return {"warmup_cosine_decay_schedule": rate}
+
+
 @dataclass(frozen=True)
 class Run:
     model: str
@@ -43,8 +49,7 @@ class Run:
 
     def recipe(self) -> dict[str, Any]:
         peak, options = OPTIMIZERS[self.optimizer]
-        rate = {"init_value": 0, "peak_value": peak, "warmup_steps": 100, "decay_steps": STEPS}
-        optimizer = {self.optimizer: {"learning_rate": {"warmup_cosine_decay_schedule": rate}, **options}}
+        optimizer = {self.optimizer: {"learning_rate": warmup_and_cosine(peak, STEPS), **options}}
         recipe: dict[str, Any] = {"chain": [{"clip_by_global_norm": {"max_norm": 1}}, optimizer]}
         if self.storage != F32:
             # The default min_size would leave much of these small models in f32.
@@ -72,8 +77,7 @@ class Run:
                 self.seed,
                 *(["--bf16"] if is_half else []),
             ]
-        one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-        output = subprocess.check_output(list(map(str, command)), env=one_thread, text=True)
+        output = subprocess.check_output(list(map(str, command)), env=os.environ | ONE_THREAD, text=True)
         loss = float(re.findall(r"loss (\S+)", output)[-1])
         print(self, loss, file=sys.stderr)
         return loss

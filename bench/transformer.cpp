@@ -1,12 +1,13 @@
 // Trains a two-layer character transformer, and prints its loss on the last tenth of the text, which it has
-// not seen.
+// not seen. That is done REPORTS times, evenly spaced, each with the CPU time of the training so far.
 //
-//     transformer TEXT RECIPE STEPS SEED f32|bf16
+//     transformer TEXT RECIPE STEPS SEED f32|bf16 [REPORTS]
 
 #include <torch/nn/module.h>
 #include <torch/nn/modules/linear.h>
 #include <torch/nn/modules/normalization.h>
 
+#include <ctime>
 #include <fstream>
 #include <iostream>
 #include <iterator>
@@ -65,7 +66,8 @@ struct Transformer : torch::nn::Module {
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc != 6) return std::cerr << "usage: transformer TEXT RECIPE STEPS SEED f32|bf16\n", 2;
+  if (argc != 6 && argc != 7)
+    return std::cerr << "usage: transformer TEXT RECIPE STEPS SEED f32|bf16 [REPORTS]\n", 2;
   std::ifstream file(argv[1], std::ios::binary);
   const std::vector<std::uint8_t> bytes{std::istreambuf_iterator<char>(file), {}};
   const at::Tensor text = at::tensor(bytes).to(at::kLong).clamp_max(kSymbols - 1);
@@ -82,14 +84,20 @@ int main(int argc, char** argv) {
   const optx::GradientTransformation tx = optx::build_optimizer(optx::load_config(argv[2]));
   optx::State state = tx.init(params);
   weights.copy_from(params);
-  for (int step = std::stoi(argv[3]); step > 0; --step) {
-    model.zero_grad();
-    model.loss(windows.index_select(0, torch::randint(windows.size(0), {kBatch}, at::kLong))).backward();
-    tx.step(params, optx::cast(grads, dtype), state);
-    weights.copy_from(params);
+  const int steps = std::stoi(argv[3]);
+  const int reports = argc == 7 ? std::stoi(argv[6]) : 1;
+  double seconds = 0;
+  for (int report = 1, step = 0; report <= reports; ++report) {
+    const std::clock_t start = std::clock();
+    for (; step < steps * report / reports; ++step) {
+      model.zero_grad();
+      model.loss(windows.index_select(0, torch::randint(windows.size(0), {kBatch}, at::kLong))).backward();
+      tx.step(params, optx::cast(grads, dtype), state);
+      weights.copy_from(params);
+    }
+    seconds += static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+    const at::NoGradGuard evaluating;
+    std::cout << "step " << step << " seconds " << seconds << " loss "
+              << model.loss(text.slice(0, cut).unfold(0, kContext + 1, 8 * kContext)).item<double>() << '\n';
   }
-
-  const at::NoGradGuard evaluating;
-  std::cout << "loss " << model.loss(text.slice(0, cut).unfold(0, kContext + 1, 8 * kContext)).item<double>()
-            << '\n';
 }

@@ -42,12 +42,17 @@ def _gpt2_small() -> list[Shape]:
     return embeddings + 12 * (norm + attention + norm + perceptron) + norm
 
 
+def _hidden_matrices(layers: int, width: int) -> list[Shape]:
+    return layers * [(3 * width, width), (width, width), (4 * width, width), (width, 4 * width)]
+
+
 def _dense(inputs: int, outputs: int) -> list[Shape]:
     return [(outputs, inputs), (outputs,)]
 
 
 RESNET50 = Tree("ResNet-50", _resnet50())
 GPT2 = Tree("GPT-2 small", _gpt2_small())
+TRANSFORMER = Tree("6 layers of 384", _hidden_matrices(6, 384))
 SMALL_NETWORK = Tree("784-128-64-10", _dense(784, 128) + _dense(128, 64) + _dense(64, 10))
 THOUSAND_LEAVES = Tree("1,000 leaves of 64", [(64,)] * 1_000)
 TEN_THOUSAND_LEAVES = Tree("10,000 leaves of 64", [(64,)] * 10_000)

@@ -39,7 +39,7 @@ find_python_with_peers() {
     python=$environments/peers/bin/python
     # These come from PyPI. DeepSpeed compiles its kernels with ninja on first use.
     local peer
-    for peer in deepspeed torchao bitsandbytes; do
+    for peer in deepspeed torchao bitsandbytes heavyball pytorch-optimizer; do
       "$python" -m pip install --quiet "$peer" >&2 || echo "Skipping $peer: it did not install." >&2
     done
   else
