@@ -200,7 +200,8 @@ STEPS = {
 _STATE_TREES = {
     0: "noisy_sgd sgd sign_sgd",
     1: "adagrad lion optimistic_gradient_descent rmsprop schedule_free_sgd signum",
-    2: "adabelief adadelta adam adamax adamaxw adamw adopt nadam nadamw radam rprop schedule_free_adamw yogi",
+    2: "acprop adabelief adadelta adam adamax adamaxw adamw adopt nadam nadamw radam rprop "
+    "schedule_free_adamw simplified_ademamix yogi",
     3: "ademamix amsgrad optimistic_adam_v2",
     4: "adan",
 }
@@ -208,6 +209,12 @@ ELEMENT_WISE = {
     f"recipe-{name}": Step(name, f"1r{1 + trees}w")
     for trees, names in _STATE_TREES.items()
     for name in names.split()
+}
+# These only read one tree of their state. Sophia's step is one between two Hessians.
+ELEMENT_WISE |= {
+    "recipe-cocob": Step("cocob", "2r5w"),
+    "recipe-madgrad": Step("madgrad", "2r3w"),
+    "sophia": Step("sophia", "2r2w"),
 }
 STEPS |= ELEMENT_WISE
 

@@ -16,6 +16,7 @@ std::optional<optx::GradientTransformation> transformation(const std::string& na
   if (name == "adafactor") return optx::adafactor(learning_rate);
   if (name.starts_with("muon")) return optx::muon(learning_rate);
   if (name.starts_with("gram-muon")) return optx::muon(learning_rate, {.gram = true});
+  if (name == "sophia") return optx::sophia(learning_rate, {.update_interval = INT64_MAX});
   if (name == "five-stages") {
     return optx::chain(optx::clip(1.0), optx::scale_by_belief(), optx::add_decayed_weights(weight_decay),
                        optx::trace(0.9), optx::scale(-learning_rate));
@@ -77,6 +78,10 @@ Step make_step(const std::string& name, const std::vector<Shape>& shapes) {
   const optx::DType dtype = name.starts_with("bf16-") ? optx::DType::bf16 : optx::DType::f32;
   optx::Tree initial = random_tree(shapes, parameter_limit, dtype);
   optx::State initial_state = tx->init(initial);
+  if (name == "sophia") {
+    const optx::Tree first = random_tree(shapes, gradient_limit);
+    tx->step(initial, first, initial_state, {{"hessian_diagonal", first}});
+  }
 
   return [tx = *tx, pure = name.starts_with("pure-"), params = std::move(initial),
           grads = random_tree(shapes, gradient_limit, dtype), state = std::move(initial_state)]() mutable {

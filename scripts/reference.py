@@ -12,8 +12,9 @@ PAGE = ROOT / "docs" / "reference.md"
 INTRODUCTION = """# Reference
 
 Every public name, by header, with the start of its comment. The header has the formula, the paper and the
-options. `<optx/optx.hpp>` includes all but `eigen.hpp`, `torch.hpp` and `mpi.hpp`. Names in `optx::detail`,
-and members marked as for optx's own use, are not public. `scripts/reference.py` writes this page.
+options. `<optx/optx.hpp>` includes all but `losses.hpp`, `eigen.hpp`, `torch.hpp` and `mpi.hpp`. Names in
+`optx::detail`, and members marked as for optx's own use, are not public. `scripts/reference.py` writes this
+page.
 """
 
 NAME_PATTERNS = [

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optx/losses.hpp>
 #include <random>
 #include <span>
 #include <xtensor-blas/xblas.hpp>
@@ -54,23 +55,6 @@ Matrix relu(Matrix x) {
   return x;
 }
 
-/// Returns the mean cross-entropy of the softmax, and replaces the logits with its gradient.
-double cross_entropy(Matrix& logits, std::span<const std::uint8_t> labels) {
-  const auto count = static_cast<float>(labels.size());
-  double loss = 0;
-  for (std::size_t i = 0; i < labels.size(); ++i) {
-    const std::span<float> values = row(logits, i);
-    const float largest = std::ranges::max(values);
-    float sum = 0;
-    for (float value : values) sum += std::exp(value - largest);
-    const float log_sum = largest + std::log(sum);
-    loss += (log_sum - values[labels[i]]) / count;
-    for (float& value : values) value = std::exp(value - log_sum) / count;
-    values[labels[i]] -= 1 / count;
-  }
-  return loss;
-}
-
 }  // namespace
 
 optx::Tree init_network(std::size_t features, std::size_t hidden, std::size_t classes, optx::DType dtype,
@@ -86,8 +70,9 @@ std::pair<double, optx::Tree> loss_and_gradients(const optx::Tree& stored, const
   const optx::Tree params = optx::cast(stored, optx::DType::f32);
   const Matrix x = images(batch);
   const Matrix hidden = relu(dense(params["hidden"], x));
-  Matrix d_logits = dense(params["output"], hidden);
-  const double loss = cross_entropy(d_logits, batch.labels);
+  const Matrix logits = dense(params["output"], hidden);
+  const auto [loss, grad] = optx::softmax_cross_entropy_with_integer_labels(logits, batch.labels).mean();
+  const Matrix d_logits = grad;
 
   Matrix d_hidden = Matrix::from_shape(hidden.shape());
   xt::blas::gemm(d_logits, optx::as_xtensor<float>(params["output"]["kernel"]), d_hidden,

@@ -63,6 +63,13 @@ Field mix_of_rows(Field&& field) {
   return std::forward<Field>(field);
 }
 
+/// An inner state that was made for other shapes than the parameters', such as those of a projection. When
+/// carry_state moves a leaf's rows, the leaf starts afresh in it.
+template <class Field>
+Field other_shapes(Field&& field) {
+  return std::forward<Field>(field);
+}
+
 /// A Tree whose structure, shapes and dtypes may change from step to step. A restore takes the file's.
 template <class Field>
 Field any_layout(Field&& field) {

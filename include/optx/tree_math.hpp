@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "optx/operands.hpp"
 #include "optx/tree_view.hpp"
 
 namespace optx {
@@ -45,6 +46,29 @@ Tree add(const TreeView& a, const TreeView& b, double factor = 1);
 
 /// factor * tree.
 Tree scale(const TreeView& tree, double factor);
+
+/// a * b and a / b, value by value, in the dtypes of `a`. `b` must have floats wherever `a` has.
+Tree mul(const TreeView& a, const TreeView& b);
+Tree div(const TreeView& a, const TreeView& b);
+
+/// A copy of `a` if the condition holds, and else of `b`. They must have the same structure and shapes.
+Tree where(bool condition, const TreeView& a, const TreeView& b);
+
+/// Random numbers in the shapes and dtypes of the float leaves, and absent for the others. They are those
+/// that an element rule gets from the same Noise.
+Tree random_like(const Noise& noise, const TreeView& tree);
+/// The same, from the standard normal distribution.
+Tree random_like(std::int64_t key, const TreeView& tree);
+
+/// The sum of all values.
+double sum(const TreeView& tree);
+
+/// The largest and the least value. One NaN makes them NaN, and without values they are -inf and inf.
+double max(const TreeView& tree);
+double min(const TreeView& tree);
+
+/// The number of values, integer ones too.
+std::size_t size(const TreeView& tree);
 
 /// The sum of a * b over all values. `a` must be dense.
 double dot(const TreeView& a, const TreeView& b);

@@ -19,7 +19,7 @@ Params params_of(const std::vector<StatePart>& parts) {
     for (const PartField& field : part.fields) {
       const bool mirrors =
           std::holds_alternative<Mirrored>(field.field) || part.as<MasterWeightsState>() != nullptr;
-      if (!mirrors || field.tree() == nullptr) continue;
+      if (!mirrors || part.has_other_shapes || field.tree() == nullptr) continue;
       for_each_tensor(*field.tree(), [&](const Path& path, const TensorView& leaf) {
         if (!params.contains(path.hash)) params[path.hash] = {path.text(), leaf.shape()};
       });
@@ -28,7 +28,7 @@ Params params_of(const std::vector<StatePart>& parts) {
   std::set<const void*> seen;
   for (const StatePart& part : parts) {
     const auto* outline = part.origin() != nullptr ? part.origin()->params.get() : nullptr;
-    if (outline == nullptr || !seen.insert(outline).second) continue;
+    if (outline == nullptr || part.has_other_shapes || !seen.insert(outline).second) continue;
     for (const auto& [hash, path, shape] : *outline) params.emplace(hash, CarriedParam{path, shape});
   }
   return params;
@@ -51,7 +51,7 @@ void add_field(CarriedPart& to, const PartField& field, Params& params) {
   const std::string place = to.part.place + field.name;
   const bool is_tree = field.tree() != nullptr;
   const bool is_copy = field.holds("parameters");
-  const bool is_mix = field.holds("mix_of_rows");
+  const bool is_mix = field.holds("mix_of_rows") || (is_tree && to.part.has_other_shapes);
   for_each_tensor(tree_of(field.field), [&](const Path& path, const TensorView& tensor) {
     if (is_tree) {
       to.leaves[path.hash].items.push_back(to.items.size());

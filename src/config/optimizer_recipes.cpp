@@ -23,6 +23,8 @@ TransformationRecipes optimizer_recipes() {
       OPTX_TRANSFORMATION(amsgrad, learning_rate),
       OPTX_TRANSFORMATION(radam, learning_rate),
       OPTX_TRANSFORMATION(yogi, learning_rate),
+      // dadapt.hpp
+      added_after_release(OPTX_TRANSFORMATION(dadapt_adamw, learning_rate = 1.0)),
       // factored.hpp
       OPTX_TRANSFORMATION(adafactor, learning_rate = null),
       OPTX_TRANSFORMATION(sm3, learning_rate),
@@ -32,6 +34,9 @@ TransformationRecipes optimizer_recipes() {
       OPTX_TRANSFORMATION(novograd, learning_rate),
       // lbfgs.hpp
       OPTX_TRANSFORMATION(lbfgs, learning_rate = null),
+      // momo.hpp
+      added_after_release(OPTX_TRANSFORMATION(momo, learning_rate = 1.0)),
+      added_after_release(OPTX_TRANSFORMATION(momo_adam, learning_rate = 0.01)),
       // muon.hpp
       OPTX_TRANSFORMATION(muon, learning_rate),
       added_after_release(OPTX_TRANSFORMATION(normuon, learning_rate)),
@@ -58,6 +63,16 @@ TransformationRecipes optimizer_recipes() {
       OPTX_TRANSFORMATION(rprop, learning_rate),
       // soap.hpp
       added_after_release(OPTX_TRANSFORMATION(soap, learning_rate)),
+      // Those that are declared beside their stage
+      added_after_release(OPTX_TRANSFORMATION(acprop, learning_rate)),
+      added_after_release(OPTX_TRANSFORMATION(cocob, learning_rate = 1.0)),
+      added_after_release(OPTX_TRANSFORMATION(dog, learning_rate = 1.0)),
+      added_after_release(OPTX_TRANSFORMATION(dowg, learning_rate = 1.0)),
+      added_after_release(OPTX_TRANSFORMATION(dpsgd, learning_rate, l2_norm_clip, noise_multiplier, seed)),
+      added_after_release(OPTX_TRANSFORMATION(galore, learning_rate)),
+      added_after_release(OPTX_TRANSFORMATION(madgrad, learning_rate)),
+      added_after_release(OPTX_TRANSFORMATION(simplified_ademamix, learning_rate)),
+      added_after_release(OPTX_TRANSFORMATION(sophia, learning_rate)),
   };
 }
 

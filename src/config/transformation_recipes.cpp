@@ -87,6 +87,21 @@ ConfigNode Reader<NewtonSchulzCoefficients>::write(const NewtonSchulzCoefficient
   return Reader<std::vector<Triple>>::write(coefficients.rows);
 }
 
+using NamedNumber = std::pair<std::string, double>;
+
+NamedNumber Reader<NamedNumber>::read(const ConfigInput& input, ConfigNode& resolved) {
+  if (!input.node.is_list() || input.items().size() != 2) input.expected("a list of a name and a number");
+  std::vector<ConfigNode> items(2);
+  NamedNumber pair{Reader<std::string>::read(input.child(input.items()[0]), items[0]),
+                   Reader<double>::read(input.child(input.items()[1]), items[1])};
+  resolved = ConfigNode::list(std::move(items));
+  return pair;
+}
+
+ConfigNode Reader<NamedNumber>::write(const NamedNumber& pair) {
+  return ConfigNode::list({Reader<std::string>::write(pair.first), Reader<double>::write(pair.second)});
+}
+
 Mask Reader<Mask>::read(const ConfigInput& input, ConfigNode& resolved) {
   if (input.node.truth()) return Reader<bool>::read(input, resolved);
   if (!input.node.is_map()) input.expected("a mask as {include: [...], exclude: [...], min_rank: n}");

@@ -64,6 +64,13 @@ struct Reader<NewtonSchulzCoefficients> {
   static ConfigNode write(const NewtonSchulzCoefficients& coefficients);
 };
 
+/// [name, number].
+template <>
+struct Reader<std::pair<std::string, double>> {
+  static std::pair<std::string, double> read(const ConfigInput& input, ConfigNode& resolved);
+  static ConfigNode write(const std::pair<std::string, double>& pair);
+};
+
 template <std::size_t N>
 struct Reader<std::array<double, N>> {
   static std::array<double, N> read(const ConfigInput& input, ConfigNode& resolved) {

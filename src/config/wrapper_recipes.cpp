@@ -5,8 +5,10 @@
 #include "optx/wrappers/conditional.hpp"
 #include "optx/wrappers/embeddings.hpp"
 #include "optx/wrappers/lookahead.hpp"
+#include "optx/wrappers/mechanize.hpp"
 #include "optx/wrappers/precision.hpp"
 #include "optx/wrappers/quantized_state.hpp"
+#include "optx/wrappers/sam.hpp"
 
 namespace optx::detail {
 namespace {
@@ -43,6 +45,9 @@ TransformationRecipes wrapper_recipes() {
       OPTX_TRANSFORMATION(multi_steps, inner, every_k_schedule),
       // Which parts of a step to take
       added_after_release(OPTX_TRANSFORMATION(cautious, inner)),
+      // How far to step, and from where
+      added_after_release(OPTX_TRANSFORMATION(mechanize, base_optimizer)),
+      added_after_release(OPTX_TRANSFORMATION(sam, optimizer, adv_optimizer)),
       // Embedding tables
       OPTX_TRANSFORMATION(clip_variables, inner, axes, max_norm),
       OPTX_TRANSFORMATION(lazy_rows, inner),

@@ -32,6 +32,9 @@ Syrk<float> ssyrk_;
 Syrk<double> dsyrk_;
 void dsyevd_(const char*, const char*, const BlasInt*, double*, const BlasInt*, double*, double*,
              const BlasInt*, BlasInt*, const BlasInt*, BlasInt*, std::size_t, std::size_t);
+void dgesdd_(const char*, const BlasInt*, const BlasInt*, double*, const BlasInt*, double*, double*,
+             const BlasInt*, double*, const BlasInt*, double*, const BlasInt*, BlasInt*, BlasInt*,
+             std::size_t);
 void dgeqrf_(const BlasInt*, const BlasInt*, double*, const BlasInt*, double*, double*, const BlasInt*,
              BlasInt*);
 void dorgqr_(const BlasInt*, const BlasInt*, const BlasInt*, double*, const BlasInt*, const double*, double*,
@@ -214,9 +217,26 @@ bool geqrf_orgqr(Matrix<double> matrix) {
   return failure == 0;
 }
 
+bool gesdd(Matrix<double> matrix, Matrix<double> left, Matrix<double> right) {
+  const Described a(matrix);
+  const Described u(left);
+  const Described v(right);
+  const BlasInt reals = 4 * u.columns * u.columns + 7 * u.columns + 64 * (a.rows + a.columns);
+  if (!a.fits() || reals > std::numeric_limits<std::int32_t>::max()) return false;
+  Arena workspace;
+  BlasInt failure = 0;
+  const OneThread alone;
+  dgesdd_("S", &a.rows, &a.columns, matrix.data, &a.stride, workspace.array<double>(left.columns).data(),
+          left.data, &u.stride, right.data, &v.stride,
+          workspace.array<double>(static_cast<std::size_t>(reals)).data(), &reals,
+          workspace.array<BlasInt>(8 * left.columns).data(), &failure, 1);
+  return failure == 0;
+}
+
 #else
 
 bool has_lapack() { return false; }
+bool gesdd(Matrix<double>, Matrix<double>, Matrix<double>) { return false; }
 bool syevd(Matrix<double>, std::span<double>) { return false; }
 bool geqrf_orgqr(Matrix<double>) { return false; }
 

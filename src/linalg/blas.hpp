@@ -24,11 +24,13 @@ void gemm(T alpha, MatrixInput<T> a, MatrixInput<T> b, T beta, Matrix<T> c);
 template <class T>
 void syrk(T alpha, MatrixInput<T> a, T beta, Matrix<T> c);
 
-// These take a finite square matrix that lies by columns, and return false if LAPACK gives up.
+// These take finite matrices that lie by columns, and return false if LAPACK gives up.
 
 /// Replaces a symmetric matrix, given by its lower triangle, with its eigenvectors, least eigenvalue first.
 bool syevd(Matrix<double> matrix, std::span<double> eigenvalues);
-/// Replaces a matrix with the Q of its Householder QR.
+/// Replaces a square matrix with the Q of its Householder QR.
 bool geqrf_orgqr(Matrix<double> matrix);
+/// The thin SVD of a matrix of any shape, which it overwrites: left diag(singular values) right.
+bool gesdd(Matrix<double> matrix, Matrix<double> left, Matrix<double> right);
 
 }  // namespace optx::detail::blas

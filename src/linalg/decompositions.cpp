@@ -13,8 +13,13 @@ namespace {
 
 /// The memory is large and seldom needed, so it is not kept between steps as other scratch is.
 template <class T>
+Matrix<T> by_columns(Arena& arena, std::size_t rows, std::size_t columns) {
+  return {arena.array<T>(rows * columns).data(), rows, columns, rows, true};
+}
+
+template <class T>
 Matrix<T> square_by_columns(Arena& arena, std::size_t side) {
-  return {arena.array<T>(side * side).data(), side, side, side, true};
+  return by_columns<T>(arena, side, side);
 }
 
 /// False for NaN too.
@@ -96,6 +101,24 @@ bool inverse_root(MatrixInput<T> symmetric, const InverseRoot& how, Matrix<T> ro
   return true;
 }
 
+template <class T>
+bool singular_vectors(MatrixInput<T> matrix, Matrix<T> vectors) {
+  const std::size_t side = std::min(matrix.rows, matrix.columns);
+  Arena arena;
+  const Matrix<double> copy = by_columns<double>(arena, matrix.rows, matrix.columns);
+  const Matrix<double> left = by_columns<double>(arena, matrix.rows, side);
+  const Matrix<double> right = by_columns<double>(arena, side, matrix.columns);
+  copy_matrix(matrix, copy);
+  const Matrix<double> longer = side == matrix.columns ? left : right.transposed();
+  if (!all_fit<double>(copy.data, copy.size()) || !blas::gesdd(copy, left, right) ||
+      !all_fit<T>(longer.data, longer.size()))
+    return false;
+  copy_matrix(longer.block(0, 0, vectors.rows, vectors.columns), vectors);
+  return true;
+}
+
+template bool singular_vectors(MatrixInput<float>, Matrix<float>);
+template bool singular_vectors(MatrixInput<double>, Matrix<double>);
 template bool eigenvectors(MatrixInput<float>, Matrix<float>);
 template bool eigenvectors(MatrixInput<double>, Matrix<double>);
 template bool refine_eigenvectors(Matrix<float>, Matrix<float>, std::span<std::size_t>, std::size_t);

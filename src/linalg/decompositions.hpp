@@ -1,5 +1,5 @@
-// What the matrix optimizers take from a symmetric matrix, which is given by its lower triangle. It is
-// decomposed in f64. A function that returns false has met a value that is not finite, or LAPACK has given
+// The decompositions of the matrix optimizers, in f64. A symmetric matrix is given by its lower triangle.
+// A function that returns false has met a value that is not finite, or LAPACK has given
 // up, and it has left its result as it was.
 #pragma once
 
@@ -31,5 +31,9 @@ struct InverseRoot {
 /// V diag(w^(-1 / degree)) V'.
 template <class T>
 bool inverse_root(MatrixInput<T> symmetric, const InverseRoot& how, Matrix<T> root, std::size_t threads);
+
+/// The first singular vectors on the longer side, or on the left of a square, as the columns of `vectors`.
+template <class T>
+bool singular_vectors(MatrixInput<T> matrix, Matrix<T> vectors);
 
 }  // namespace optx::detail

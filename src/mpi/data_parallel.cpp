@@ -18,8 +18,8 @@ constexpr std::string_view kName = "mpi::data_parallel";
 
 // The extra arguments that depend on a rank's own batch.
 constexpr const char* kValue = "value";
-constexpr const char* kGrad = "grad";
-constexpr const char* kValueFn = "value_fn";
+constexpr const char* kTrees[] = {"grad", "hessian_diagonal"};
+constexpr const char* kCallbacks[] = {"value_fn", "grad_fn"};
 
 std::pair<double, Tree> mean_of(const Ranks& ranks, Purpose purpose, double value, const TreeView& grad,
                                 const TreeView* params) {
@@ -40,27 +40,35 @@ ValueAndGrad averaged(const Ranks& ranks, ValueAndGrad value_fn) {
 const ExtraArgs& average_inputs(const Ranks& ranks, Exchange& exchange, Scope& scope) {
   const ExtraArgs& given = *scope.extra_args;
   std::uint64_t passed = 0;
-  for (const char* name : {kValue, kGrad, kValueFn}) passed = 2 * passed + (given.contains(name) ? 1 : 0);
+  for (const char* name : {kValue, kTrees[0], kTrees[1], kCallbacks[0], kCallbacks[1]})
+    passed = 2 * passed + (given.contains(name) ? 1 : 0);
   const double value =
       exchange.average(Purpose::gradients, given.contains(kValue) ? given.number(kValue) : 0, passed);
   if (passed == 0) return given;
 
   ExtraArgs& means = keep_for_update(scope, given);
   if (given.contains(kValue)) means.set({kValue, value});
-  if (given.contains(kGrad)) {
-    const TreeView* params = scope.plan.has_params ? scope.plan.structure : nullptr;
-    means.set({kGrad, mean_of(ranks, Purpose::gradients, 0, given.tree(kGrad), params).second});
+  const TreeView* params = scope.plan.has_params ? scope.plan.structure : nullptr;
+  for (const char* name : kTrees) {
+    if (given.contains(name))
+      means.set({name, mean_of(ranks, Purpose::gradients, 0, given.tree(name), params).second});
   }
-  if (given.contains(kValueFn)) means.set({kValueFn, averaged(ranks, given.callback(kValueFn))});
+  for (const char* name : kCallbacks) {
+    if (given.contains(name)) means.set({name, averaged(ranks, given.callback(name))});
+  }
   return means;
 }
 
 void check_extra_args(const Scope& scope) {
   const ExtraArgs& given = *scope.extra_args;
   if (given.contains(kValue)) given.number(kValue);
-  if (given.contains(kValueFn)) given.callback(kValueFn);
-  if (given.contains(kGrad))
-    OpenPlan(kName, given.tree(kGrad), scope.plan.has_params ? scope.plan.structure : nullptr);
+  for (const char* name : kCallbacks) {
+    if (given.contains(name)) given.callback(name);
+  }
+  for (const char* name : kTrees) {
+    if (given.contains(name))
+      OpenPlan(kName, given.tree(name), scope.plan.has_params ? scope.plan.structure : nullptr);
+  }
 }
 
 void require_shardable(const Definition& inner, const TreeView& params, State& state) {

@@ -22,15 +22,4 @@ struct ProdigySumsRule {
   }
 };
 
-struct ProdigyDirectionRule {
-  double eps;
-  /// Replaces the bias correction in the rate with the leaf's own.
-  double weight;
-
-  template <class V>
-  V operator()(V, V m, V v) const {
-    return ratio(m * weight, sqrt(v) + eps);
-  }
-};
-
 }  // namespace optx::detail

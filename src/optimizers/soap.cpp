@@ -170,8 +170,7 @@ Transformation<SoapState> soap(const ScalarOrSchedule& learning_rate, const Soap
   return Builder<SoapState>("soap")
       .needs_params()
       .uses_blas()
-      .scales_by(-1)
-      .effect(Effect::rewrites)
+      .descends()
       .rate(learning_rate)
       .init([=](const TreeView& params) {
         for_each_tensor(params, [&](const Path& path, const TensorView& param) {

@@ -28,4 +28,15 @@ struct AdamRule {
   }
 };
 
+/// Replaces the update with Adam's direction, from moments that an earlier stage has advanced.
+struct MomentRatioRule {
+  double eps;
+  double weight;
+
+  template <class V>
+  V operator()(V, V m, V v) const {
+    return ratio(m * weight, sqrt(v) + eps);
+  }
+};
+
 }  // namespace optx::detail

@@ -18,20 +18,6 @@ Arguments check_moments(const char* function, const Options& options) {
   return Arguments(function).decay("b1", options.b1).decay("b2", options.b2).non_negative("eps", options.eps);
 }
 
-/// A stage with two moments that begin at `start`. `meaning` tells their kind from that of other stages.
-template <class S, class RuleAt>
-Transformation<S> with_moments(const char* name, std::string_view meaning, double start, RuleAt rule_at) {
-  return Builder<S>(name)
-      .facts({.rule = meaning})
-      .init([=](const TreeView& params) {
-        return S{.mu = average_like(params, Average::any_sign, start),
-                 .nu = average_like(params, Average::non_negative, start)};
-      })
-      .update([=](Updates& updates, S& state) {
-        OwnSteps::take(updates, state.ledger, ++state.count).map(rule_at, state.mu, state.nu);
-      });
-}
-
 /// RAdam's r at step t, or none while the second moment is not trusted.
 std::optional<double> rectifier(double b2, std::int64_t t, double threshold) {
   const double rho_inf = 2 / (1 - b2) - 1;

@@ -20,6 +20,10 @@ std::size_t last_altering(const std::vector<GradientTransformation>& links) {
   return count;
 }
 
+std::shared_ptr<const Unstack> unstack_of(const std::vector<GradientTransformation>& links) {
+  return links.empty() ? nullptr : links.front().definition()->unstack;
+}
+
 }  // namespace
 
 DefinitionPtr define_chain(std::string name, std::vector<GradientTransformation> links,
@@ -64,7 +68,8 @@ DefinitionPtr define_chain(std::string name, std::vector<GradientTransformation>
       .links = visit_links,
       .agree = agree,
       .effect = Effect::none,
-      .inner_alters = altering > 0});
+      .inner_alters = altering > 0,
+      .unstack = unstack_of(links)});
 }
 
 GradientTransformation chain_called(std::string name, std::vector<GradientTransformation> links) {
@@ -127,6 +132,7 @@ Transformation<NamedStates> named_chain(std::vector<NamedTransformation> links) 
     for (const auto& [name, link] : links) visit(name, link.definition(), updates, detail::erase(**state++));
   };
   return stage.effect(detail::Effect::none)
+      .unstacks(detail::unstack_of(in_order))
       .init([links](const TreeView& params) {
         NamedStates states;
         for (const auto& [name, link] : links) states.emplace(name, link.definition()->init(params));

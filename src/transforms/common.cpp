@@ -67,12 +67,37 @@ std::string describe_decay(const ScalarOrSchedule& weight_decay) {
   return *constant == 0 ? "" : fmt::format("{}", *constant);
 }
 
-double number_argument(const Updates& updates, std::string_view name) {
+namespace {
+
+/// Says in any error which stage asked.
+template <class Get>
+decltype(auto) asked_by_stage(const Updates& updates, Get get) {
   try {
-    return updates.extra_args().number(name);
+    return get(updates.extra_args());
   } catch (const Error& error) {
     fail(updates.scope().where(), "{}", error.what());
   }
+}
+
+}  // namespace
+
+double number_argument(const Updates& updates, std::string_view name) {
+  return asked_by_stage(updates, [&](const ExtraArgs& given) { return given.number(name); });
+}
+
+const TreeView& tree_argument(const Updates& updates, std::string_view name) {
+  return asked_by_stage(updates, [&](const ExtraArgs& given) -> const TreeView& {
+    const std::string what = fmt::format("the extra argument '{}'", name);
+    const OpenPlan fits(what, given.tree(name), updates.scope().plan.structure);
+    return given.tree(name);
+  });
+}
+
+const ValueAndGrad& callback_argument(const Updates& updates, std::string_view name) {
+  return asked_by_stage(updates, [&](const ExtraArgs& given) -> const ValueAndGrad& {
+    if (!given.callback(name)) throw Error(fmt::format("expected a function as {}, got an empty one", name));
+    return given.callback(name);
+  });
 }
 
 double finite_argument(const Updates& updates, std::string_view name) {

@@ -47,4 +47,9 @@ double number_argument(const Updates& updates, std::string_view name);
 /// The same, and finite.
 double finite_argument(const Updates& updates, std::string_view name);
 
+/// One that must be a tree of gradients for the parameters.
+const TreeView& tree_argument(const Updates& updates, std::string_view name);
+/// One that must be a function.
+const ValueAndGrad& callback_argument(const Updates& updates, std::string_view name);
+
 }  // namespace optx::detail

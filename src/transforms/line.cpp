@@ -10,9 +10,7 @@
 #include "tree/elements.hpp"
 
 namespace optx::detail {
-namespace {
 
-/// The objective also depends on the leaves that a search does not move. Master weights stand in for theirs.
 TreeView all_params(const Plan& plan) {
   auto leaf = plan.leaves.begin();
   std::size_t ordinal = 0;
@@ -23,18 +21,11 @@ TreeView all_params(const Plan& plan) {
   });
 }
 
-}  // namespace
-
 void Line::check(Updates& updates, double last_rate, const Tree& stored_grad) {
   const Scope& scope = updates.scope();
   finite_argument(updates, "value");
-  try {
-    if (!updates.extra_args().callback("value_fn"))
-      throw Error("expected a function as value_fn, got an empty one");
-    const OpenPlan fits("the extra argument 'grad'", updates.extra_args().tree("grad"), scope.plan.structure);
-  } catch (const Error& error) {
-    fail(scope.where(), "{}", error.what());
-  }
+  callback_argument(updates, "value_fn");
+  tree_argument(updates, "grad");
   if (!std::isfinite(last_rate) || last_rate < 0)
     fail(scope.where(), "expected the state's learning_rate to be finite and at least 0, got {}", last_rate);
   if (!stores_no_grad(stored_grad)) bind_mirror(scope, stored_grad, "grad");

@@ -52,6 +52,10 @@ class Line {
   LinePoint start_;
 };
 
+/// What an objective depends on: the leaves that a stage does not cover too. Master weights stand in for
+/// theirs.
+TreeView all_params(const Plan& plan);
+
 /// By how much a condition `excess <= 0` fails; infinity for NaN.
 double violation(double excess);
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "optx/transforms/adam_variants.hpp"
+#include "transforms/own_steps.hpp"
 
 namespace optx::detail {
 
@@ -31,6 +32,20 @@ Transformation<ScaleByAmsgradState> amsgrad_stage(const ScaleByAmsgradOptions& o
 /// Both of Adam's corrections as one factor on the step, which is how TensorFlow applies them.
 inline double adam_step_factor(double b1, double b2, std::int64_t count) {
   return debias_factor(b1, count) / std::sqrt(debias_factor(b2, count));
+}
+
+/// A stage with two moments that begin at `start`. `meaning` tells their kind from that of other stages.
+template <class S, class RuleAt>
+Transformation<S> with_moments(const char* name, std::string_view meaning, double start, RuleAt rule_at) {
+  return Builder<S>(name)
+      .facts({.rule = meaning})
+      .init([=](const TreeView& params) {
+        return S{.mu = average_like(params, Average::any_sign, start),
+                 .nu = average_like(params, Average::non_negative, start)};
+      })
+      .update([=](Updates& updates, S& state) {
+        OwnSteps::take(updates, state.ledger, ++state.count).map(rule_at, state.mu, state.nu);
+      });
 }
 
 }  // namespace optx::detail

@@ -13,6 +13,17 @@ namespace optx {
 
 using namespace detail;
 
+namespace {
+
+Transformation<EmptyState> to_unit_norm(const char* name, const NormalizeByUpdateNormOptions& options) {
+  return Builder<EmptyState>(name).update([=](Updates& updates, EmptyState&) {
+    const long double norm = std::sqrt(tree_sums(updates, {squares_of(the_update)})[0]);
+    if (norm != 0) scale_wide(updates, options.scale_factor / (norm + options.eps));
+  });
+}
+
+}  // namespace
+
 Transformation<EmptyState> centralize() {
   return Builder<EmptyState>("centralize").effect(Effect::trims).update([](Updates& updates, EmptyState&) {
     InnerUpdates matrices(updates, [](const Leaf& leaf) {
@@ -39,10 +50,11 @@ Transformation<EmptyState> normalize_by_update_norm(const NormalizeByUpdateNormO
   Arguments("normalize_by_update_norm")
       .finite("scale_factor", options.scale_factor)
       .non_negative("eps", options.eps);
-  return Builder<EmptyState>("normalize_by_update_norm").update([=](Updates& updates, EmptyState&) {
-    const long double norm = std::sqrt(tree_sums(updates, {squares_of(the_update)})[0]);
-    if (norm != 0) scale_wide(updates, options.scale_factor / (norm + options.eps));
-  });
+  return to_unit_norm("normalize_by_update_norm", options);
+}
+
+Transformation<NormalizeState> normalize() {
+  return to_unit_norm("normalize", {.scale_factor = 1, .eps = 0});
 }
 
 }  // namespace optx

@@ -1,4 +1,4 @@
-// What SOAP and Shampoo share: square matrices for the axes of an array, and the products with them.
+// What SOAP, Shampoo and GaLore share: square matrices for the axes of an array, and the products with them.
 #pragma once
 
 #include <array>

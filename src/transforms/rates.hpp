@@ -4,10 +4,11 @@
 #include <map>
 
 #include "engine/record/definition.hpp"
+#include "transforms/common.hpp"
 
 namespace optx::detail {
 
-/// One scale_by_learning_rate or prodigy.
+/// One scale_by_learning_rate, or an optimizer that reads its rate itself.
 struct RateStage {
   /// Of the groups and links around it.
   std::vector<std::string> labels;
@@ -44,5 +45,26 @@ double rate_at(const Updates& updates, const ScalarOrSchedule& learning_rate, st
 
 /// scale_by_learning_rate, for an optimizer that uses its rate elsewhere too, so that it cannot be changed.
 GradientTransformation scale_by_fixed_rate(const ScalarOrSchedule& learning_rate);
+
+/// The start of an optimizer that is one stage, takes sums over the tree, and has its own rate and weight
+/// decay.
+template <class S>
+Builder<S> whole_optimizer(const char* name, const ScalarOrSchedule& learning_rate,
+                           const ScalarOrSchedule& weight_decay) {
+  require_rate(Arguments(name), "learning_rate", learning_rate);
+  require_rate(Arguments(name), "weight_decay", weight_decay);
+  Builder<S> stage(name);
+  stage.needs_params()
+      .mixes_rows()
+      .rate(learning_rate)
+      .check([=](Updates& updates, S& state) {
+        value_at(updates, "learning_rate", learning_rate, state.count);
+        value_at(updates, "weight_decay", weight_decay, state.count);
+      })
+      .notes([=](Updates& updates, S&, NoteVisitor note) {
+        note(updates, {name, describe_decay(weight_decay)});
+      });
+  return stage;
+}
 
 }  // namespace optx::detail

@@ -2,8 +2,11 @@
 #pragma once
 
 #include "engine/rules.hpp"
+#include "optimizers/dadapt_rules.hpp"
+#include "optimizers/momo_rules.hpp"
 #include "optimizers/prodigy_rules.hpp"
 #include "projections/projections_rules.hpp"
+#include "transforms/acprop_rules.hpp"
 #include "transforms/adam_rules.hpp"
 #include "transforms/adam_variants_rules.hpp"
 #include "transforms/adan_rules.hpp"
@@ -12,9 +15,11 @@
 #include "transforms/averaging_rules.hpp"
 #include "transforms/cautious_rules.hpp"
 #include "transforms/clipping_rules.hpp"
+#include "transforms/cocob_rules.hpp"
 #include "transforms/constraints_rules.hpp"
 #include "transforms/factored_rules.hpp"
 #include "transforms/lbfgs_rules.hpp"
+#include "transforms/madgrad_rules.hpp"
 #include "transforms/momentum_rules.hpp"
 #include "transforms/muon_rules.hpp"
 #include "transforms/noise_rules.hpp"
@@ -22,12 +27,17 @@
 #include "transforms/rms_rules.hpp"
 #include "transforms/schedule_free_rules.hpp"
 #include "transforms/sign_rules.hpp"
+#include "transforms/simplified_ademamix_rules.hpp"
+#include "transforms/sophia_rules.hpp"
 #include "transforms/tensorflow_rules.hpp"
 #include "wrappers/accumulator_rules.hpp"
 #include "wrappers/lookahead_rules.hpp"
+#include "wrappers/mechanize_rules.hpp"
+#include "wrappers/sam_rules.hpp"
 
 #define OPTX_FOR_EACH_RULE(RULE) \
   RULE(AccumulateRule)           \
+  RULE(AcpropRule)               \
   RULE(AdadeltaRule)             \
   RULE(AdamRule)                 \
   RULE(AdamaxRule)               \
@@ -36,17 +46,23 @@
   RULE(AdemamixRule)             \
   RULE(AdoptRule)                \
   RULE(AmsgradRule)              \
+  RULE(AnchorRule)               \
   RULE(ApplyRule)                \
+  RULE(AverageOperandRule)       \
+  RULE(AverageUpdateRule)        \
   RULE(BeliefRule)               \
   RULE(BoundsRule)               \
   RULE(BoxRule)                  \
   RULE(CautiousDecayRule)        \
   RULE(CautiousRule)             \
   RULE(ClipRule)                 \
+  RULE(CocobRule)                \
+  RULE(CopyParamRule)            \
   RULE(CorrectedMeanRule)        \
   RULE(CorrectedRule)            \
   RULE(CorrectionRule)           \
   RULE(CrossedRule)              \
+  RULE(DadaptSumsRule)           \
   RULE(DrainRule)                \
   RULE(DrawRule)                 \
   RULE(EmaRule)                  \
@@ -56,12 +72,14 @@
   RULE(LionRule)                 \
   RULE(LoadRule)                 \
   RULE(LookaheadRule)            \
+  RULE(MadgradRule)              \
   RULE(MasterWeightRule)         \
+  RULE(MechanicTermsRule)        \
+  RULE(MomentRatioRule)          \
   RULE(NoiseRule)                \
   RULE(NonNegativeRule)          \
   RULE(OptimisticRule)           \
   RULE(ParamsEmaRule)            \
-  RULE(ProdigyDirectionRule)     \
   RULE(ProdigySumsRule)          \
   RULE(RefreshRule)              \
   RULE(RmsRule)                  \
@@ -73,6 +91,8 @@
   RULE(ScheduleFreeRule)         \
   RULE(SecantPairRule)           \
   RULE(SignRule)                 \
+  RULE(SimplifiedAdemamixRule)   \
+  RULE(SophiaRule)               \
   RULE(StddevRule)               \
   RULE(StoreRule)                \
   RULE(TraceRule)                \

@@ -31,16 +31,13 @@ Transformation<ScheduleFreeState> schedule_free(const GradientTransformation& ba
   return Builder<S>("schedule_free")
       .needs_params()
       .defers()
-      .contains(base_optimizer, "base_optimizer")
+      .wraps(base_optimizer, &S::base_optimizer_state, "base_optimizer")
       .init([=](const TreeView& params) {
         return S{.b1 = options.b1,
                  .base_optimizer_state = base_optimizer.definition()->init(params),
                  .z = state_copy(params, options.state_dtype)};
       })
       .check(next_max_lr)
-      .links([=](Updates& updates, S& state, LinkVisitor visit) {
-        visit({}, base_optimizer.definition(), updates, erase(state.base_optimizer_state));
-      })
       .notes([](Updates& updates, S&, NoteVisitor note) { note(updates, {"schedule_free"}); })
       .update([=](Updates& updates, S& state) {
         run(base_optimizer, updates, state.base_optimizer_state);

@@ -21,7 +21,9 @@ void add_parts(std::vector<StatePart>& parts, StatePart part) {
     const std::string_view listed = list.substr(0, list.find(','));
     take_field_name(list);
     if (const auto* inner = std::get_if<ErasedState>(&field)) {
-      add_parts(parts, {*inner, steps_aside ? place : place + name + "/", index, name});
+      const bool other_shapes =
+          parts[index].has_other_shapes || PartField{name, field, listed}.holds("other_shapes");
+      add_parts(parts, {*inner, steps_aside ? place : place + name + "/", index, name, other_shapes});
     } else {
       parts[index].fields.push_back({name, field, listed});
     }

@@ -38,6 +38,8 @@ struct StatePart {
   /// The position in the list of the part that holds it, and its name there.
   std::optional<std::size_t> parent;
   std::string name;
+  /// It lies within a field that holds::other_shapes.
+  bool has_other_shapes = false;
   std::vector<PartField> fields{};
 
   /// Null if it has none.

@@ -55,7 +55,11 @@ TEST_CASE("nor does a step of any transformation that is given no callback") {
   const std::set<std::string> allocating{"inject_hyperparams", "lbfgs", "scale_by_backtracking_linesearch",
                                          "scale_by_zoom_linesearch", "snapshot", "stateless",
                                          // On the steps that decompose.
-                                         "scale_by_shampoo", "shampoo", "soap"};
+                                         "scale_by_shampoo", "shampoo", "soap",
+                                         // For a Hessian, a fresh state, or a copy of the updates.
+                                         "scale_by_sophia", "sophia", "sam", "sam/opaque", "monitor",
+                                         // For the tree of projected gradients.
+                                         "galore", "scale_by_galore"};
   const Tree grads = sample_tree(2);
   const ExtraArgs extra_args{{"value", 1}};
   for (const Subject& subject : all_transformations()) {

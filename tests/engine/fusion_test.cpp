@@ -32,7 +32,8 @@ class Composer {
     static const std::vector<std::pair<std::string, Tx>> subjects = [] {
       std::vector<std::pair<std::string, Tx>> built;
       for (const Subject& each : all_transformations()) {
-        if (each.name.find("linesearch") == std::string::npos && each.name != "lbfgs")
+        if (each.name.find("linesearch") == std::string::npos && each.name != "lbfgs" &&
+            each.name != "sam/opaque")
           built.emplace_back(each.name, each.build());
       }
       return built;
@@ -88,6 +89,7 @@ Tree gradients(std::mt19937& random) {
 TEST_CASE("a flush after every transformation changes no bit") {
   const char* asked = std::getenv("OPTX_COMPOSITIONS");
   const unsigned count = asked != nullptr ? static_cast<unsigned>(std::stoul(asked)) : 400;
+  const ExtraArgs extra_args{{"value", 1}, {"hessian_diagonal", state_like(sample_tree(0), 3)}};
   for (unsigned seed = 0; seed < count; ++seed) {
     Composer composers[] = {{seed, false}, {seed, true}};
     Tree params[2];
@@ -98,10 +100,9 @@ TEST_CASE("a flush after every transformation changes no bit") {
       std::mt19937 random(seed);
       params[side] = in_mixed_types(sample_tree(seed));
       states[side] = tx.init(params[side]);
-      for (int step = 0; step < 3; ++step)
-        tx.step(params[side], gradients(random), states[side], {{"value", 1}});
+      for (int step = 0; step < 3; ++step) tx.step(params[side], gradients(random), states[side], extra_args);
       std::tie(updates[side], states[side]) =
-          tx.update(gradients(random), std::move(states[side]), params[side], {{"value", 1}});
+          tx.update(gradients(random), std::move(states[side]), params[side], extra_args);
     }
     CAPTURE(seed, composers[0].text);
     CHECK((identical_bits(params[0], params[1]) && identical_bits(states[0], states[1]) &&

@@ -45,8 +45,13 @@ Tensor matrix(std::size_t columns, const std::vector<double>& values, DType dtyp
 
 TEST_CASE("every transformation matches one process, or is refused by name for sharding") {
   const bool sharded = GENERATE(false, true);
-  const std::set<std::string> unshardable{"lbfgs", "scale_by_backtracking_linesearch",
-                                          "scale_by_zoom_linesearch", "snapshot", "stateless"};
+  const std::set<std::string> unshardable{"lbfgs",
+                                          "scale_by_backtracking_linesearch",
+                                          "scale_by_zoom_linesearch",
+                                          "snapshot",
+                                          "stateless",
+                                          "monitor",
+                                          "sam/opaque"};
   const auto gradient_of = [](int rank, int step) {
     std::uint64_t seed = 1000 * step + 100 * rank;
     return map(sample_tree(0), [&](const std::string&, const TensorView& param) {
@@ -59,7 +64,8 @@ TEST_CASE("every transformation matches one process, or is refused by name for s
     const GradientTransformation spread = parallel(alone, sharded);
     Tree params = sample_tree(1);
     if (sharded && unshardable.contains(subject.name)) {
-      check_all_refuse([&] { spread.init(params); }, {subject.name, "shard_state"});
+      check_all_refuse([&] { spread.init(params); },
+                       {subject.name.substr(0, subject.name.find('/')), "shard_state"});
       continue;
     }
     Tree expected = params;

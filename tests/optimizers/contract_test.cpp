@@ -12,6 +12,7 @@
 #include "optx/carry_state.hpp"
 #include "optx/checkpoint.hpp"
 #include "optx/explain.hpp"
+#include "optx/monitor.hpp"
 #include "optx/rows.hpp"
 #include "optx/warm_start.hpp"
 #include "optx/wrappers/precision.hpp"
@@ -110,7 +111,11 @@ TreeRef column_major(const TreeView& tree, std::vector<Tensor>& storage) {
 TEST_CASE("the table holds every transformation that has a recipe", "[contract]") {
   for (const std::string& name : detail::transformation_recipes().names()) {
     CAPTURE(name);
-    if (!detail::blas::has_lapack() && (name == "soap" || name.ends_with("shampoo"))) continue;
+    if (!detail::blas::has_lapack() &&
+        (name == "soap" || name.ends_with("shampoo") || name.ends_with("galore")))
+      continue;
+    // These take stacked gradients; privacy_test.cpp holds them to what applies of the contract.
+    if (name == "dpsgd" || name == "differentially_private_aggregate") continue;
     CHECK(std::ranges::count(all_transformations(), name, &Subject::name) == 1);
   }
 }
@@ -243,6 +248,9 @@ TEST_CASE("state follows rows that are reordered, split, pruned and added", "[co
                                           "normuon",
                                           "scale_by_normuon",
                                           "scale_by_shampoo",
+                                          "galore",
+                                          "scale_by_galore",
+                                          "dadapt_adamw",
                                           "shampoo",
                                           "soap",
                                           "novograd",
@@ -310,7 +318,14 @@ TEST_CASE("a leaf whose first gradient comes late starts like a new one", "[cont
                                        "reduce_on_plateau",
                                        "scale_by_lbfgs",
                                        "scale_by_schedule",
-
+                                       "dadapt_adamw",
+                                       "dog",
+                                       "dowg",
+                                       "scale_by_dog",
+                                       "scale_by_dowg",
+                                       "momo",
+                                       "momo_adam",
+                                       "mechanize",
                                        "sgd/momentum",
                                        "dynamic_loss_scale",
                                        "scale_by_backtracking_linesearch",
@@ -368,6 +383,8 @@ TEST_CASE("a state whose leaves have missed steps is carried, restored and warm-
     Run restored(tx, old.params), warm = restored, carried = restored;
     restore_checkpoint(folder.path() / "run", restored.params, restored.state);
     CHECK((restored == old));
+    // A fresh monitor has no place for the last measurements, which the next step replaces.
+    for (MonitorState* monitor : old.state.find_all<MonitorState>()) monitor->measurements = {};
     warm_start_state(folder.path() / "run", warm.params, warm.state);
     CHECK((warm == old));
     carry_state(old.state, carried.state);
@@ -449,8 +466,10 @@ TEST_CASE("8-bit state steps as wide state of its values does, and a restore con
       return explain(run.tx, run.params, grads, run.state, run.extra_args(grads)).passes;
     };
     CHECK(passes(narrow) == passes(wide));
-    // prodigy reads its moments again after they have been stored.
-    if (subject.name != "prodigy") CHECK(identical_bits(narrow.step(grads).params, wide.step(grads).params));
+    // These read their moments again after they have been stored.
+    const std::set<std::string> reading_twice{"dadapt_adamw", "momo", "momo_adam", "prodigy"};
+    if (!reading_twice.contains(subject.name))
+      CHECK(identical_bits(narrow.step(grads).params, wide.step(grads).params));
   }
   for (const char* name :
        {"adabelief",    "adadelta", "adafactor", "adamax", "adamw",   "adan",

@@ -15,25 +15,6 @@ namespace {
 using detail::ConfigNode;
 using detail::blas::has_lapack;
 
-void append_numbers(const ConfigNode& node, Values& values) {
-  if (!node.is_list()) values.push_back(std::stod(node.text));
-  for (const ConfigNode& item : node.children()) append_numbers(item, values);
-}
-
-/// From a map of nested lists.
-Tree tree_of(const ConfigNode& leaves, DType dtype) {
-  Tree tree;
-  for (const ConfigNode& leaf : leaves.children()) {
-    Shape shape;
-    for (const ConfigNode* level = &leaf; level->is_list(); level = level->children().data())
-      shape.push_back(level->children().size());
-    Values values;
-    append_numbers(leaf, values);
-    tree[leaf.key] = array(shape, values, dtype);
-  }
-  return tree;
-}
-
 std::vector<GradientTransformation> matrix_optimizers() {
   std::vector<GradientTransformation> all{muon(0.1), muon(0.1, {.ns_coeffs = "polar_express", .gram = true}),
                                           normuon(0.1)};

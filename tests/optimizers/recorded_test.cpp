@@ -7,6 +7,7 @@
 #include <set>
 
 #include "config/reference.hpp"
+#include "linalg/blas.hpp"
 #include "optx/optimizers/lbfgs.hpp"
 #include "optx/projections.hpp"
 #include "optx/transforms/schedule_free.hpp"
@@ -118,6 +119,8 @@ void follow(const Recording& recording, const ConfigNode& recorded, DType dtype)
     } else {
       grads = unflatten(params, recording.at(recording.index, inputs) + step * recording.size);
     }
+    extra.set({"grad_fn", ValueAndGrad(rosenbrock)});
+    extra.set({"hessian_diagonal", add(mul(grads, grads), state_like(grads, -0.0625))});
     auto [updates, next] = tx.update(grads, std::move(state), params, extra);
     state = std::move(next);
     // An absent update is a zero one.
@@ -144,6 +147,7 @@ TEST_CASE("transformations follow optax's recorded updates", "[recorded]") {
     const std::string& name = recorded.find("name")->text;
     if (only && (name + detail::write_json(*recorded.find("recipe"))).find(only) == std::string::npos)
       continue;
+    if (name.find("galore") != std::string::npos && !detail::blas::has_lapack()) continue;
     for (const DType dtype : {DType::f64, DType::f32}) {
       INFO(name << " in " << to_string(dtype));
       CHECK_NOTHROW(follow(recording, recorded, dtype));

@@ -33,6 +33,7 @@ def run(recipe, source, dtype):
             extra = {"value": value, "grad": grads, "value_fn": inputs.rosenbrock}
         else:
             grads, extra = inputs.to_tree(GRADIENTS[source][step], dtype), {"value": inputs.VALUES[step]}
+            extra["hessian_diagonal"] = jax.tree.map(lambda g: g * g - 0.0625, grads)
         updates, state = tx.update(grads, state, params, **extra)
         params = jax.tree.map(lambda p, u: p + u, params, updates)
         yield inputs.to_flat(updates), state, params

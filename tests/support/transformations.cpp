@@ -7,6 +7,7 @@
 #include "optx/chain.hpp"
 #include "optx/config.hpp"
 #include "optx/custom.hpp"
+#include "optx/monitor.hpp"
 #include "optx/optimizers/adam.hpp"
 #include "optx/transforms/adam.hpp"
 #include "optx/wrappers/conditional.hpp"
@@ -55,6 +56,16 @@ constexpr Row kCalls[] = {
     {"adafactor", "learning_rate: 0.05, min_dim_size_to_factor: 3, momentum: 0.5, weight_decay_rate: 0.01"},
     {"adam/half", "learning_rate: 0.05, mu_dtype: bf16, nu_dtype: bf16"},
     {"adamw", "learning_rate: 0.05, weight_decay: 0.1, mask: {min_rank: 2}"},
+    {"acprop", "learning_rate: 0.05, eps: 0.001"},
+    {"cocob", ""},
+    {"dadapt_adamw", "estim_lr0: 0.01"},
+    {"dog", "init_step: [heuristic, 0.01]"},
+    {"dowg", "weight_decay: 0.1"},
+    {"madgrad", "learning_rate: 0.05"},
+    {"momo", "learning_rate: 0.05, weight_decay: 0.1"},
+    {"momo_adam", "adapt_lower_bound: true"},
+    {"simplified_ademamix", "learning_rate: 0.05, alpha: 0.5"},
+    {"sophia", "learning_rate: 0.05, update_interval: 2, gamma: 10"},
     {"lbfgs", ""},
     {"normuon", "learning_rate: 0.05, weight_decay: 0.1"},
     {"muon/gram", "learning_rate: 0.05, gram: true, ns_coeffs: polar_express"},
@@ -108,6 +119,14 @@ constexpr Row kCalls[] = {
     {"scale_by_stddev", ""},
     {"scale_by_trust_ratio", ""},
     {"scale_by_yogi", ""},
+    {"normalize", ""},
+    {"scale_by_acprop", "eps: 0.1"},
+    {"scale_by_cocob", "alpha: 10"},
+    {"scale_by_dog", "init_step: [learning_rate, 0.1]"},
+    {"scale_by_dowg", ""},
+    {"scale_by_madgrad", "learning_rate: 0.05"},
+    {"scale_by_simplified_ademamix", ""},
+    {"scale_by_sophia", "update_interval: 1"},
     {"track_norms", ""},
     {"scale_by_factored_rms", "min_dim_size_to_factor: 3"},
     {"scale_by_learning_rate", "learning_rate: 0.05"},
@@ -129,6 +148,13 @@ constexpr Row kCalls[] = {
     {"masked", "inner: {adamw: {learning_rate: 0.05}}, mask: {exclude: [kernel]}"},
     {"master_weights", "inner: {adamw: {learning_rate: 0.05}}"},
     {"master_weights/8 bits", "inner: {adamw: {learning_rate: 0.05, weight_decay: 0.1}}, extra_bits: 8"},
+    {"mechanize", "base_optimizer: {adam: {learning_rate: 1}}, s_init: 0.01"},
+    {"sam",
+     "optimizer: {adamw: {learning_rate: 0.05, weight_decay: 0.5}}, adv_optimizer: {sgd: {learning_rate: "
+     "0.1, momentum: 0.5}}"},
+    {"sam/opaque",
+     "optimizer: {adam: {learning_rate: 0.05}}, adv_optimizer: {sgd: {learning_rate: 0.1}}, opaque_mode: "
+     "true"},
     {"multi_steps", "inner: {adamw: {learning_rate: 0.05}}, every_k_schedule: 2"},
     {"multi_transform",
      "transforms: {a: {lamb: {learning_rate: 0.05}}, b: set_to_zero}, param_labels: [{match: embedding, "
@@ -143,6 +169,9 @@ constexpr Row kCalls[] = {
 /// The same for those that need LAPACK. Their options keep the factors far from singular, where rounding
 /// would decide the result.
 constexpr Row kCallsWithLapack[] = {
+    {"galore", "learning_rate: 0.05, rank: 2, update_proj_gap: 3"},
+    {"scale_by_galore",
+     "rank: 3, base_optimizer: {chain: [{clip_by_global_norm: {max_norm: 1}}, {trace: {decay: 0.5}}]}"},
     {"scale_by_shampoo", "matrix_eps: 0.1, block_size: 6, precondition_frequency: 2, graft: none"},
     {"shampoo", "learning_rate: 0.05, matrix_eps: 0.1, precondition_frequency: 2, weight_decay: 0.1"},
     {"soap", "learning_rate: 0.05, max_precond_dim: 6, precondition_frequency: 2, eps: 0.001"},
@@ -212,6 +241,10 @@ std::vector<Subject> written_in_cpp() {
        [=] {
          return inject_hyperparams(tunable, {{"rate", falling}, {"b1", 0.5}});
        }},
+      {"monitor", "",
+       [=] {
+         return monitor({{"children", measure_with_ema(count_leaves, 0.5)}});
+       }},
       {"snapshot", "", [=] { return snapshot("children", count_leaves); }},
       {"stateless", "", [=] { return stateless(halve); }},
       {"stateless_with_tree_map", "", [=] { return stateless_with_tree_map(decay); }},
@@ -278,7 +311,11 @@ ExtraArgs sample_extra_args(const TreeView& params, const TreeView& grads, int s
     grad.copy_from(add(slope, offset, kCurvature));
     return value + dot(slope, offset) + kCurvature / 2 * dot(offset, offset);
   };
-  return {{"value", value}, {"grad", to_dense(grads)}, {"value_fn", bowl}};
+  return {{"value", value},
+          {"grad", to_dense(grads)},
+          {"value_fn", bowl},
+          {"grad_fn", bowl},
+          {"hessian_diagonal", state_like(params, kCurvature)}};
 }
 
 }  // namespace optx::test

@@ -27,7 +27,7 @@ const std::vector<Subject>& all_transformations_and_quantized();
 /// f32 leaves of ranks 0 to 4 with seeded values in [-1, 1]. The embedding has the given shape.
 Tree sample_tree(std::uint32_t seed, const Shape& embedding = {47, 6});
 
-/// What any subject may ask for: `value`, `grad` and `value_fn` of a bowl that has this gradient at `params`.
+/// What any subject may ask for: the extra arguments of a bowl that has this gradient at `params`.
 ExtraArgs sample_extra_args(const TreeView& params, const TreeView& grads, int step);
 
 }  // namespace optx::test

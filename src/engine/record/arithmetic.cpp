@@ -78,4 +78,24 @@ double dot(const TreeView& a, const TreeView& b) {
 
 double norm(const TreeView& tree) { return OpenPlan("norm", tree, nullptr).updates().norm(); }
 
+double sum(const TreeView& tree) {
+  return static_cast<double>(OpenPlan("sum", tree, nullptr).updates().sums({values_of(the_update)})[0]);
+}
+
+Tree random_like(const Noise& noise, const TreeView& tree) {
+  OpenPlan plan("random_like", tree, nullptr);
+  plan.updates().set_to_zero();
+  map_rule(plan.updates(), detail::LoadRule{}, noise);
+  Tree drawn = into_tree(plan.scope(), false);
+  return with_dtypes_of(detail::hide_leaves(tree,
+                                            [](const Path&, const Node& leaf) {
+                                              const std::optional<detail::LeafType> type =
+                                                  detail::type_of(leaf.content());
+                                              return type && is_float(type->dtype);
+                                            }),
+                        std::move(drawn));
+}
+
+Tree random_like(std::int64_t key, const TreeView& tree) { return random_like(Noise{.key = key}, tree); }
+
 }  // namespace optx

@@ -110,6 +110,10 @@ void require_state_type(const Definition& definition, const Updates& updates, Er
   }
 }
 
+void check_call(const Definition& definition, Updates& updates, ErasedState state) {
+  check({}, definition, updates, state);
+}
+
 void walk(const Definition& definition, Updates& updates, ErasedState state,
           FunctionRef<void(const Definition&, Updates&, ErasedState)> visit, bool into_users) {
   walk_link({}, definition, updates, state, visit, into_users);
@@ -120,7 +124,17 @@ void record(const DefinitionPtr& definition, std::optional<OpenPlan>& plan, cons
   const Definition& root = require_defined(definition, call.function, "this");
   together(root, [&] {
     if (call.function == "step") require_not_swapped(call.function, state);
-    check({}, root, plan.emplace(call.function, call.grads, call.params, &call.extra_args).updates(), state);
+    if (root.unstack) {
+      Unstacked one = (*root.unstack)(call.grads);
+      auto grads = std::make_unique<const TreeView>(std::move(one.grads));
+      Scope& scope = plan.emplace(call.function, *grads, call.params, &call.extra_args).scope();
+      keep_for_update(scope, std::move(grads));
+      scope.plan.unstacked_by = root.unstack.get();
+      scope.plan.examples = one.examples;
+    } else {
+      plan.emplace(call.function, call.grads, call.params, &call.extra_args);
+    }
+    check({}, root, plan->updates(), state);
   });
   std::optional<CopyOfState> copy;
   if (plan->scope().plan.may_be_refused) copy.emplace(state);

@@ -51,6 +51,13 @@ struct OwnRate {
   bool can_change = true;
 };
 
+/// One gradient for each leaf, made from those of several examples.
+struct Unstacked {
+  Tree grads;
+  std::size_t examples;
+};
+using Unstack = std::function<Unstacked(const TreeView& stacked)>;
+
 struct Definition {
   Traits traits{};
   /// Null if `check` examines the state's type itself.
@@ -89,6 +96,9 @@ struct Definition {
   bool notes_first_steps = false;
   StateFacts facts{};
   std::optional<OwnRate> rate{};
+  /// For a stage whose gradients are stacked by example, and a chain that starts with one. If the outermost
+  /// transformation has it, it runs before the call is lined up with the parameters.
+  std::shared_ptr<const Unstack> unstack{};
 
   bool alters() const { return effect != Effect::none || inner_alters; }
 
@@ -104,6 +114,9 @@ const Definition& require_defined(const DefinitionPtr& definition, std::string_v
                                   std::string_view argument = "inner");
 
 void require_state_type(const Definition& definition, const Updates& updates, ErasedState state);
+
+/// Throws whatever running it would, at any depth, and writes nothing.
+void check_call(const Definition& definition, Updates& updates, ErasedState state);
 
 /// Calls `visit` for a transformation and then, depth first, for all that it contains. Without `into_users`,
 /// what a user's wrapper contains is left out.
@@ -205,9 +218,14 @@ class Builder {
     return *this;
   }
 
+  /// Adds to any earlier check.
   template <class Check>
   Builder& check(Check refuse) {
-    definition_->check = typed<>(std::move(refuse));
+    definition_->check = [earlier = std::move(definition_->check), own = typed<>(std::move(refuse))](
+                             Updates& updates, ErasedState state) {
+      if (earlier) earlier(updates, state);
+      own(updates, state);
+    };
     return *this;
   }
 
@@ -228,8 +246,12 @@ class Builder {
 
   /// For a wrapper that hands all its leaves to one transformation, whose state is `S::inner_state`.
   Builder& wraps(const GradientTransformation& inner, std::string_view argument = "inner") {
-    return contains(inner, argument).links([inner](Updates& updates, S& state, LinkVisitor visit) {
-      visit({}, inner.definition(), updates, erase(state.inner_state));
+    return wraps(inner, &S::inner_state, argument);
+  }
+  /// The same, for a state of another name.
+  Builder& wraps(const GradientTransformation& inner, State S::*field, std::string_view argument) {
+    return contains(inner, argument).links([inner, field](Updates& updates, S& state, LinkVisitor visit) {
+      visit({}, inner.definition(), updates, erase(state.*field));
     });
   }
 
@@ -250,6 +272,11 @@ class Builder {
   Builder& scales_by(double factor) {
     definition_->negates = factor < 0;
     return effect(factor == 1 ? Effect::none : factor == -1 ? Effect::trims : Effect::scales);
+  }
+  /// For a stage that turns gradients into finished updates.
+  Builder& descends() { return set(definition_->negates, true); }
+  Builder& unstacks(std::shared_ptr<const Unstack> unstack) {
+    return set(definition_->unstack, std::move(unstack));
   }
   /// For a stage whose own work waits for the final update.
   Builder& defers(Defers leaves = Defers::all) {

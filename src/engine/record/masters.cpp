@@ -91,6 +91,24 @@ MastersInPlace::~MastersInPlace() {
   }
 }
 
+OtherParams::OtherParams(const Scope& scope, const Column& values)
+    : scope_(scope), before_(copies_of_groups(scope)) {
+  const auto dtype_at = [&](std::size_t i) {
+    return static_cast<std::uint64_t>(values[*scope.leaves[i]]->dtype());
+  };
+  for (Group* group : split(scope, dtype_at)) {
+    group->params = {values.id, storage_of(*values.cells[group->sample].view)};
+    group->stored.reset();
+  }
+}
+
+OtherParams::~OtherParams() {
+  for (Group* group : groups_of(scope_)) {
+    group->params = before_[group->sample]->params;
+    group->stored = before_[group->sample]->stored;
+  }
+}
+
 void update_masters(const Scope& scope, const Masters& masters) {
   for (Group* group : groups_of(scope)) {
     if (!group->stored || group->params.column != masters.copies.id)

@@ -32,6 +32,18 @@ class MastersInPlace {
   bool stays_ = false;
 };
 
+/// While it lives, stages that read the parameters of these leaves read this column instead.
+class OtherParams {
+ public:
+  OtherParams(const Scope& scope, const Column& values);
+  OtherParams(const OtherParams&) = delete;
+  ~OtherParams();
+
+ private:
+  const Scope& scope_;
+  ByLeaf<const Group*> before_;
+};
+
 /// Adds the updates to the master weights, and gives the leaves their own parameters back.
 void update_masters(const Scope& scope, const Masters& masters);
 

@@ -90,6 +90,7 @@ void OpenPlan::GiveBack::operator()(Plan* plan) const {
   plan->next_binding = 0;
   plan->next_outline = 2;
   plan->may_be_refused = false;
+  plan->unstacked_by = nullptr;
   plan->arena.reset();
   plan->backend->release();
   idle_plans.emplace_back(plan);

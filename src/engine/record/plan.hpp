@@ -56,6 +56,9 @@ struct Plan {
   bool has_params = false;
   /// A user's wrapper may yet refuse the call in mid-update.
   bool may_be_refused = false;
+  /// What made the gradients out of those of several examples, if anything did, and of how many.
+  const void* unstacked_by = nullptr;
+  std::size_t examples = 0;
   /// The float leaves, in the tree's order.
   std::vector<Leaf> leaves;
   /// Parameters that are to be told before they are written.

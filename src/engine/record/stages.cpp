@@ -126,10 +126,13 @@ std::span<const ColumnId> append_sums(Scope& scope, std::initializer_list<Sum> s
 
 // Every sum over the tree comes through here, so this is where processes that share a tree combine their
 // parts.
-Sums run_sums(Scope& scope, std::initializer_list<Sum> sums, bool skips_zero) {
+Sums run_sums(Scope& scope, std::initializer_list<Sum> sums, bool skips_zero, bool keeps_updates = true) {
   const auto is_summed = [=](const Group& group) { return !skips_zero || group.has_values(); };
   const std::span<const ColumnId> results = append_sums(scope, sums, is_summed);
-  settle(scope);
+  for (Group* group : groups_of(scope)) {
+    if (!keeps_updates && !group->is_absent()) group->form = Form::zero;
+  }
+  keeps_updates ? settle(scope) : store(scope);
   Sums totals{};
   for (std::size_t i = 0; i < results.size(); ++i) {
     const Cell* cells = scope.plan.table[results[i]];
@@ -253,6 +256,11 @@ Sums tree_sums(const Updates& updates, std::initializer_list<Sum> sums) {
 Sums sums_of_whole_leaves(const Updates& updates, std::initializer_list<Sum> sums) {
   densify(updates.scope());
   return run_sums(updates.scope(), sums, false);
+}
+
+Sums sums_in_place_of_update(const Updates& updates, std::initializer_list<Sum> sums) {
+  densify(updates.scope());
+  return run_sums(updates.scope(), sums, false, false);
 }
 
 void append_leaf_sums(Scope& scope, std::initializer_list<Sum> sums, FactorOfSums call, const void* function,

@@ -38,6 +38,8 @@ void scale_each(const Updates& updates, FunctionRef<double(std::size_t)> factor_
 
 /// As Updates::sums, but over whole leaves even if they are absent or on their rows.
 Sums sums_of_whole_leaves(const Updates& updates, std::initializer_list<Sum> sums);
+/// The same for a stage that has no more use for the updates. They are zero afterwards, and take no scratch.
+Sums sums_in_place_of_update(const Updates& updates, std::initializer_list<Sum> sums);
 /// As Updates::sums, without finishing what a wrapper has put off.
 Sums tree_sums(const Updates& updates, std::initializer_list<Sum> sums);
 

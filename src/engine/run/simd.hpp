@@ -117,6 +117,23 @@ To same_bits(const From& from) {
   return to;
 }
 
+/// Of values that are not negative; for built-in rules only. xsimd's takes longer than a step's memory does,
+/// so floats refine a guess at x^(-1/3), which a third of their bits gives to 4%.
+template <class T>
+Wide<T> cbrt(Wide<T> x) {
+  if constexpr (sizeof(T) == sizeof(double)) {
+    return Wide<T>(xsimd::cbrt(x.batch));
+  } else {
+    const auto third = __builtin_convertvector(same_bits<Vector<int, T>>(x), Vector<T, T>) * (T{1} / 3);
+    auto root = same_bits<Wide<T>>(0x54a21d2a - __builtin_convertvector(third, Vector<int, T>));
+    for (int round = 0; round < 2; ++round) {
+      const Wide<T> error = fma(-(x * root), root * root, 1.0);
+      root = fma(root * error, fma(error, 2.0 / 9, 1.0 / 3), root);
+    }
+    return where(x == __builtin_inf(), x, x * root * root);
+  }
+}
+
 template <class T>
 T sum_of_lanes(Wide<T> values) {
 #if XSIMD_VERSION_MAJOR >= 9

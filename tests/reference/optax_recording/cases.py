@@ -360,11 +360,76 @@ WRAPPERS = [
     Subject("selective_transform", {**INNER, "freeze_mask": MATRICES}),
 ]
 
-SUBJECTS = OPTIMIZERS + STAGES + WRAPPERS
+MOMO = {
+    "learning_rate": linear(0.5, 0.2),
+    "lower_bound": 0.5,
+    "weight_decay": 0.25,
+    "adapt_lower_bound": True,
+}
+SOPHIA = {**BETAS, "eps": 0.05, "gamma": 2.0, "clip_threshold": 3.0, "update_interval": 3}
+SIMPLIFIED = {**ADAM, "alpha": linear(1.0, 3.0)}
+DOWG = {"init_estim_sq_dist": 0.05, "eps": 0.25}
+GALORE = {
+    "rank": 2,
+    "update_proj_gap": 4,
+    "scale": 0.5,
+    "base_optimizer": {"scale_by_adam": {"eps": 0.05}},
+    "weight_dimension_numbers": [DIMENSIONS[0], DIMENSIONS[2]],
+}
+UPHILL = {"chain": [{"normalize": {}}, {"sgd": {"learning_rate": 0.1, "momentum": 0.5}}]}
+SAM = {"optimizer": {"adamw": {**RATE, "weight_decay": 1.0}}, "adv_optimizer": UPHILL}
+
+CONTRIB = [
+    Subject("acprop", RATE, {**ADAM, **DECAY}),
+    Subject("scale_by_acprop", {}, ADAM),
+    Subject("cocob", {}, {"learning_rate": linear(0.5, 2.0), "alpha": 5.0, "eps": 0.25, **DECAY}),
+    Subject("scale_by_cocob", {}, {"alpha": 5.0, "eps": 0.25}),
+    Subject(
+        "dadapt_adamw",
+        {},
+        {
+            "learning_rate": linear(0.5, 1.0),
+            "betas": [0.7, 0.8],
+            "eps": 0.05,
+            "estim_lr0": 0.01,
+            "weight_decay": 0.25,
+        },
+    ),
+    Subject(
+        "dog", {}, {"learning_rate": linear(0.5, 1.0), "init_step": ["distance", 0.25], "eps": 5.0, **DECAY}
+    ),
+    Subject("scale_by_dog", {"init_step": ["learning_rate", 0.05]}, {"eps": 5.0}),
+    Subject("scale_by_dog", {"init_step": ["heuristic", 0.01]}),
+    Subject("dowg", {}, {"learning_rate": linear(0.5, 1.0), **DOWG, **DECAY}),
+    Subject("scale_by_dowg", {}, DOWG),
+    Subject("galore", RATE, {**GALORE, **DECAY}),
+    Subject("scale_by_galore", {}, GALORE),
+    Subject("madgrad", RATE, {**FALLING, "momentum": 0.5, "weight_decay": 0.25, "eps": 0.05}),
+    Subject("scale_by_madgrad", RATE, {"momentum": 0.5, "eps": 0.05}),
+    Subject(
+        "mechanize",
+        {"base_optimizer": {"adam": {"learning_rate": 1.0}}},
+        {"weight_decay": 5.0, "eps": 0.01, "s_init": 0.05, "num_betas": 2},
+    ),
+    Subject("momo", {}, {**MOMO, "beta": 0.7}),
+    Subject("momo_adam", {}, {**MOMO, **BETAS, "eps": 0.05}),
+    Subject("normalize", {}),
+    Subject("sam", SAM, {"sync_period": 3, "reset_state": False}),
+    Subject("sam", SAM, {"sync_period": 3, "opaque_mode": True}, inputs="rosenbrock"),
+    Subject("simplified_ademamix", RATE, {**SIMPLIFIED, **DECAY}),
+    Subject("scale_by_simplified_ademamix", {}, SIMPLIFIED),
+    Subject("sophia", RATE, {**SOPHIA, "weight_decay": 0.25, "weight_decay_mask": MATRICES}),
+    Subject("scale_by_sophia", {}, SOPHIA, {"clip_threshold": None, "eps": 0.05}),
+]
+
+SUBJECTS = OPTIMIZERS + STAGES + WRAPPERS + CONTRIB
 
 # Options that are not data, or that leave the updates of f32 and f64 trees alone. Likewise every dtype.
 UNRECORDED_OPTIONS = {
+    "batch_axis_name",
     "decay_rate_fn",
+    "hessian_diagonal_fn",
+    "print_win_rate_every_n_steps",
     "should_skip_update_fn",
     "mask_compatible_extra_args",
     "store_grad",

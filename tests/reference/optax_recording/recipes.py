@@ -44,7 +44,7 @@ def _schedule(recipe):
 
 
 def _argument(name, value):
-    if name in ("inner", "linesearch"):
+    if name in ("inner", "linesearch", "base_optimizer", "optimizer", "adv_optimizer"):
         return value and build(value)
     if name == "transforms":
         return {label: build(recipe) for label, recipe in value.items()}
@@ -111,7 +111,51 @@ def _with_scalars_as_vectors(factory):
     return make
 
 
+def _with_given_hessian(factory):
+    given = optax.GradientTransformationExtraArgs(
+        lambda _: (), lambda _, state, hessian_diagonal, **extra: (hessian_diagonal, state)
+    )
+    return lambda **arguments: factory(hessian_diagonal_fn=given, **arguments)
+
+
+def _sam(**arguments):
+    tx = optax.contrib.sam(**arguments)
+
+    def update(grads, state, params, value_fn=None, **_):
+        return tx.update(grads, state, params, grad_fn=lambda point, _: jax.grad(value_fn)(point))
+
+    return optax.GradientTransformationExtraArgs(tx.init, update)
+
+
+class _WideNumpy:
+    """GaLore casts to f32 for its SVD even in an f64 run."""
+
+    def __getattr__(self, name):
+        return getattr(jnp, "float64" if name == "float32" and jax.config.jax_enable_x64 else name)
+
+
+def _galore(factory):
+    optax.contrib._galore.jnp = _WideNumpy()
+
+    def make(weight_dimension_numbers=None, **arguments):
+        def numbers(tree):
+            def convert(each):
+                return each and optax.contrib.GaLoreDimensionNumbers(*each)
+
+            is_numbers = optax.contrib._muon._is_weight_dim_nums
+            return jax.tree.map(convert, weight_dimension_numbers(tree), is_leaf=is_numbers)
+
+        return factory(weight_dimension_numbers=weight_dimension_numbers and numbers, **arguments)
+
+    return make
+
+
 _ADAPTED = {
+    "galore": _galore(optax.contrib.galore),
+    "scale_by_galore": _galore(optax.contrib.scale_by_galore),
+    "sam": _sam,
+    "sophia": _with_given_hessian(optax.contrib.sophia),
+    "scale_by_sophia": _with_given_hessian(optax.contrib._sophia.scale_by_sophia),
     "adan": papers.adan,
     "scale_by_adan": papers.scale_by_adan,
     "rprop": papers.rprop,
@@ -131,6 +175,9 @@ def optax_function(name):
         return optax.MultiSteps
     if name == "scale_by_shape":
         return optax.contrib._muon.scale_by_shape
+    for module in (optax.contrib._cocob, optax.contrib._dog, optax.contrib._sophia):
+        if hasattr(module, name):
+            return getattr(module, name)
     return getattr(optax, name, None) or getattr(optax.contrib, name)
 
 

@@ -1,0 +1,78 @@
+// A whole fit in one call, for an objective without noise.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "optx/transformation.hpp"
+
+namespace optx {
+
+enum class MinimizeStatus : std::uint8_t {
+  converged,           ///< One of the two tolerances was met.
+  out_of_steps,        ///< It took max_steps.
+  out_of_evaluations,  ///< It needed more than max_evaluations.
+  no_progress,         ///< No lower value was found, as at the limit of rounding or with a wrong gradient.
+  not_finite,          ///< It could not get past a NaN or an infinity.
+  stopped,             ///< The callback asked for it.
+};
+
+/// The name of the status, as it is spelt above.
+std::string_view to_string(MinimizeStatus status);
+
+/// Where a fit stands after a step.
+struct MinimizeProgress {
+  TreeView params;
+  double value;
+  /// The largest magnitude in the gradient, each cut to how far its bound lets it move the parameter.
+  double gradient_norm;
+  std::int64_t steps;
+  std::int64_t evaluations;
+};
+
+struct MinimizeOptions {
+  /// It has converged when MinimizeProgress::gradient_norm is at most this.
+  double gradient_tolerance = 1e-5;
+  /// Or when a step lowers the value by at most this times max(|value|, 1). 0 turns that off. With an
+  /// `optimizer`, whose single steps say little, ten in a row must change it that little.
+  double value_tolerance = 2.2e-9;
+  std::int64_t max_steps = 15000;
+  std::int64_t max_evaluations = 15000;
+  /// How many steps L-BFGS remembers, from 1 to 100. Each takes 16 bytes a parameter.
+  std::int64_t memory_size = 10;
+  /// Bounds, outside which nothing is evaluated; a start outside them is moved onto them. Each is a number,
+  /// or a tree like the parameters whose leaves have their shapes, are numbers, or are absent. They may be
+  /// infinite.
+  std::optional<TreeView> lower{};
+  std::optional<TreeView> upper{};
+  /// Takes the steps in place of L-BFGS, each cut back to the bounds. It is given the extra arguments
+  /// `value`, `grad`, `value_fn` and `grad_fn`.
+  std::optional<GradientTransformation> optimizer{};
+  /// Called after each step. Return true to stop.
+  std::function<bool(const MinimizeProgress&)> callback{};
+};
+
+struct MinimizeResult {
+  MinimizeStatus status;
+  /// Says which test ended the fit, or which leaf was not finite.
+  std::string message;
+  /// At the best point.
+  double value;
+  double gradient_norm;
+  std::int64_t steps;
+  std::int64_t evaluations;
+};
+
+/// Minimizes a function of the float leaves of `params`, by L-BFGS-B (Byrd, Lu, Nocedal and Zhu 1995; Morales
+/// and Nocedal 2011) with the line search of Moré and Thuente 1994. The defaults are SciPy's.
+///
+/// Each point is written into `params` before `value_and_grad(params, grad)` is called, with `grad` set to
+/// zero. A value that is not finite makes the search step back. In the end `params` hold the best point that
+/// was evaluated, also if a callback throws.
+MinimizeResult minimize(const ValueAndGrad& value_and_grad, const TreeRef& params,
+                        const MinimizeOptions& options = {});
+
+}  // namespace optx

@@ -1,0 +1,121 @@
+// What the losses share: checked arguments, read and written a line at a time as doubles.
+#pragma once
+
+#include <cmath>
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "optx/losses.hpp"
+#include "support/arguments.hpp"
+#include "support/fail.hpp"
+
+namespace optx::detail::losses {
+
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+/// Checks the arrays that one loss is given.
+class Inputs {
+ public:
+  /// `first` gives the shape and the dtype.
+  Inputs(const char* function, const TreeView& first) : function_(function), first_(first.tensor()) {}
+
+  const char* function() const { return function_; }
+  const TensorView& first() const { return first_; }
+  const Shape& shape() const { return first_.shape(); }
+
+  /// An array of numbers.
+  TensorView any(const char* name, const TreeView& given) const;
+  TensorView shaped(const char* name, const TreeView& given, const Shape& shape) const;
+  /// Repeated to the first's shape, by NumPy's rules.
+  TensorView broadcast(const char* name, const TensorView& given) const;
+  TensorView broadcast(const char* name, const TreeView& given) const {
+    return broadcast(name, any(name, given));
+  }
+  /// All true if there is none.
+  TensorView mask(const std::optional<TreeView>& where) const;
+  /// From 0.
+  std::size_t axis(std::int64_t given) const;
+  void require_rank(const char* name, std::size_t rank) const;
+
+  Tensor zeros(const Shape& shape) const { return Tensor::zeros(first_.dtype(), shape); }
+
+ private:
+  const char* function_;
+  TensorView first_;
+};
+
+Shape without_axis(const Shape& shape, std::size_t axis);
+
+/// An array's lines along one axis.
+class Lines {
+ public:
+  Lines(const TensorView& array, std::size_t axis);
+
+  /// The values of one line, which last until the next call.
+  std::span<double> read(std::size_t line);
+  /// Zeros, to be changed and then written.
+  std::span<double> blank();
+  /// Writes what `read` or `blank` last returned. The array must be a result's.
+  void write(std::size_t line);
+
+ private:
+  /// With that axis last.
+  TensorView array_;
+  std::vector<double> values_;
+  std::vector<double> raw_;
+};
+
+/// Sets a run of a result's values.
+void set_values(Tensor& result, std::size_t first, std::span<const double> values);
+inline void set_value(Tensor& result, std::size_t position, double value) {
+  set_values(result, position, {&value, 1});
+}
+
+/// Goes through the examples, with the first argument's lines and a mask for them.
+class Examples {
+ public:
+  Examples(const Inputs& inputs, std::size_t axis, const TensorView& mask)
+      : results_{inputs.zeros(without_axis(inputs.shape(), axis)), inputs.zeros(inputs.shape())},
+        first_(inputs.first(), axis),
+        mask_(mask, axis),
+        grad_(results_[1], axis) {}
+
+  /// `loss(number, values, mask, gradient to fill)` returns an example's.
+  template <class Formula>
+  Results each(Formula loss) && {
+    for (std::size_t i = 0; i < results_[0].size(); ++i) {
+      set_value(results_[0], i, loss(i, first_.read(i), mask_.read(i), grad_.blank()));
+      grad_.write(i);
+    }
+    return std::move(results_);
+  }
+
+ private:
+  Results results_;
+  Lines first_;
+  Lines mask_;
+  Lines grad_;
+};
+
+using Line = std::span<double>;
+
+/// log(exp(a) + exp(b)).
+inline double log_add(double a, double b) {
+  if (a == b) return a + std::log(2.0);  // Infinities too.
+  return (a > b ? a : b) + std::log1p(std::exp(-std::abs(a - b)));
+}
+
+inline double log_sigmoid(double x) { return -log_add(0, -x); }
+
+/// weight * value, and 0 for a weight of 0 even if the value is infinite.
+inline double weighted(double weight, double value) { return weight == 0 ? 0 : weight * value; }
+
+/// The slope of max(x, 0).
+inline double step_at(double x) { return x > 0 ? 1 : x < 0 ? 0 : x == 0 ? 0.5 : x; }
+
+/// Replaces logits with the logarithms of their softmax, and returns what it subtracted. If all are -infinity
+/// they stay so.
+double log_softmax(std::span<double> logits);
+
+}  // namespace optx::detail::losses

@@ -1,0 +1,182 @@
+#include "optx/minimize.hpp"
+
+#include <cmath>
+
+#include "engine/record/definition.hpp"
+#include "engine/run/checked_sum.hpp"
+#include "minimize/curvature.hpp"
+#include "minimize/search.hpp"
+
+namespace optx {
+
+using namespace detail;
+
+namespace {
+
+/// Takes a fit from one point to the next, or throws FitEnds.
+using Stepper = std::function<Evaluated(const Evaluated&)>;
+
+class BoundedLbfgs {
+ public:
+  BoundedLbfgs(Objective& objective, std::size_t memory_size)
+      : objective_(objective), curvature_(memory_size) {}
+
+  Evaluated operator()(const Evaluated& point) {
+    SearchResult found = search(point);
+    if (!found.point && !curvature_.is_empty()) {
+      curvature_.clear();
+      found = search(point);
+    }
+    if (!found.point && !found.fault.empty())
+      throw FitEnds(MinimizeStatus::not_finite, "even on the shortest step, " + found.fault);
+    if (!found.point) throw FitEnds(MinimizeStatus::no_progress, "no lower value lies along the gradient");
+    curvature_.learn(point, *found.point);
+    has_stepped_ = true;
+    return std::move(*found.point);
+  }
+
+ private:
+  SearchResult search(const Evaluated& point) const {
+    const Box& box = objective_.box();
+    const Vector target = curvature_.target(point, box);
+    const Vector direction = difference(target, point.x);
+    const std::size_t bounds = box.finite_bounds();
+    double longest = bounds > 0 && !has_stepped_ ? 1 : 1e10;
+    for (std::size_t i = 0; bounds > 0 && i < target.size(); ++i)
+      longest = std::min(longest, box.room(i, point.x[i], direction[i]));
+    // Without any curvature to go by, the first try has length 1, unless a closed box gives it a scale.
+    const bool has_scale = !curvature_.is_empty() || bounds == 2 * target.size();
+    const double first = has_scale ? 1 : static_cast<double>(1 / norm_of(direction.data(), direction.size()));
+    return search_towards(objective_, point, target, first, longest);
+  }
+
+  Objective& objective_;
+  Curvature curvature_;
+  bool has_stepped_ = false;
+};
+
+/// Steps a copy of the parameters, since evaluations overwrite the parameters themselves.
+class ByTransformation {
+ public:
+  ByTransformation(Objective& objective, const GradientTransformation& optimizer)
+      : objective_(objective), optimizer_(optimizer), grad_(zeros_like(objective.params())) {}
+
+  Evaluated operator()(const Evaluated& point) {
+    const TreeRef own = with_layouts(copy_);
+    objective_.write(point.x, own);
+    objective_.write(point.grad, grad_);
+    if (!state_) state_ = optimizer_.init(own);
+    Evaluated last = point;
+    const ValueAndGrad value_fn = [&](const TreeView& x, const TreeRef& grad) {
+      const Vector asked = objective_.read(x);
+      last = objective_.at(asked);
+      // Beyond a bound the function that it sees is flat.
+      Vector slopes = last.grad;
+      for (std::size_t i = 0; i < slopes.size(); ++i)
+        slopes[i] = objective_.box().nearest(i, asked[i]) == asked[i] ? slopes[i] : 0;
+      objective_.write(slopes, grad);
+      return last.fault.empty() ? last.value : std::nan("");
+    };
+    optimizer_.step(own, grad_, *state_,
+                    {{"value", point.value}, {"grad", grad_}, {"value_fn", value_fn}, {"grad_fn", value_fn}});
+
+    Vector next = objective_.read(own);
+    for (std::size_t i = 0; i < next.size(); ++i) next[i] = objective_.box().nearest(i, next[i]);
+    if (next == point.x) return point;
+    if (next != last.x) last = objective_.at(std::move(next));
+    if (!last.fault.empty()) throw FitEnds(MinimizeStatus::not_finite, "after a step, " + last.fault);
+    return last;
+  }
+
+ private:
+  /// A copy does not know which axis holds a layer's outputs.
+  TreeRef with_layouts(Tree& copy) const {
+    std::vector<WeightLayout> layouts;
+    for_each_tensor(objective_.params(),
+                    [&](const Path&, const TensorView& leaf) { layouts.push_back(leaf.layout()); });
+    auto layout = layouts.begin();
+    return Node::make_ref(view_leaves(Node(copy), [&](const Path&, const Node& leaf) {
+      if (leaf.owned_tensor() == nullptr) return TreeView(absent);
+      TensorView view = *leaf.owned_tensor();
+      view.set_layout(*layout++);
+      return TreeView(view);
+    }));
+  }
+
+  Objective& objective_;
+  GradientTransformation optimizer_;
+  Tree copy_ = objective_.params().to_tree();
+  Tree grad_;
+  std::optional<State> state_;
+};
+
+/// Ends by throwing FitEnds.
+[[noreturn]] void fit(Objective& objective, const MinimizeOptions& options, std::int64_t& steps) {
+  const Stepper step = options.optimizer
+                           ? Stepper(ByTransformation(objective, *options.optimizer))
+                           : BoundedLbfgs(objective, static_cast<std::size_t>(options.memory_size));
+  const int patience = options.optimizer ? 10 : 1;
+  Evaluated point = objective.at(objective.best().x);
+  if (!point.fault.empty()) throw FitEnds(MinimizeStatus::not_finite, "at the start, " + point.fault);
+  for (int flat_steps = 0, idle_steps = 0;;) {
+    if (objective.box().gradient_norm(point) <= options.gradient_tolerance)
+      throw FitEnds(MinimizeStatus::converged, "the gradient is within gradient_tolerance");
+    if (flat_steps >= patience)
+      throw FitEnds(MinimizeStatus::converged, "the value has changed by less than value_tolerance");
+    if (idle_steps >= 10 * patience)
+      throw FitEnds(MinimizeStatus::no_progress, "the steps no longer move the parameters");
+    if (steps >= options.max_steps) throw FitEnds(MinimizeStatus::out_of_steps, "it has taken max_steps");
+
+    Evaluated next = step(point);
+    ++steps;
+    const double size = std::max({std::abs(point.value), std::abs(next.value), 1.0});
+    const bool is_flat =
+        options.value_tolerance > 0 && std::abs(point.value - next.value) <= options.value_tolerance * size;
+    // A step that moves nothing, as while gradients are accumulated, says nothing about the value.
+    idle_steps = next.x == point.x ? idle_steps + 1 : 0;
+    if (idle_steps == 0) flat_steps = is_flat ? flat_steps + 1 : 0;
+    point = std::move(next);
+    if (!options.callback) continue;
+    objective.write(point.x, objective.params());
+    if (options.callback({objective.params(), point.value, objective.box().gradient_norm(point), steps,
+                          objective.evaluations()}))
+      throw FitEnds(MinimizeStatus::stopped, "the callback asked to stop");
+  }
+}
+
+}  // namespace
+
+std::string_view to_string(MinimizeStatus status) {
+  constexpr std::array<std::string_view, 6> kNames{"converged",   "out_of_steps", "out_of_evaluations",
+                                                   "no_progress", "not_finite",   "stopped"};
+  return kNames.at(static_cast<std::size_t>(status));
+}
+
+MinimizeResult minimize(const ValueAndGrad& value_and_grad, const TreeRef& params,
+                        const MinimizeOptions& options) {
+  const Arguments arguments("minimize");
+  if (!value_and_grad) arguments.refuse("value_and_grad", "a function", "an empty one");
+  if (options.optimizer) require_defined(options.optimizer->definition(), "minimize", "optimizer");
+  arguments.non_negative("gradient_tolerance", options.gradient_tolerance)
+      .non_negative("value_tolerance", options.value_tolerance)
+      .at_least("max_steps", options.max_steps, 0)
+      .at_least("max_evaluations", options.max_evaluations, 1)
+      .require(options.memory_size >= 1 && options.memory_size <= 100, "memory_size", "from 1 to 100",
+               static_cast<double>(options.memory_size));
+  Objective objective(value_and_grad, params, options);
+  std::int64_t steps = 0;
+  try {
+    fit(objective, options, steps);
+  } catch (const FitEnds& end) {
+    const Evaluated& best = objective.best();
+    objective.write(best.x, params);
+    return {end.status, end.what(),
+            best.value, objective.box().gradient_norm(best),
+            steps,      objective.evaluations()};
+  } catch (...) {
+    objective.write(objective.best().x, params);
+    throw;
+  }
+}
+
+}  // namespace optx

@@ -1,0 +1,76 @@
+// The user's function and bounds, on all the parameters as one vector of doubles.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "optx/minimize.hpp"
+
+namespace optx::detail {
+
+using Vector = std::vector<double>;
+
+struct Evaluated {
+  Vector x;
+  double value = 0;
+  Vector grad{};
+  /// Empty if the value and the gradient are finite. Otherwise it says which is not, and where.
+  std::string fault{};
+};
+
+struct Box {
+  Vector lower;
+  Vector upper;
+
+  double nearest(std::size_t i, double value) const { return std::min(std::max(value, lower[i]), upper[i]); }
+  /// How many times `direction` fits between x and the bound that it points to.
+  double room(std::size_t i, double x, double direction) const;
+  /// How many of the bounds are not infinite.
+  std::size_t finite_bounds() const;
+  /// See MinimizeProgress.
+  double gradient_norm(const Evaluated& point) const;
+};
+
+/// Thrown to end a fit from any depth.
+struct FitEnds : std::runtime_error {
+  FitEnds(MinimizeStatus why, const std::string& message) : std::runtime_error(message), status(why) {}
+
+  MinimizeStatus status;
+};
+
+class Objective {
+ public:
+  /// Checks the parameters and the bounds, and writes nothing.
+  Objective(const ValueAndGrad& function, const TreeRef& params, const MinimizeOptions& options);
+
+  const TreeRef& params() const { return params_; }
+  const Box& box() const { return box_; }
+  std::int64_t evaluations() const { return evaluations_; }
+  /// The point of the least finite value, or without one the start.
+  const Evaluated& best() const { return best_; }
+
+  /// Evaluates the nearest point to `x` that the bounds and the parameters' dtypes allow.
+  Evaluated at(Vector x);
+
+  /// These take any tree like the parameters.
+  Vector read(const TreeView& tree) const;
+  void write(const Vector& values, const TreeRef& tree) const;
+
+ private:
+  Vector read_bound(const char* name, const std::optional<TreeView>& bound, double none) const;
+  void check_box() const;
+  /// Such as "value 3 of 'dense/bias'".
+  std::string name_of(std::size_t position) const;
+
+  const ValueAndGrad& function_;
+  TreeRef params_;
+  Tree grad_;
+  Box box_;
+  std::int64_t max_evaluations_;
+  std::int64_t evaluations_ = 0;
+  bool is_first_ = true;
+  Evaluated best_;
+};
+
+}  // namespace optx::detail

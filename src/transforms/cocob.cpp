@@ -1,0 +1,39 @@
+#include "optx/transforms/cocob.hpp"
+
+#include "optimizers/optimizer.hpp"
+#include "optx/transforms/scale.hpp"
+#include "optx/transforms/weight_decay.hpp"
+#include "transforms/cocob_rules.hpp"
+#include "transforms/common.hpp"
+#include "transforms/own_steps.hpp"
+
+namespace optx {
+
+using namespace detail;
+
+Transformation<COCOBState> scale_by_cocob(const ScaleByCocobOptions& options) {
+  Arguments("scale_by_cocob").non_negative("alpha", options.alpha).non_negative("eps", options.eps);
+  return Builder<COCOBState>("scale_by_cocob")
+      .needs_params()
+      .descends()
+      .notes_first_steps()
+      .init([=](const TreeView& params) {
+        return COCOBState{state_copy(params), state_like(params), state_like(params, options.eps),
+                          state_like(params), state_like(params)};
+      })
+      .update([=](Updates& updates, COCOBState& state) {
+        OwnSteps::take_uncounted(updates, state.ledger, false).start_from_params(state.init_particles);
+        map_rule(updates, CocobRule{.alpha = options.alpha}, parameters, state.init_particles,
+                 state.cumulative_gradients, state.scale, state.subgradients, state.reward);
+      });
+}
+
+GradientTransformation cocob(const ScalarOrSchedule& learning_rate, const CocobOptions& options) {
+  return optimizer("cocob", [&] {
+    return Links{add_decayed_weights(options.weight_decay, {options.mask}),
+                 scale_by_learning_rate(learning_rate, {.flip_sign = false}),
+                 scale_by_cocob({options.alpha, options.eps})};
+  });
+}
+
+}  // namespace optx

@@ -1,0 +1,259 @@
+#include "optx/transforms/galore.hpp"
+
+#include "engine/record/sweep.hpp"
+#include "linalg/decompositions.hpp"
+#include "linalg/products.hpp"
+#include "optimizers/optimizer.hpp"
+#include "optx/transforms/adam.hpp"
+#include "optx/transforms/scale.hpp"
+#include "optx/transforms/weight_decay.hpp"
+#include "support/fail.hpp"
+#include "transforms/common.hpp"
+#include "transforms/matrix_stack.hpp"
+#include "transforms/own_steps.hpp"
+#include "transforms/preconditioners.hpp"
+#include "tree/elements.hpp"
+
+namespace optx {
+
+using namespace detail;
+
+namespace {
+
+constexpr const char* kName = "scale_by_galore";
+
+/// How one leaf is projected.
+struct Projection {
+  /// Empty for a leaf that is not.
+  MatrixAxes axes{};
+  bool from_left = false;
+  Shape projector{0, 0};
+  Shape projected{};
+
+  bool applies() const { return projector.count() > 0; }
+};
+
+template <class T>
+Matrix<T> matrix_in(T* values, const Shape& shape) {
+  return {values, shape[0], shape[1]};
+}
+
+/// Operand 0 is the projector, and 1 the projected gradient, which it writes.
+template <class T>
+void project(const WholeLeaf<T>& leaf, const Projection& how, bool refreshes, FailureCount failures) {
+  const MatrixStack<T> stack(leaf, how.axes);
+  stack.load(0);
+  const Matrix<T> gradient = stack.matrix();
+  const Matrix<T> projector = matrix_in(leaf.open(0), how.projector);
+  if (refreshes) {
+    failures.count_unless(singular_vectors(gradient, projector));
+    leaf.write_back(0, projector.data);
+  }
+  const Matrix<T> projected = matrix_in(leaf.open(1), how.projected);
+  how.from_left ? multiply(projector.transposed(), gradient, projected, leaf.threads)
+                : multiply(gradient, projector, projected, leaf.threads);
+}
+
+/// Operand 0 is the projector, and 1 the projected update.
+template <class T>
+void project_back(const WholeLeaf<T>& leaf, const Projection& how) {
+  const MatrixStack<T> stack(leaf, how.axes);
+  const Matrix<T> projector = matrix_in(leaf.open(0), how.projector);
+  const Matrix<T> projected = matrix_in(leaf.open(1), how.projected);
+  how.from_left ? multiply(projector, projected, stack.matrix(), leaf.threads)
+                : multiply(projected, projector.transposed(), stack.matrix(), leaf.threads);
+  stack.store(0);
+}
+
+/// A tree like the parameters, with `make(leaf)` for the scope's leaves and absent for the others.
+TreeView view_for(const Scope& scope, FunctionRef<TreeView(const Leaf&)> make) {
+  auto next = scope.leaves.begin();
+  return view_leaves(Node(*scope.plan.structure), [&](const Path& path, const Node&) {
+    return next != scope.leaves.end() && (*next)->path == path.hash ? make(**next++) : TreeView(absent);
+  });
+}
+
+class Galore {
+ public:
+  explicit Galore(const ScaleByGaloreOptions& options)
+      : options_(options),
+        base_(options.base_optimizer ? *options.base_optimizer : GradientTransformation(scale_by_adam())),
+        reader_{kName, options.weight_dimension_numbers} {
+    if (require_defined(base_.definition(), kName, "base_optimizer").agree)
+      Arguments(kName).refuse("base_optimizer", "a transformation for one process", "a data_parallel");
+  }
+
+  GaLoreState first_state(const TreeView& params) const {
+    GaLoreState state{.dimension_numbers =
+                          reader_.given.value_or(GaLoreDimensionNumbers{})
+                              .resolve_listed(params, "scale_by_galore: weight_dimension_numbers")};
+    OpenPlan plan("init", params, &params);
+    const Scope& scope = plan.scope();
+    const ByLeaf<Projection> hows = projections(scope, state);
+    const auto zeros_shaped = [&](Shape Projection::*shape) {
+      return view_for(scope, [&](const Leaf& leaf) -> TreeView {
+        return Tree(Tensor::zeros(leaf.arithmetic(), hows[leaf.index].*shape));
+      });
+    };
+    state.projector = zeros_shaped(&Projection::projector).to_tree();
+    const TreeView projected = zeros_shaped(&Projection::projected);
+    state.base_optimizer_state = base_.definition()->init(projected);
+    OpenPlan inner("init", projected, &projected);
+    open_ledgers(*base_.definition(), inner.updates(), erase(state.base_optimizer_state));
+    return state;
+  }
+
+  void check(Updates& updates, GaLoreState& state) const {
+    const Scope& scope = updates.scope();
+    const ByLeaf<Projection> hows = projections(scope, state);
+    bind_shaped_by_leaf(scope, state.projector, "projector",
+                        [&](const Leaf& leaf) { return hows[leaf.index].projector; });
+    // Checks read shapes and no values.
+    const TreeView shapes = view_for(scope, [&](const Leaf& leaf) {
+      return leaf.shape == nullptr
+                 ? TreeView(absent)
+                 : TreeView(TensorView(&state, leaf.arithmetic(), hows[leaf.index].projected));
+    });
+    with_inner_plan(scope, shapes, [&](Updates& inner) {
+      check_call(*base_.definition(), inner, erase(state.base_optimizer_state));
+      walk(*base_.definition(), inner, erase(state.base_optimizer_state),
+           [&](const Definition& each, Updates&, ErasedState) {
+             if (scope.sharded && each.needs_all_leaves)
+               fail(scope.where(),
+                    "its {} needs all the leaves on one rank, so it cannot run with shard_state",
+                    each.traits.name);
+           });
+    });
+  }
+
+  void update(Updates& updates, GaLoreState& state) const {
+    const Scope& scope = updates.scope();
+    const ByLeaf<Projection> hows = projections(scope, state);
+    const OwnSteps steps = OwnSteps::take(updates, state.ledger, ++state.count);
+    const ByLeaf<bool> refreshes(
+        scope, [&](std::size_t i) { return (steps[i] - 1) % options_.update_proj_gap == 0; });
+    const Column projectors = bind_any_shape(scope, state.projector);
+    InnerUpdates present(updates, std::not_fn(&Leaf::is_absent));
+    InnerUpdates matrices(present, [&](const Leaf& leaf) { return hows[leaf.index].applies(); });
+    InnerUpdates others(present, [&](const Leaf& leaf) { return !hows[leaf.index].applies(); });
+    const Column projected = column_of_views(present.scope(), [&](const Leaf& leaf) {
+      const Shape& shape = hows[leaf.index].projected;
+      return TensorView(scope.plan.scratch(shape.count() * size_of(leaf.arithmetic())), leaf.arithmetic(),
+                        shape);
+    });
+
+    const FailureCount failures(state.failed_decompositions);
+    transform_leaves(
+        matrices, {projectors, projected},
+        [=]<class T>(const WholeLeaf<T>& leaf) {
+          project(leaf, hows[leaf.index], refreshes[leaf.index], failures);
+        },
+        kValuesPerProductThread);
+    map_rule(others, StoreRule{}, projected);
+    present.set_to_zero();
+    settle(present.scope());
+    failures.share(updates);
+
+    // The base optimizer's updates take the place of its gradients.
+    const TreeView gradients = view_for(scope, [&](const Leaf& leaf) {
+      return leaf.is_absent() ? TreeView(absent) : TreeView(*projected[leaf]);
+    });
+    with_inner_plan(scope, gradients, [&](Updates& inner) {
+      check_call(*base_.definition(), inner, erase(state.base_optimizer_state));
+      run(base_, inner, state.base_optimizer_state);
+      finish_deferred(inner.scope().plan);
+      settle(InnerUpdates(inner, std::mem_fn(&Leaf::is_absent)).scope());
+      auto outer = present.scope().leaves.begin();
+      const InnerUpdates given(inner, [&](const Leaf& leaf) {
+        return outer != present.scope().leaves.end() && (*outer)->path == leaf.path && *outer++ != nullptr;
+      });
+      outer = present.scope().leaves.begin();
+      fill_absent(given);
+      store_at(given.scope(), [&](const Leaf&) { return projected.cells[(*outer++)->index].data; });
+      settle(inner.scope());
+    });
+
+    map_rule(others, LoadRule{}, projected);
+    transform_leaves(
+        matrices, {projectors, projected},
+        [=]<class T>(const WholeLeaf<T>& leaf) { project_back(leaf, hows[leaf.index]); },
+        kValuesPerProductThread);
+    matrices.scale(options_.scale);
+  }
+
+ private:
+  ByLeaf<Projection> projections(const Scope& scope, const GaLoreState& state) const {
+    const std::span<const void*> numbers = bind_values(scope, state.dimension_numbers.resolved.get());
+    return {scope, [&](std::size_t i) {
+              return projection_of(scope, *scope.leaves[i],
+                                   static_cast<const GaLoreDimensionNumbers*>(numbers[i]));
+            }};
+  }
+
+  Projection projection_of(const Scope& scope, const Leaf& leaf,
+                           const GaLoreDimensionNumbers* numbers) const {
+    if (leaf.shape == nullptr) return {};
+    const Shape& shape = *leaf.shape;
+    const bool is_named =
+        numbers != nullptr && !(numbers->reduction_axis.empty() && numbers->output_axis.empty());
+    if (!is_named || shape.count() == 0 || (reader_.given ? shape.rank() < 2 : shape.rank() != 2))
+      return {.projected = shape};
+    const MatrixAxes axes =
+        reader_.axes_of(shape, leaf.layout, numbers, [&] { return scope.plan.path_of(leaf); });
+    if ((axes.inputs | axes.outputs).count() != shape.rank())
+      fail(kName, "expected weight_dimension_numbers to name all {} axes of {}", shape.rank(),
+           scope.plan.path_of(leaf));
+    const std::size_t in = extent_of(shape, axes.inputs);
+    const std::size_t out = extent_of(shape, axes.outputs);
+    const std::size_t rank = std::min({static_cast<std::size_t>(options_.rank), in, out});
+    return in >= out ? Projection{axes, true, {in, rank}, {rank, out}}
+                     : Projection{axes, false, {out, rank}, {in, rank}};
+  }
+
+  /// The projected gradients have other shapes than the parameters, so they need a plan of their own.
+  static void with_inner_plan(const Scope& outer, const TreeView& gradients,
+                              FunctionRef<void(Updates&)> action) {
+    OpenPlan plan(outer.plan.function, gradients, nullptr, outer.extra_args);
+    auto next = outer.leaves.begin();
+    InnerUpdates inner(plan.updates(), [&](const Leaf& leaf) {
+      return next != outer.leaves.end() && (*next)->path == leaf.path && *next++ != nullptr;
+    });
+    inner.scope().link = outer.link;
+    inner.scope().combiner = outer.combiner;
+    inner.scope().stochastic = outer.stochastic;
+    inner.scope().seed = outer.seed;
+    action(inner);
+  }
+
+  ScaleByGaloreOptions options_;
+  GradientTransformation base_;
+  MatrixReader reader_;
+};
+
+}  // namespace
+
+Transformation<GaLoreState> scale_by_galore(const ScaleByGaloreOptions& options) {
+  Arguments(kName)
+      .at_least("rank", options.rank, 1)
+      .at_least("update_proj_gap", options.update_proj_gap, 1)
+      .finite("scale", options.scale);
+  require_lapack(kName);
+  const Galore galore(options);
+  return Builder<GaLoreState>(kName)
+      .uses_blas()
+      .init(std::bind_front(&Galore::first_state, galore))
+      .check(std::bind_front(&Galore::check, galore))
+      .update(std::bind_front(&Galore::update, galore));
+}
+
+GradientTransformation galore(const ScalarOrSchedule& learning_rate, const GaloreOptions& options) {
+  require_lapack("galore");
+  return optimizer("galore", [&] {
+    return Links{scale_by_galore({options.rank, options.update_proj_gap, options.scale,
+                                  options.base_optimizer, options.weight_dimension_numbers}),
+                 add_decayed_weights(options.weight_decay, {options.mask}),
+                 scale_by_learning_rate(learning_rate)};
+  });
+}
+
+}  // namespace optx

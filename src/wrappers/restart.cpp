@@ -1,0 +1,37 @@
+#include "wrappers/restart.hpp"
+
+#include "optx/wrappers/precision.hpp"
+#include "tree/state_parts.hpp"
+
+namespace optx::detail {
+
+void restart_inner(const Definition& inner, Updates& updates, State& state) {
+  // A half-typed leaf is shown as one, although its master weight stands in until the update ends.
+  State fresh = inner.init(params_of(updates.scope(), [&](const Leaf& leaf) -> const TensorView& {
+    const Group& group = *leaf.group;
+    return updates.scope().plan.view_of(
+        group.stored && size_of(group.dtype) == 2 ? *group.stored : group.params, leaf);
+  }));
+  open_ledgers(inner, updates, erase(fresh));
+  const std::vector<StatePart> before = parts_of(erase(state));
+  const std::vector<StatePart> after = parts_of(erase(fresh));
+  for (std::size_t i = 0; before.size() == after.size() && i < after.size(); ++i) {
+    // The old ledgers know what comes before the wrapper.
+    const Origin* origin = before[i].origin();
+    if (origin != nullptr && after[i].origin() != nullptr && origin->leaves == after[i].origin()->leaves)
+      after[i].ledger()->origin = before[i].ledger()->origin;
+    // Master weights are the parameters, and not history to be forgotten.
+    auto* old = before[i].as<MasterWeightsState>();
+    auto* next = after[i].as<MasterWeightsState>();
+    if (old == nullptr || next == nullptr) continue;
+    updates.when_final([old, next](Updates& final) {
+      final.flush();
+      next->master = old->master;
+      next->correction = old->correction;
+      next->count = old->count;
+    });
+  }
+  keep_for_update(updates.scope(), std::exchange(state, std::move(fresh)));  // Pending stages still use it.
+}
+
+}  // namespace optx::detail
