@@ -30,11 +30,11 @@ check_conda() {
   run_ctest conda
 }
 
-# Debian's clang. It cannot compile the headers of Debian's libtorch as C++20.
+# Debian's clang. It cannot compile the headers of Debian's libtorch as C++20. The BLAS has 64-bit integers.
 check_clang() {
-  install_packages "${library_packages[@]}" "${test_packages[@]}" clang libomp-dev
+  install_packages "${library_packages[@]}" "${test_packages[@]}" clang libomp-dev libopenblas64-dev
   configure clang "${unoptimised[@]}" -DBUILD_TESTING=ON -DOPTX_BUILD_MPI=ON -DCMAKE_CXX_COMPILER=clang++ \
-    -DCMAKE_DISABLE_FIND_PACKAGE_Torch=ON
+    -DCMAKE_DISABLE_FIND_PACKAGE_Torch=ON -DBLA_SIZEOF_INTEGER=8
   build clang
   run_ctest clang
 }

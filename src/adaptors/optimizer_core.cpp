@@ -73,12 +73,12 @@ void OptimizerCore::step(const TreeRef& params, const TreeView& grads, const Ext
 
 RateChanges OptimizerCore::resolved_changes() const {
   RateChanges resolved;
+  const bool has_groups = changes_.size() > changes_.count("");
+  const std::vector<RateStage> stages =
+      has_groups ? rate_stages(kName, transformation_, params_, state_) : std::vector<RateStage>();
   for (const auto& [group, change] : changes_) {
-    if (group.empty()) {
-      resolved.all = {change.first, change.second};
-      continue;
-    }
-    for (const RateStage& stage : rate_stages(kName, transformation_, params_, state_)) {
+    if (group.empty()) resolved.all = {change.first, change.second};
+    for (const RateStage& stage : stages) {
       if (std::ranges::count(stage.labels, group) > 0)
         resolved.of_groups[stage.fingerprint] = {change.first, change.second};
     }
@@ -102,6 +102,9 @@ void OptimizerCore::set_rate(const std::string& group, double rate) {
   const RateChange change = group.empty()
                                 ? RateChange{now.of_groups[first.fingerprint](first.rate), rate}
                                 : RateChange{first.rate, RateChange{now.all.to, now.all.from}(rate)};
+  if (!group.empty() && now.all.to == 0)
+    fail(kName, "cannot set the rate of {} while set_lr holds all rates at 0; raise that first",
+         in_quotes(group));
   if (!std::isfinite(change.to / change.from)) {
     fail(kName,
          "a rate is set as a factor of the transformation's own, which is 0 at this step, so it cannot "

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <numeric>
 #include <set>
 
+#include "io/remapping.hpp"
 #include "support/fail.hpp"
 #include "transforms/axes.hpp"
 #include "tree/pattern.hpp"
@@ -72,9 +72,7 @@ Indices growing(std::size_t axis, const std::string& path, const Shape& old, con
     fail(kName, "expected axis {} of {} to grow, got {} after {}", axis, quoted_path(path), to_string(next),
          to_string(old));
   }
-  Indices indices(next[axis], -1);
-  std::iota(indices.begin(), indices.begin() + static_cast<std::ptrdiff_t>(old[axis]), 0);
-  return indices;
+  return leading_indices(old[axis], next[axis]);
 }
 
 /// Calls `visit(first, later)` for each new row that comes from the same old row as an earlier one.

@@ -116,7 +116,7 @@ class Moments {
 };
 
 Tensor scaled(const TensorView& values, double factor) {
-  Tree wide = Tensor(values, values.dtype() == DType::f64 ? DType::f64 : DType::f32);
+  Tree wide = Tensor(values, arithmetic_dtype(values.dtype()));
   if (factor != 1) wide = scale(wide, factor);
   return std::move(wide.tensor());
 }

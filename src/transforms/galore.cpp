@@ -73,6 +73,16 @@ TreeView view_for(const Scope& scope, FunctionRef<TreeView(const Leaf&)> make) {
   });
 }
 
+/// The leaves that a scope of another plan has too.
+InnerUpdates with_paths_of(const Updates& updates, const Scope& other) {
+  auto next = other.leaves.begin();
+  return {updates, [&](const Leaf& leaf) {
+            const bool is_shared = next != other.leaves.end() && (*next)->path == leaf.path;
+            next += is_shared ? 1 : 0;
+            return is_shared;
+          }};
+}
+
 class Galore {
  public:
   explicit Galore(const ScaleByGaloreOptions& options)
@@ -162,12 +172,8 @@ class Galore {
       check_call(*base_.definition(), inner, erase(state.base_optimizer_state));
       run(base_, inner, state.base_optimizer_state);
       finish_deferred(inner.scope().plan);
-      settle(InnerUpdates(inner, std::mem_fn(&Leaf::is_absent)).scope());
+      const InnerUpdates given = with_paths_of(inner, present.scope());
       auto outer = present.scope().leaves.begin();
-      const InnerUpdates given(inner, [&](const Leaf& leaf) {
-        return outer != present.scope().leaves.end() && (*outer)->path == leaf.path && *outer++ != nullptr;
-      });
-      outer = present.scope().leaves.begin();
       fill_absent(given);
       store_at(given.scope(), [&](const Leaf&) { return projected.cells[(*outer++)->index].data; });
       settle(inner.scope());
@@ -214,10 +220,7 @@ class Galore {
   static void with_inner_plan(const Scope& outer, const TreeView& gradients,
                               FunctionRef<void(Updates&)> action) {
     OpenPlan plan(outer.plan.function, gradients, nullptr, outer.extra_args);
-    auto next = outer.leaves.begin();
-    InnerUpdates inner(plan.updates(), [&](const Leaf& leaf) {
-      return next != outer.leaves.end() && (*next)->path == leaf.path && *next++ != nullptr;
-    });
+    InnerUpdates inner = with_paths_of(plan.updates(), outer);
     inner.scope().link = outer.link;
     inner.scope().combiner = outer.combiner;
     inner.scope().stochastic = outer.stochastic;

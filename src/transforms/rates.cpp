@@ -13,7 +13,7 @@ std::vector<RateStage> rate_stages(std::string_view function, const GradientTran
   std::vector<RateStage> stages;
   const auto note = [&](const Definition& stage, Updates& seen, ErasedState own) {
     stage.state_type != nullptr ? require_state_type(stage, seen, own) : stage.check(seen, own);
-    if (!stage.rate) return;
+    if (!stage.rate || surroundings().hides_rates) return;
     const Scope& scope = seen.scope();
     const double rate = value_at(seen, "learning_rate", stage.rate->schedule, stage.rate->step(own));
     RateStage found{
@@ -33,7 +33,7 @@ std::vector<RateStage> rate_stages(std::string_view function, const GradientTran
 
 double changed_rate(PathHash fingerprint, double rate) {
   const RateChanges* changes = surroundings().rate_changes;
-  if (changes == nullptr) return rate;
+  if (changes == nullptr || surroundings().hides_rates) return rate;
   const auto own = changes->of_groups.find(fingerprint);
   return changes->all(own != changes->of_groups.end() ? own->second(rate) : rate);
 }

@@ -34,6 +34,8 @@ struct Surroundings {
   bool untouched_zeros = false;
   /// The rates that libtorch::Optimizer was told to use on this step.
   const RateChanges* rate_changes = nullptr;
+  /// The rates here are not learning rates, as the radius of `sam` is not, so schedulers leave them alone.
+  bool hides_rates = false;
 };
 
 Surroundings& surroundings();

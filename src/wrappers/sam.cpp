@@ -24,6 +24,10 @@ void run_to_the_end(const GradientTransformation& inner, Updates& updates, State
   finish_deferred(updates.scope().plan, first);
 }
 
+struct HiddenRates : Surrounded {
+  HiddenRates() { surroundings().hides_rates = true; }
+};
+
 struct Sam {
   GradientTransformation optimizer;
   GradientTransformation adversary;
@@ -55,7 +59,7 @@ struct Sam {
     if (state.steps_since_sync == 0)
       observe_all_leaves(updates, [&] { map_rule(updates, CopyParamRule{}, parameters, state.cache); });
     if (++state.steps_since_sync < options.sync_period) {
-      const UnscheduledRates unscheduled;
+      const HiddenRates hidden;
       run_to_the_end(adversary, updates, state.adv_state);
       return updates.scale(-1);
     }
@@ -74,7 +78,7 @@ struct Sam {
     Tree moved = updates.params().to_tree();
     Tree point = all_params(updates.scope().plan).to_tree();
     for (std::int64_t step = 1; step < options.sync_period; ++step) {
-      const UnscheduledRates unscheduled;
+      const HiddenRates hidden;
       const TreeView before = moved;
       moved = add(
           moved, update(adversary.definition(), grads, erase(state.adv_state), &before, updates.extra_args()),
@@ -87,11 +91,6 @@ struct Sam {
     updates.assign(std::move(grads));
     run(optimizer, updates, state.opt_state);
   }
-
-  /// A scheduler's factor is for the real steps, and not for the radius.
-  struct UnscheduledRates : Surrounded {
-    UnscheduledRates() { surroundings().rate_changes = nullptr; }
-  };
 };
 
 }  // namespace
@@ -110,6 +109,7 @@ Transformation<SAMState> sam(const GradientTransformation& optimizer,
       .check(std::bind_front(&Sam::check, rounds))
       .links([=](Updates& updates, SAMState& state, LinkVisitor visit) {
         visit("optimizer", optimizer.definition(), updates, erase(state.opt_state));
+        const HiddenRates hidden;
         visit("adv_optimizer", adv_optimizer.definition(), updates, erase(state.adv_state));
       })
       .update([rounds](Updates& updates, SAMState& state) {

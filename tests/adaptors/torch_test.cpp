@@ -10,6 +10,7 @@
 
 // libtorch has logging macros of this name.
 #undef CHECK
+#include "linalg/blas.hpp"
 #include "support/catch.hpp"
 #include "support/folder.hpp"
 
@@ -356,6 +357,30 @@ TEST_CASE("a group's rate is set by its label, and set_lr scales all groups") {
   for (const at::Tensor& tensor : tensors) tensor.mutable_grad() = torch::ones({1});
   optimizer.step();
   CHECK(torch::cat(tensors).equal(torch::tensor({-3.0F, -4.0F})));
+  optimizer.param_groups()[0].options().set_lr(0);
+  CHECK_REFUSED(optimizer.set_rate("head", 1), "'head'", "set_lr");
+}
+
+TEST_CASE("set_lr reaches the optimizers that hold their own rate, and not the radius of sam") {
+  const auto uphill = [](double rate) { return sam(sgd(rate), chain(normalize(), sgd(0.5))); };
+  std::vector<std::function<GradientTransformation(double)>> factories{
+      uphill, [](double rate) { return madgrad(rate); }, [](double rate) { return normuon(rate); },
+      [](double rate) { return dadapt_adamw(rate, {.estim_lr0 = 0.1}); },
+      [](double rate) { return cautious(adamw(rate)); }};
+  if (detail::blas::has_lapack()) {
+    factories.emplace_back([](double rate) { return soap(rate); });
+    factories.emplace_back([](double rate) { return shampoo(rate, {.precondition_frequency = 2}); });
+    factories.emplace_back([](double rate) { return galore(rate, {.rank = 2}); });
+  }
+  for (const auto& with_rate : factories) {
+    Network set, made;
+    libtorch::parameters(set).copy_from(libtorch::parameters(made));
+    libtorch::Optimizer changed(set, with_rate(0.5)), given(made, with_rate(0.01));
+    changed.param_groups()[0].options().set_lr(0.01);
+    set.train_with(changed, 4);
+    made.train_with(given, 4);
+    CHECK(libtorch::parameters(set) == libtorch::parameters(made));
+  }
 }
 
 TEST_CASE("frozen parameters have no state in memory or in files until their first gradient") {

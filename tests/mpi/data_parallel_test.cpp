@@ -84,6 +84,20 @@ TEST_CASE("every transformation matches one process, or is refused by name for s
   }
 }
 
+TEST_CASE("ranks average what each has clipped, and their Hessians") {
+  const GradientTransformation tx =
+      chain(differentially_private_aggregate(1, 0), parallel(sgd(1), GENERATE(false, true)));
+  Tree params = std::vector{0.0};
+  State state = tx.init(params);
+  tx.step(params, Tensor::full(DType::f64, {2, 1}, 5 + world().rank), state);
+  CHECK(allclose(params, std::vector{-1.0}));
+
+  const GradientTransformation curved = parallel(scale_by_sophia({.b2 = 0}), false);
+  state = curved.init(params);
+  curved.step(params, std::vector{1.0}, state, {{"hessian_diagonal", std::vector{2.0 * world().rank}}});
+  CHECK(allclose(state.find<SophiaState>().nu, std::vector{world().ranks - 1.0}));
+}
+
 TEST_CASE("every rank counts the decompositions that failed on any") {
   if (!detail::blas::has_lapack()) return;
   const GradientTransformation tx =
