@@ -43,7 +43,8 @@ def _gpt2_small() -> list[Shape]:
 
 
 def _hidden_matrices(layers: int, width: int) -> list[Shape]:
-    return layers * [(3 * width, width), (width, width), (4 * width, width), (width, 4 * width)]
+    layer: list[Shape] = [(3 * width, width), (width, width), (4 * width, width), (width, 4 * width)]
+    return layers * layer
 
 
 def _dense(inputs: int, outputs: int) -> list[Shape]:

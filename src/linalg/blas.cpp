@@ -79,8 +79,8 @@ void hold_openblas_pool(bool entering) {
   static int usual = 1;
   const std::scoped_lock lock(mutex);
   if (entering && inside == 0) usual = openblas_get_num_threads();
-  const bool changes = (entering ? inside++ : --inside) == 0;
-  if (changes && usual != 1) openblas_set_num_threads(entering ? 1 : usual);
+  inside += entering ? 1 : -1;
+  if (inside == (entering ? 1 : 0) && usual != 1) openblas_set_num_threads(entering ? 1 : usual);
 }
 
 /// While it lives, what this thread asks of the library is not split among threads.

@@ -6,6 +6,7 @@
 #include "support/fail.hpp"
 #include "transforms/common.hpp"
 #include "tree/elements.hpp"
+#include "tree/node.hpp"
 
 namespace optx::detail {
 namespace {

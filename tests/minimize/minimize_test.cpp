@@ -46,11 +46,11 @@ TEST_CASE("minimize solves what SciPy's L-BFGS-B solves, in about as many evalua
     CAPTURE(problem.name, i % 2);
     REQUIRE(cases[i].find("name")->text == problem.name);
     const auto number = [&](const char* key) { return std::stod(cases[i].find(key)->text); };
-    Values x = problem.start, lower(x.size(), -INFINITY), upper(x.size(), INFINITY);
+    Values x = problem.start, lower(x.size(), -HUGE_VAL), upper(x.size(), HUGE_VAL);
     std::size_t j = 0;
     for (const detail::ConfigNode& pair : cases[i].find("bounds")->children()) {
-      lower[j] = pair.children()[0].number().value_or(-INFINITY);
-      upper[j++] = pair.children()[1].number().value_or(INFINITY);
+      lower[j] = pair.children()[0].number().value_or(-HUGE_VAL);
+      upper[j++] = pair.children()[1].number().value_or(HUGE_VAL);
     }
     std::int64_t calls = 0, outside = 0;
     const ValueAndGrad watched = [&](const TreeView& point, const TreeRef& grad) {

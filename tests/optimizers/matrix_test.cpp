@@ -163,9 +163,9 @@ TEST_CASE("describe shows the preconditioners' memory, and a side past the limit
     return;
   }
   const Tree params{{"table", Tensor::zeros(DType::bf16, {20000, 8})}};
-  CHECK(describe(soap(1), params).leaves[0].state_bytes == 4 * (2 * 160000 + 2 * 64));
+  CHECK(describe(soap(1), params).leaves[0].state_bytes == sizeof(float) * (2 * 160000 + 2 * 64));
   CHECK(describe(shampoo(1, {.block_size = 1000, .graft = "sgd"}), params).leaves[0].state_bytes ==
-        4 * (160000 + 2 * 20 * (1000 * 1000 + 64)));
+        sizeof(float) * (160000 + 2 * 20 * (1000 * 1000 + 64)));
   CHECK(describe(soap(1), params).leaves[0].weight_decay == "0.01");
 
   const Tree wide{{"table", Tensor::zeros(DType::f32, {40000, 2})}};
