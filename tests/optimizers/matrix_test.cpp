@@ -19,9 +19,9 @@ std::vector<GradientTransformation> matrix_optimizers() {
   std::vector<GradientTransformation> all{muon(0.1), muon(0.1, {.ns_coeffs = "polar_express", .gram = true}),
                                           normuon(0.1)};
   if (!has_lapack()) return all;
-  all.emplace_back(soap(0.1, {.precondition_frequency = 2, .precondition_1d = true}));
+  all.emplace_back(soap(0.1, {.precondition_frequency = 2, .max_precond_dim = 280, .precondition_1d = true}));
   for (const char* graft : {"adam", "sgd", "none"})
-    all.push_back(shampoo(0.1, {.block_size = 280, .precondition_frequency = 2, .graft = graft}));
+    all.push_back(shampoo(0.1, {.block_size = 270, .precondition_frequency = 2, .graft = graft}));
   return all;
 }
 
@@ -49,8 +49,10 @@ TEST_CASE("matrix optimizers end where their authors' code and their formulas do
 
 TEST_CASE("matrices of several tiles have the same bits on any number of threads", "[blas_threads]") {
   // The first leaf outweighs the rest, so the threads share it. In the second tree each takes whole leaves.
+  // Plain loops get a thin one.
+  const Shape large = has_lapack() ? Shape{260, 300} : Shape{4, 20000};
   const std::vector<Shape> shapes =
-      GENERATE(std::vector<Shape>{{290, 530}, {7}}, std::vector<Shape>(4, {30, 600}));
+      GENERATE_COPY(std::vector<Shape>{large, {7}}, std::vector<Shape>(4, {12, 1400}));
   const auto tree = [&](unsigned seed) {
     Tree result = Tree::list({});
     for (const Shape& shape : shapes) result.push_back(uniform(shape, ++seed));
