@@ -16,6 +16,10 @@ option(OPTX_BUILD_CLI "Build the optx command" ${PROJECT_IS_TOP_LEVEL})
 option(OPTX_BUILD_DEMO "Build the demo, which needs xtensor-blas and zlib, and the other examples" OFF)
 option(OPTX_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(OPTX_BUILD_MPI "Build optx::mpi if MPI is found" ${PROJECT_IS_TOP_LEVEL})
+# Apple's compiler has no OpenMP, and a second one beside libtorch's aborts.
+include(CMakeDependentOption)
+cmake_dependent_option(OPTX_USE_OPENMP "Take threads from OpenMP if it is found" ON "NOT APPLE" OFF)
+set(OPTX_ARCHIVES "" CACHE PATH "A folder with NAME.tar.* for the dependencies that would be downloaded")
 option(OPTX_INSTALL "Add optx to the install target" ${PROJECT_IS_TOP_LEVEL})
 option(OPTX_WARNINGS_AS_ERRORS "Treat warnings in optx's own code as errors" OFF)
 

@@ -1,24 +1,45 @@
 include(FetchContent)
 
-# Takes the installed package `name`, or else downloads the release `tag` of a GitHub repository.
+# Sets `result` to FetchContent's arguments for the release `tag` of a GitHub repository, or for its local archive.
+function(optx_source_of result name repository tag)
+  if(OPTX_ARCHIVES)
+    file(GLOB local ${OPTX_ARCHIVES}/${name}.tar.*)
+  endif()
+  if(local)
+    set(source URL ${local})
+  else()
+    set(source URL https://github.com/${repository}/archive/refs/tags/${tag}.tar.gz)
+  endif()
+  # CMake 3.25.1 takes a SYSTEM that follows the URL for a second address, so another option stands between.
+  set(${result} ${source} DOWNLOAD_NO_PROGRESS ON DOWNLOAD_EXTRACT_TIMESTAMP ON PARENT_SCOPE)
+endfunction()
+
+# Takes the installed package `name`, or else downloads it.
 function(optx_dependency name repository tag)
   # These settings reach only what is downloaded. optx's exported targets name xtensor, fmt and yaml-cpp, so
   # those must be installed whenever optx is.
   set(FMT_INSTALL ${OPTX_INSTALL})
   set(YAML_CPP_INSTALL ${OPTX_INSTALL})
   set(XSIMD_SKIP_INSTALL ON)
-  foreach(extra BUILD_TESTS YAML_CPP_BUILD_TESTS YAML_CPP_BUILD_TOOLS YAML_CPP_FORMAT_SOURCE)
+  foreach(extra BUILD_SHARED_LIBS BUILD_TESTING BUILD_TESTS YAML_CPP_BUILD_TESTS YAML_CPP_BUILD_TOOLS YAML_CPP_FORMAT_SOURCE)
     set(${extra} OFF)
   endforeach()
   set(CMAKE_POSITION_INDEPENDENT_CODE ON)
   set(CMAKE_POLICY_DEFAULT_CMP0077 NEW) # Lets the variables above set their options.
   set(CMAKE_POLICY_VERSION_MINIMUM 3.5) # CMake 4 refuses the older minimum that some of them state.
-  FetchContent_Declare(${name} URL https://github.com/${repository}/archive/refs/tags/${tag}.tar.gz
-                       DOWNLOAD_EXTRACT_TIMESTAMP ON SYSTEM ${ARGN} FIND_PACKAGE_ARGS NAMES ${name})
+  optx_source_of(source ${name} ${repository} ${tag})
+  FetchContent_Declare(${name} ${source} SYSTEM ${ARGN} FIND_PACKAGE_ARGS NAMES ${name})
   FetchContent_MakeAvailable(${name})
 endfunction()
 
-find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+if(OPTX_USE_OPENMP)
+  find_package(OpenMP COMPONENTS CXX)
+endif()
+set(optx_threads Threads::Threads)
+if(OPTX_USE_OPENMP AND OpenMP_FOUND)
+  list(APPEND optx_threads OpenMP::OpenMP_CXX)
+endif()
 # Only the matrix optimizers use these, with integers of either width. -DCMAKE_DISABLE_FIND_PACKAGE_BLAS=ON leaves
 # both out.
 find_package(BLAS)
@@ -37,10 +58,22 @@ endif()
 optx_dependency(nlohmann_json nlohmann/json v3.11.3)
 
 # Only the header of xxHash is used, and distributions give it no CMake package.
-find_path(OPTX_XXHASH_INCLUDE_DIR xxhash.h)
+if(NOT CMAKE_DISABLE_FIND_PACKAGE_xxhash)
+  find_path(OPTX_XXHASH_INCLUDE_DIR xxhash.h)
+endif()
 if(NOT OPTX_XXHASH_INCLUDE_DIR)
-  FetchContent_Declare(xxhash URL https://github.com/Cyan4973/xxHash/archive/refs/tags/v0.8.2.tar.gz
-                       DOWNLOAD_EXTRACT_TIMESTAMP ON)
+  optx_source_of(optx_xxhash xxhash Cyan4973/xxHash v0.8.2)
+  FetchContent_Declare(xxhash ${optx_xxhash})
   FetchContent_MakeAvailable(xxhash)
   set(OPTX_XXHASH_INCLUDE_DIR ${xxhash_SOURCE_DIR})
+endif()
+
+include(CheckCXXSourceCompiles)
+block()
+  set(CMAKE_CXX_STANDARD 20)
+  check_cxx_source_compiles("#include <charconv>\nint main() { double x; std::from_chars(nullptr, nullptr, x); }"
+                            OPTX_HAS_FROM_CHARS)
+endblock()
+if(NOT OPTX_HAS_FROM_CHARS)
+  optx_dependency(FastFloat fastfloat/fast_float v6.1.6)
 endif()

@@ -7,18 +7,21 @@ list(FILTER optx_sources EXCLUDE REGEX "kernels\\.cpp$")
 add_library(optx ${optx_sources})
 add_library(optx::optx ALIAS optx)
 set_target_properties(optx PROPERTIES POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION}
-                                      SOVERSION ${PROJECT_VERSION_MAJOR})
+                                      SOVERSION ${PROJECT_VERSION_MAJOR} WINDOWS_EXPORT_ALL_SYMBOLS ON DEFINE_SYMBOL "")
 target_compile_features(optx PUBLIC cxx_std_20)
-target_compile_options(optx PRIVATE -ffp-contract=off -fno-semantic-interposition $<$<CONFIG:Release>:-O2>)
+target_compile_options(optx PRIVATE -ffp-contract=off $<$<PLATFORM_ID:Linux>:-fno-semantic-interposition> $<$<CONFIG:Release>:-O2>)
 target_include_directories(optx
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(optx PUBLIC xtensor PRIVATE OpenMP::OpenMP_CXX fmt::fmt)
+target_link_libraries(optx PUBLIC xtensor PRIVATE ${optx_threads} fmt::fmt)
 target_link_libraries(optx PRIVATE yaml-cpp::yaml-cpp $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 target_include_directories(optx SYSTEM PRIVATE ${OPTX_XXHASH_INCLUDE_DIR})
+if(NOT OPTX_HAS_FROM_CHARS)
+  target_link_libraries(optx PRIVATE $<BUILD_INTERFACE:FastFloat::fast_float>)
+  target_compile_definitions(optx PRIVATE OPTX_HAS_FAST_FLOAT)
+endif()
 if(BLAS_FOUND)
   target_link_libraries(optx PRIVATE BLAS::BLAS)
-  include(CheckCXXSourceCompiles)
   block()
     set(CMAKE_REQUIRED_LIBRARIES BLAS::BLAS)
     check_cxx_source_compiles("extern \"C\" int openblas_get_parallel(); int main() { return openblas_get_parallel(); }"
@@ -36,6 +39,9 @@ endif()
 target_precompile_headers(optx PRIVATE <algorithm> <filesystem> <sstream> <optx/transformation.hpp>
                                          <support/fail.hpp> <tree/node.hpp>)
 optx_enable_warnings(optx)
+
+# g++ for Windows does not align the stack for wide vectors, yet stores them as if it did (its bug 54412).
+set(optx_avx2_flags -mavx2 $<$<AND:$<PLATFORM_ID:Windows>,$<CXX_COMPILER_ID:GNU>>:-Wa,-muse-unaligned-vector-move>)
 
 # Compiles every *kernels.cpp for one instruction set; the other arguments are its compiler flags.
 function(optx_add_kernels isa)
@@ -55,6 +61,6 @@ endfunction()
 
 optx_add_kernels(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  optx_add_kernels(avx2 -mavx2 -mfma -mf16c)
-  optx_add_kernels(avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl)
+  optx_add_kernels(avx2 ${optx_avx2_flags} -mfma -mf16c)
+  optx_add_kernels(avx512 ${optx_avx2_flags} -mfma -mf16c -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl)
 endif()

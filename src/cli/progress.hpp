@@ -1,13 +1,14 @@
 #pragma once
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdio>
 #include <string_view>
+
+#include "system/system.hpp"
 
 namespace optx::cli {
 
@@ -38,7 +39,7 @@ class ProgressBar {
  private:
   using Clock = std::chrono::steady_clock;
 
-  bool on_terminal_ = isatty(STDERR_FILENO) != 0;
+  bool on_terminal_ = detail::os::errors_go_to_terminal();
   bool drawn_ = false;
   Clock::time_point next_drawing_ = Clock::now() + std::chrono::milliseconds(200);
 };

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <iostream>
 #include <map>
 
@@ -11,6 +10,7 @@
 #include "io/stored_remap.hpp"
 #include "io/vocabulary_file.hpp"
 #include "io/writer.hpp"
+#include "support/text.hpp"
 
 namespace optx::cli {
 namespace {
@@ -22,7 +22,7 @@ template <class Number>
 std::optional<Number> parsed(std::string_view text) {
   if (text.starts_with('+')) text.remove_prefix(1);
   Number value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const auto [end, error] = detail::read_number(text.data(), text.data() + text.size(), value);
   return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
 }
 

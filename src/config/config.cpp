@@ -14,6 +14,7 @@
 #include "config/text.hpp"
 #include "io/messages.hpp"
 #include "io/replace.hpp"
+#include "support/text.hpp"
 
 namespace optx {
 namespace {
@@ -26,7 +27,7 @@ Place origin(std::string source, std::size_t line) {
   return {std::make_shared<const std::string>(std::move(source)), line};
 }
 
-bool is_json(const std::filesystem::path& path) { return lower_case(path.extension().string()) == ".json"; }
+bool is_json(const std::filesystem::path& path) { return lower_case(to_utf8(path.extension())) == ".json"; }
 
 void refuse_tag(const ConfigInput& input) {
   if (input.node.kind != ConfigNode::Kind::tag) return;
@@ -173,7 +174,7 @@ std::string Config::to_yaml() const { return write_yaml(document_->root); }
 std::string Config::to_json() const { return write_json(document_->root); }
 
 Config load_config(const std::filesystem::path& path) {
-  const Place place = origin(path.string(), 1);
+  const Place place = origin(to_utf8(path), 1);
   std::ifstream file(path, std::ios::binary);
   std::string text, block(std::size_t{1} << 16, '\0');
   while (file && text.size() <= max_config_bytes) {

@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
 #include <cmath>
 
 #include "io/messages.hpp"
+#include "support/text.hpp"
 
 namespace optx::detail {
 
@@ -62,7 +62,7 @@ std::optional<double> ConfigNode::number() const {
   const std::string spelling = digits();
   const char* last = spelling.data() + spelling.size();
   double value = 0;
-  const auto [end, error] = std::from_chars(spelling.data(), last, value);
+  const auto [end, error] = read_number(spelling.data(), last, value);
   if (error != std::errc() || end != last || std::isnan(value)) return std::nullopt;
   return value;
 }

@@ -7,6 +7,7 @@
 #include "io/json.hpp"
 #include "io/messages.hpp"
 #include "io/quantized_entries.hpp"
+#include "support/text.hpp"
 #include "tree/elements.hpp"
 #include "tree/memory.hpp"
 
@@ -41,8 +42,8 @@ bool is_index(std::string_view function, const fs::path& path) {
 }
 
 bool stays_in_folder(std::string_view name) {
-  const fs::path path(name);
-  return !name.empty() && name.find('\0') == std::string_view::npos && path.is_relative() &&
+  const fs::path path = path_from_utf8(name);
+  return !name.empty() && name.find('\0') == std::string_view::npos && !path.has_root_path() &&
          std::find(path.begin(), path.end(), "..") == path.end();
 }
 
@@ -60,7 +61,7 @@ std::map<std::string, std::vector<std::string>> read_index(const InputFile& file
     }
     // A shard is opened once, however its path is spelt.
     if (!filter || filter(path[1].key))
-      shards[fs::path(value.text).lexically_normal().string()].push_back(path[1].key);
+      shards[to_utf8(path_from_utf8(value.text).lexically_normal())].push_back(path[1].key);
   });
   if (!has_map) fail(file.where(), "expected an index of shards, with the object 'weight_map'");
   for (auto& [shard, names] : shards) std::sort(names.begin(), names.end());
@@ -71,9 +72,10 @@ void add_shards(Archive& archive, std::string_view function, const fs::path& ind
                 const Archive::Filter& filter) {
   const auto shards = read_index(InputFile(function, index), filter);
   for (const auto& shard : shards) {
-    add_file(archive, function, index.parent_path() / shard.first, [&](const std::string& name) {
-      return std::binary_search(shard.second.begin(), shard.second.end(), name);
-    });
+    add_file(archive, function, index.parent_path() / path_from_utf8(shard.first),
+             [&](const std::string& name) {
+               return std::binary_search(shard.second.begin(), shard.second.end(), name);
+             });
   }
   std::sort(archive.tensors.begin(), archive.tensors.end(),
             [](const StoredTensor& a, const StoredTensor& b) { return a.name < b.name; });

@@ -1,27 +1,12 @@
 #include "io/file.hpp"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <cerrno>
 
 #include "io/messages.hpp"
 
 namespace optx::detail {
-namespace {
 
 namespace fs = std::filesystem;
-
-template <class Call>
-auto retry_if_interrupted(Call call) {
-  auto result = call();
-  while (result < 0 && errno == EINTR) result = call();
-  return result;
-}
-
-}  // namespace
 
 SystemError::SystemError(std::string_view where, std::string_view action, int code)
     : Error(fmt::format("{}: cannot {}: {}", where, action, std::generic_category().message(code))),
@@ -29,33 +14,23 @@ SystemError::SystemError(std::string_view where, std::string_view action, int co
 
 void fail_errno(std::string_view where, std::string_view action) { throw SystemError(where, action, errno); }
 
-bool means_unsupported(int code) {
-  constexpr int kKernelsOwn = 524;  // Linux's ENOTSUPP, which network file systems let out.
-  for (const int each : {EINVAL, ENOSYS, ENOTSUP, EOPNOTSUPP, ENOTTY, kKernelsOwn}) {
-    if (code == each) return true;
-  }
-  return false;
-}
-
 Descriptor::~Descriptor() {
-  if (number_ >= 0) close(number_);
+  if (number_ >= 0) os::close(number_);
 }
 
 InputFile::InputFile(std::string_view function, const fs::path& path)
-    : where_(in_file(function, path)), descriptor_(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)) {
-  struct stat status {};
-  if (descriptor_.get() < 0 || fstat(descriptor_.get(), &status) != 0) fail_errno(where_, "open");
-  if (!S_ISREG(status.st_mode))
-    require_regular(where_, S_ISDIR(status.st_mode) ? fs::file_type::directory : fs::file_type::unknown);
-  size_ = static_cast<std::size_t>(status.st_size);
+    : where_(in_file(function, path)), descriptor_(os::open(path, os::Open::to_read)) {
+  const std::optional<os::Status> status =
+      descriptor_.get() < 0 ? std::nullopt : os::status_of(descriptor_.get());
+  if (!status) fail_errno(where_, "open");
+  require_regular(where_, status->type);
+  size_ = status->size;
 }
 
 void InputFile::read(std::size_t offset, std::size_t bytes, void* out) const {
   for (std::size_t done = 0; done < bytes;) {
-    const ssize_t got = retry_if_interrupted([&] {
-      return pread(descriptor_.get(), static_cast<char*>(out) + done, bytes - done,
-                   static_cast<off_t>(offset + done));
-    });
+    const std::ptrdiff_t got =
+        os::read_at(descriptor_.get(), offset + done, static_cast<char*>(out) + done, bytes - done);
     if (got < 0) fail_errno(where_, "read");
     if (got == 0) fail_damaged(where_, "truncated: expected {} bytes, got {}", size_, offset + done);
     done += static_cast<std::size_t>(got);
@@ -72,45 +47,37 @@ std::string InputFile::read_all(std::size_t most_bytes) const {
 void OutputFile::write(std::size_t offset, std::size_t bytes, const void* data) {
   for (std::size_t done = 0; done < bytes;) {
     const char* rest = static_cast<const char*>(data) + done;
-    const ssize_t put = retry_if_interrupted([&] {
-      return order_ == Order::any ? pwrite(descriptor_, rest, bytes - done, static_cast<off_t>(offset + done))
-                                  : ::write(descriptor_, rest, bytes - done);
-    });
-    if (put < 0 && offset != end_ && (means_unsupported(errno) || errno == ESPIPE || errno == EPERM))
+    const std::ptrdiff_t put = order_ == Order::any
+                                   ? os::write_at(descriptor_, offset + done, rest, bytes - done)
+                                   : os::write_next(descriptor_, rest, bytes - done);
+    if (put < 0 && offset != end_ && (os::means_unsupported(errno) || errno == ESPIPE || errno == EPERM))
       throw OutOfOrder(where_, "write out of order", errno);
     if (put < 0) fail_errno(where_, "write");
     done += static_cast<std::size_t>(put);
   }
   end_ = offset + bytes;
-#ifdef SYNC_FILE_RANGE_WRITE
   // The disk works while the rest is written, which leaves little for the sync. That reports any failure.
   constexpr std::size_t kStretch = std::size_t{8} << 20;
   if (const std::size_t end = end_ / kStretch * kStretch; end > written_back_) {
-    sync_file_range(descriptor_, static_cast<off_t>(written_back_), static_cast<off_t>(end - written_back_),
-                    SYNC_FILE_RANGE_WRITE);
+    os::start_sync(descriptor_, written_back_, end - written_back_);
     written_back_ = end;
   }
-#endif
 }
 
 void OutputFile::sync() {
-  if (retry_if_interrupted([&] { return fsync(descriptor_); }) == 0) return;
-  // Without a sync, a failed upload shows only on closing. Closing a copy keeps the file's lock.
-  if (!means_unsupported(errno) || close(fcntl(descriptor_, F_DUPFD_CLOEXEC, 0)) != 0)
-    fail_errno(where_, "write");
+  if (!os::sync(descriptor_)) fail_errno(where_, "write");
 }
 
 Descriptor open_locked(std::string_view where, const fs::path& path) {
   while (true) {
-    Descriptor descriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0666));
+    Descriptor descriptor(os::open(path, os::Open::as_draft));
     if (descriptor.get() < 0) fail_errno(where, "create a file in its folder");
     // A file system without locks still serves one writer.
-    if (retry_if_interrupted([&] { return flock(descriptor.get(), LOCK_EX); }) != 0) return descriptor;
-    struct stat held {};
-    struct stat named {};
-    if (fstat(descriptor.get(), &held) != 0) fail_errno(where, "write");
+    if (!os::lock(descriptor.get())) return descriptor;
     // The writer that had the lock may have renamed or removed the file since it was opened.
-    if (stat(path.c_str(), &named) == 0 && named.st_ino == held.st_ino) return descriptor;
+    const std::optional<bool> is_still_there = os::is_at(descriptor.get(), path);
+    if (!is_still_there) fail_errno(where, "write");
+    if (*is_still_there) return descriptor;
   }
 }
 
@@ -121,12 +88,7 @@ void require_regular(std::string_view where, fs::file_type type) {
 }
 
 void sync_folder(std::string_view where, const fs::path& folder) {
-  const Descriptor descriptor(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (descriptor.get() >= 0 && retry_if_interrupted([&] { return fsync(descriptor.get()); }) == 0) return;
-  // A folder that may be written but not read cannot be opened, and some systems sync only what is open for
-  // writing, which a folder never is.
-  const bool cannot_ever = errno == (descriptor.get() < 0 ? EACCES : EBADF) || means_unsupported(errno);
-  if (!cannot_ever) fail_errno(where, "sync the folder");
+  if (!os::sync_folder(folder)) fail_errno(where, "sync the folder");
 }
 
 void make_folder(std::string_view function, const fs::path& folder) {
@@ -134,13 +96,13 @@ void make_folder(std::string_view function, const fs::path& folder) {
   std::error_code error;
   const fs::file_status status = fs::status(folder, error);
   if (fs::is_directory(status)) return;
-  if (!fs::status_known(status)) throw SystemError(where, "make the folder", error.value());
+  if (!fs::status_known(status)) throw SystemError(where, "make the folder", error);
   const fs::path parent = folder.has_parent_path() ? folder.parent_path() : ".";
   if (const fs::path target = fs::read_symlink(folder, error); !error)
     return make_folder(function, parent / target);
   if (parent != folder) make_folder(function, parent);
   fs::create_directory(folder, error);
-  if (error) throw SystemError(where, "make the folder", error.value());
+  if (error) throw SystemError(where, "make the folder", error);
   sync_folder(where, parent);
 }
 

@@ -1,4 +1,4 @@
-// Files as the operating system has them.
+// Reading and writing files, with errors that name them.
 #pragma once
 
 #include <cstddef>
@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "optx/error.hpp"
+#include "system/system.hpp"
 
 namespace optx::detail {
 
@@ -16,6 +17,8 @@ namespace optx::detail {
 class SystemError : public Error {
  public:
   SystemError(std::string_view where, std::string_view action, int code);
+  SystemError(std::string_view where, std::string_view action, const std::error_code& error)
+      : SystemError(where, action, error.default_error_condition().value()) {}
 
   /// The value of errno.
   int code() const { return code_; }
@@ -28,12 +31,9 @@ class SystemError : public Error {
 /// Throws a SystemError with the present errno.
 [[noreturn]] void fail_errno(std::string_view where, std::string_view action);
 
-/// Whether this errno is one of the ways in which a file system says that it lacks an operation.
-bool means_unsupported(int code);
-
 class Descriptor {
  public:
-  explicit Descriptor(int number = -1) : number_(number) {}
+  explicit Descriptor(os::Handle number = -1) : number_(number) {}
   Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
   Descriptor& operator=(Descriptor other) noexcept {
     std::swap(number_, other.number_);
@@ -41,10 +41,10 @@ class Descriptor {
   }
   ~Descriptor();
 
-  int get() const { return number_; }
+  os::Handle get() const { return number_; }
 
  private:
-  int number_;
+  os::Handle number_;
 };
 
 /// A regular file, which several threads may read at once. It stays the same file if its path is replaced.
@@ -88,7 +88,7 @@ class OutputFile {
 
  private:
   std::string where_;
-  int descriptor_;
+  os::Handle descriptor_;
   Order order_;
   std::size_t end_ = 0;
   std::size_t written_back_ = 0;

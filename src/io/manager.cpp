@@ -11,6 +11,7 @@
 #include "io/restore.hpp"
 #include "optx/checkpoint.hpp"
 #include "support/arguments.hpp"
+#include "support/text.hpp"
 
 namespace optx {
 namespace {
@@ -35,7 +36,7 @@ std::vector<std::string> names_in(const fs::path& folder) {
   std::error_code error;
   for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
        entry.increment(error)) {
-    names.push_back(entry->path().filename().string());
+    names.push_back(detail::to_utf8(entry->path().filename()));
   }
   if (error && error != std::errc::no_such_file_or_directory)
     detail::fail(detail::in_file(kManager, folder), "cannot list the folder: {}", error.message());
@@ -169,7 +170,7 @@ void CheckpointManager::save(std::int64_t step, const TreeView& params, const St
   detail::make_folder(kManager, folder_);
   // What killed saves left goes first, since the disk may need the room.
   for (const std::string& name : names_in(folder_)) {
-    if (step_in(detail::target_of_temporary(name))) remove_file(folder_ / name);
+    if (step_in(detail::target_of_temporary(name))) remove_file(folder_ / detail::path_from_utf8(name));
   }
   // An old file that cannot be read must not cost the run its new one.
   const Survey before(*this, step);

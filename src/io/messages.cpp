@@ -1,11 +1,12 @@
 #include "io/messages.hpp"
 
+#include "support/text.hpp"
 #include "support/utf8.hpp"
 
 namespace optx::detail {
 
 std::string in_file(std::string_view function, const std::filesystem::path& path) {
-  return fmt::format("{}: '{}'", function, printable(path.string()));
+  return fmt::format("{}: '{}'", function, printable(to_utf8(path)));
 }
 
 std::string_view start_of(std::string_view text, std::size_t bytes) {

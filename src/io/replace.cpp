@@ -1,13 +1,10 @@
 #include "io/replace.hpp"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <cerrno>
 #include <optional>
 
 #include "io/messages.hpp"
+#include "support/text.hpp"
 
 namespace optx::detail {
 namespace {
@@ -34,7 +31,7 @@ Target find_target(std::string where, const fs::path& path) {
   Target target{std::move(where)};
   std::error_code error;
   const auto check = [&] {
-    if (error) throw SystemError(target.where, "write", error.value());
+    if (error) throw SystemError(target.where, "write", error);
   };
   target.type = fs::status(path, error).type();
   if (target.exists()) check();  // This is where a loop of links ends.
@@ -46,9 +43,9 @@ Target find_target(std::string where, const fs::path& path) {
     const fs::path folder = fs::weakly_canonical(target.path.parent_path(), error);
     check();
     target.path = folder / target.path.filename();
-    target.is_open = target.is_open || folder.string().starts_with("/proc/") || folder == "/dev/fd";
+    target.is_open = target.is_open || to_utf8(folder).starts_with("/proc/") || folder == "/dev/fd";
     if (!fs::is_symlink(target.path, error)) {
-      if (links > 0) target.where += fmt::format(" (a link to '{}')", printable(target.path.string()));
+      if (links > 0) target.where += fmt::format(" (a link to '{}')", printable(to_utf8(target.path)));
       return target;
     }
     target.path = folder / fs::read_symlink(target.path, error);
@@ -64,10 +61,10 @@ class Draft {
   Draft(const Draft&) = delete;
   Draft& operator=(const Draft&) = delete;
   ~Draft() {
-    if (kept_ || unlink(path_.c_str()) == 0 || errno == ENOENT) return;
+    if (kept_ || os::remove(path_) || errno == ENOENT) return;
     // A bucket's mount removes only a file that is closed.
     descriptor_ = Descriptor();
-    unlink(path_.c_str());
+    os::remove(path_);
   }
 
   const Descriptor& descriptor() const { return descriptor_; }
@@ -86,15 +83,16 @@ class NoRename : public SystemError {
 
 /// The mount lacks the operation, the folder is not ours to change, or the file is itself a mount.
 bool rules_out_rename(int code) {
-  return means_unsupported(code) || code == EPERM || code == EACCES || code == EROFS || code == EBUSY ||
+  return os::means_unsupported(code) || code == EPERM || code == EACCES || code == EROFS || code == EBUSY ||
          code == EXDEV;
 }
 
 fs::path temporary_for(const fs::path& path) {
   constexpr std::size_t kMostNameBytes = 255;
-  const std::string name = path.filename().string();
+  const std::string name = to_utf8(path.filename());
   return path.parent_path() /
-         fmt::format(".{}{}", start_of(name, kMostNameBytes - 1 - kTemporarySuffix.size()), kTemporarySuffix);
+         path_from_utf8(fmt::format(".{}{}", start_of(name, kMostNameBytes - 1 - kTemporarySuffix.size()),
+                                    kTemporarySuffix));
 }
 
 Descriptor open_temporary(const Target& target) {
@@ -115,17 +113,9 @@ void fill(const Target& target, const Descriptor& descriptor, Order order, FileW
 void write_and_rename(const Target& target, Order order, FileWriter write) {
   const fs::path temporary = temporary_for(target.path);
   Draft draft(temporary, open_temporary(target));
-  const int descriptor = draft.descriptor().get();
-  struct stat status {};
-  if (fstat(descriptor, &status) != 0 || (status.st_size > 0 && ftruncate(descriptor, 0) != 0))
-    fail_errno(target.where, "write");
-  if (stat(target.path.c_str(), &status) == 0) {
-    // Only root can keep the owner. Whoever it is must be able to open the file again after a kill.
-    std::ignore = fchown(descriptor, geteuid() == 0 ? status.st_uid : geteuid(), status.st_gid);
-    fchmod(descriptor, (status.st_mode & 0777) | S_IWUSR);
-  }
+  if (!os::prepare_draft(draft.descriptor().get(), target.path)) fail_errno(target.where, "write");
   fill(target, draft.descriptor(), order, write);
-  if (rename(temporary.c_str(), target.path.c_str()) != 0) {
+  if (!os::rename_draft(draft.descriptor().get(), temporary, target.path)) {
     if (rules_out_rename(errno)) throw NoRename(target.where, "rename a file over it", errno);
     fail_errno(target.where, "replace");
   }
@@ -133,7 +123,7 @@ void write_and_rename(const Target& target, Order order, FileWriter write) {
 }
 
 void write_new(const Target& target, FileWriter write) {
-  Descriptor descriptor(open(target.path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  Descriptor descriptor(os::open(target.path, os::Open::as_new_file));
   if (descriptor.get() < 0) fail_errno(target.where, "create a file in its folder");
   Draft draft(target.path, std::move(descriptor));
   fill(target, draft.descriptor(), Order::from_start_to_end, write);
@@ -155,7 +145,7 @@ void replace(const Target& target, Order order, FileWriter write) {
 }
 
 Descriptor open_emptied(const Target& target, const fs::path& path) {
-  Descriptor descriptor(open(path.c_str(), O_WRONLY | O_TRUNC | O_NOCTTY | O_CLOEXEC));
+  Descriptor descriptor(os::open(path, os::Open::emptied));
   if (descriptor.get() < 0) fail_errno(target.where, "open");
   return descriptor;
 }
@@ -204,7 +194,7 @@ void replace_file(std::string_view function, const fs::path& path, FileWriter wr
 }
 
 void write_text_file(const fs::path& path, FileWriter write) {
-  std::string where = printable(path.string());
+  std::string where = printable(to_utf8(path));
   try {
     const Target target = find_target(where, path);
     where = target.where;
@@ -214,8 +204,7 @@ void write_text_file(const fs::path& path, FileWriter write) {
       return write(stream);
     }
     // A rename would pass over a file's protection against writing.
-    if (target.exists() && faccessat(AT_FDCWD, target.path.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES)
-      fail_errno(where, "write");
+    if (target.exists() && os::is_write_protected(target.path)) fail_errno(where, "write");
     try {
       replace(target, Order::from_start_to_end, write);
     } catch (const NoRename&) {

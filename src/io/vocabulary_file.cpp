@@ -5,13 +5,14 @@
 #include "io/token_list.hpp"
 #include "io/vocabulary_readers.hpp"
 #include "support/arguments.hpp"
+#include "support/text.hpp"
 
 namespace optx {
 namespace detail {
 namespace {
 
 VocabularyFormat format_of(const std::filesystem::path& path, std::string_view text) {
-  std::string extension = path.extension().string();
+  std::string extension = detail::to_utf8(path.extension());
   for (char& c : extension) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
   if (extension == ".json") return VocabularyFormat::json;
   if (extension == ".vocab") return VocabularyFormat::sentencepiece;
@@ -24,7 +25,7 @@ VocabularyFormat format_of(const std::filesystem::path& path, std::string_view t
 Vocabulary read_vocabulary(std::string_view function, const std::filesystem::path& path,
                            const LoadVocabularyOptions& options) {
   const InputFile file(function, path);
-  VocabularyText input{file.where(), fmt::format("'{}'", printable(path.string())), options.size,
+  VocabularyText input{file.where(), fmt::format("'{}'", printable(detail::to_utf8(path))), options.size,
                        file.read_all(kMaxVocabularyBytes)};
   const bool is_named = options.format != VocabularyFormat::automatic;
   const VocabularyFormat format = is_named ? options.format : format_of(path, input.text);
@@ -54,10 +55,10 @@ Vocabulary load_vocabulary(const std::filesystem::path& path, const LoadVocabula
     arguments.refuse("size", "positive, or -1 for all", std::to_string(options.size));
   Vocabulary vocabulary = detail::read_vocabulary("load_vocabulary", path, options);
   if (options.size > vocabulary.size()) {
-    arguments.refuse(
-        "size",
-        fmt::format("at most {}, the size of '{}'", vocabulary.size(), detail::printable(path.string())),
-        std::to_string(options.size));
+    arguments.refuse("size",
+                     fmt::format("at most {}, the size of '{}'", vocabulary.size(),
+                                 detail::printable(detail::to_utf8(path))),
+                     std::to_string(options.size));
   }
   return vocabulary;
 }

@@ -1,10 +1,10 @@
 // The formats in which a token's id is the number of its line.
-#include <charconv>
 #include <unordered_map>
 
 #include "io/messages.hpp"
 #include "io/token_list.hpp"
 #include "io/vocabulary_readers.hpp"
+#include "support/text.hpp"
 
 namespace optx::detail {
 namespace {
@@ -15,7 +15,7 @@ std::string_view without_score(std::string_view where, std::string_view line, st
   const char* const end = line.data() + line.size();
   double score = 0;
   if (tab == std::string_view::npos || tab == 0 || line.ends_with('\t') ||
-      std::from_chars(line.data() + tab + 1, end, score).ptr != end) {
+      read_number(line.data() + tab + 1, end, score).ptr != end) {
     fail(where,
          "line {}: expected a token, a tab and a score, got {}; name the format 'lines' for plain tokens",
          number, in_quotes(line));

@@ -1,6 +1,8 @@
 #include "linalg/blas.hpp"
 
+#ifdef _OPENMP
 #include <omp.h>
+#endif
 
 #include <bit>
 #include <cstdint>
@@ -86,18 +88,25 @@ void hold_openblas_pool(bool entering) {
 /// While it lives, what this thread asks of the library is not split among threads.
 class OneThread {
  public:
-  OneThread() : openmp_(omp_get_max_threads()), mkl_(set_mkl_threads(1)) {
-    omp_set_num_threads(1);
-    hold_openblas_pool(true);
-  }
+  OneThread() : openmp_(set_openmp_threads(1)), mkl_(set_mkl_threads(1)) { hold_openblas_pool(true); }
   OneThread(const OneThread&) = delete;
   ~OneThread() {
     hold_openblas_pool(false);
     set_mkl_threads(mkl_);
-    omp_set_num_threads(openmp_);
+    set_openmp_threads(openmp_);
   }
 
  private:
+  // Each returns the count that it replaces.
+  static int set_openmp_threads(int count) {
+#ifdef _OPENMP
+    const int usual = omp_get_max_threads();
+    omp_set_num_threads(count);
+    return usual;
+#else
+    return count;
+#endif
+  }
   static int set_mkl_threads(int count) {
     return is_linked(&MKL_Set_Num_Threads_Local) ? MKL_Set_Num_Threads_Local(count) : 0;
   }

@@ -1,5 +1,7 @@
 #include "transforms/preconditioners.hpp"
 
+#include <mutex>
+
 #include "engine/record/sweep.hpp"
 #include "linalg/blas.hpp"
 #include "linalg/products.hpp"
@@ -81,6 +83,13 @@ void AxisProducts<T>::multiply_fibres(const T* x, const Shape& shape, const Axis
 
 template class AxisProducts<float>;
 template class AxisProducts<double>;
+
+void FailureCount::count_unless(bool succeeded) const {
+  if (succeeded) return;
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  ++*total_;
+}
 
 void FailureCount::share(const Updates& updates) const {
   const Scope& scope = updates.scope();

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <limits>
 
 #include "engine/record/definition.hpp"
@@ -95,9 +94,7 @@ class FailureCount {
  public:
   explicit FailureCount(std::int64_t& total) : total_(&total), before_(total) {}
 
-  void count_unless(bool succeeded) const {
-    if (!succeeded) std::atomic_ref(*total_).fetch_add(1, std::memory_order_relaxed);
-  }
+  void count_unless(bool succeeded) const;
   /// Where other processes hold further leaves, runs what is pending and adds their failures.
   void share(const Updates& updates) const;
 

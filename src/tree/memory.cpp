@@ -1,7 +1,5 @@
 #include "tree/memory.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
@@ -10,13 +8,14 @@
 #include <mutex>
 #include <new>
 
+#include "system/system.hpp"
+
 namespace optx::detail {
 namespace {
 
 constexpr std::size_t kLine = 64;
 constexpr std::size_t kPage = 4096;
 constexpr std::size_t kLarge = std::size_t{64} << 10;
-constexpr std::size_t kHugePage = std::size_t{2} << 20;
 
 class Recycler {
  public:
@@ -63,14 +62,6 @@ Recycler& recycler() {
   return *instance;
 }
 
-void advise_huge_pages([[maybe_unused]] char* data, [[maybe_unused]] std::size_t bytes) {
-#ifdef MADV_HUGEPAGE
-  const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(data) % kHugePage;
-  if (bytes >= skipped + kHugePage)
-    madvise(data + skipped, (bytes - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
-#endif
-}
-
 // Large arrays start at different offsets in a page, or the streams of one kernel would alias in the cache.
 std::size_t next_stagger(std::size_t bytes) {
   static std::atomic<std::size_t> count{0};
@@ -82,16 +73,16 @@ std::size_t next_stagger(std::size_t bytes) {
 std::shared_ptr<void> allocate_untouched_zeros(std::size_t bytes) {
   const std::size_t stagger = next_stagger(bytes);
   const std::size_t length = stagger + bytes;
-  void* const start = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) throw std::bad_alloc();
+  void* const start = os::map_zeros(length);
+  if (start == nullptr) throw std::bad_alloc();
   char* const data = static_cast<char*>(start) + stagger;
-  advise_huge_pages(data, bytes);
-  return {data, [start, length](void*) { munmap(start, length); }};
+  os::advise_huge_pages(data, bytes);
+  return {data, [start, length](void*) { os::unmap(start, length); }};
 }
 
 void forget_pages(void* data, std::size_t bytes) {
   const std::size_t stagger = reinterpret_cast<std::uintptr_t>(data) % kPage;
-  madvise(static_cast<char*>(data) - stagger, stagger + bytes, MADV_DONTNEED);
+  os::forget_pages(static_cast<char*>(data) - stagger, stagger + bytes);
 }
 
 std::shared_ptr<void> allocate(std::size_t bytes) {
@@ -100,7 +91,7 @@ std::shared_ptr<void> allocate(std::size_t bytes) {
   if (!block) throw std::bad_alloc();
   char* data = static_cast<char*>(block.get()) + stagger;
   data += -reinterpret_cast<std::uintptr_t>(data) % kLine;
-  advise_huge_pages(data, bytes);
+  os::advise_huge_pages(data, bytes);
   return {std::move(block), data};
 }
 

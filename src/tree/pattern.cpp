@@ -128,7 +128,12 @@ bool Pattern::found_in(const std::string& path) const {
     fail("pattern", "expected a path of at most {} bytes, got {} that start with '{}'", kMaxPathBytes,
          path.size(), shortened(path, 40));
   }
-  return std::regex_search(path, compiled_->expression);
+  try {
+    return std::regex_search(path, compiled_->expression);
+  } catch (const std::regex_error&) {  // Other libraries than g++'s backtrack, and give up after a while.
+    fail("pattern", "expected a pattern that can be matched in reasonable time, got {} on {}",
+         in_quotes(text_), in_quotes(path));
+  }
 }
 
 }  // namespace optx::detail

@@ -56,7 +56,9 @@ TEST_CASE("schedule replaces a file whole, and writes through to its standard ou
   CHECK(std::string(std::istreambuf_iterator<char>(reader), {}) == "old");
   const std::string table = read_text(folder.path() / "a.csv");
   CHECK((table.starts_with("step,learning_rate\n0,1\n") && table.ends_with("\n19998,1\n19999,1\n")));
+#ifndef _WIN32
   CHECK((run_optx(folder, "schedule a.yaml --steps 20000 --csv /dev/stdout").out == table));
+#endif
 }
 
 TEST_CASE("check and inspect print no control character") {

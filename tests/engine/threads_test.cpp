@@ -1,12 +1,13 @@
 // How the engine's threads get along with the program's own.
-#include <omp.h>
-
+#include <atomic>
 #include <cfenv>
 #include <limits>
 #include <thread>
 
 #include "engine/run/cpu_quota.hpp"
+#include "engine/run/team.hpp"
 #include "optx/optimizers/adam.hpp"
+#include "optx/runtime.hpp"
 #include "optx/transforms/scale.hpp"
 #include "support/catch.hpp"
 #include "support/folder.hpp"
@@ -17,12 +18,16 @@ namespace {
 
 volatile double smallest_normal = std::numeric_limits<double>::min();
 
-/// The threads of a parallel region of the program's own for which `test` holds.
+/// The threads of the team, which with OpenMP is the program's own, for which `test` holds.
 template <class Test>
 int count_threads(Test test) {
-  int count = 0;
-#pragma omp parallel reduction(+ : count)
-  count += test() ? 1 : 0;
+  std::atomic<int> count = 0;
+  std::atomic<std::size_t> arrived = 0;
+  const std::size_t all = detail::team_size();
+  detail::run_team([&](std::size_t) {
+    count += test() ? 1 : 0;
+    for (++arrived; arrived < all;) std::this_thread::yield();
+  });
   return count;
 }
 
@@ -69,6 +74,25 @@ TEST_CASE("a small step does not end the threads of the program's team") {
   count_threads(is_new);
   step_once(adam(0.1), 40'000);
   CHECK(count_threads(is_new) == 0);
+}
+
+TEST_CASE("several threads of the program can step at once") {
+  const Tree grads = uniform({1 << 18}, 1);
+  const auto stepped = [&] {
+    const GradientTransformation tx = lamb(0.1);
+    Tree params = grads;
+    State state = tx.init(params);
+    for (int step = 0; step < 5; ++step) tx.step(params, grads, state);
+    return params;
+  };
+  const ThreadCount three(3);
+  CHECK(count_threads([] { return true; }) == 3);
+  Tree other;
+  std::thread beside([&] { other = stepped(); });
+  const Tree own = stepped();
+  beside.join();
+  CHECK((own == other));
+  CHECK_REFUSED(set_num_threads(0), "set_num_threads: threads");
 }
 
 TEST_CASE("a container's quota is read from either version of cgroups") {

@@ -1,8 +1,10 @@
 #include "optx/checkpoint.hpp"
 
+#ifndef _WIN32
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #include <chrono>
 #include <csignal>
@@ -196,6 +198,7 @@ TEST_CASE("a process can pass over the state of leaves that it does not own") {
   CHECK(run.params == Run(1).params);
 }
 
+#ifndef _WIN32
 TEST_CASE("a disk that fills up leaves the previous checkpoint") {
   const Folder folder;
   const fs::path path = folder.path() / "run";
@@ -268,6 +271,7 @@ TEST_CASE("200 kills while saving always leave a checkpoint that restores") {
   CHECK(files_in(folder.path()) == 2);
   CHECK(files_in(folder.path() / "managed") == 1);
 }
+#endif
 
 TEST_CASE("the manager keeps the last checkpoints and resumes from the newest sound one") {
   const Folder folder;

@@ -217,6 +217,7 @@ TEST_CASE("a refused save_tree leaves the folder as it was") {
   CHECK(files_in(folder.path()) == 1);
 }
 
+#ifndef _WIN32
 TEST_CASE("saving keeps a link and a private mode") {
   const Folder folder;
   const fs::path path = folder.write("tree", "before");
@@ -226,6 +227,7 @@ TEST_CASE("saving keeps a link and a private mode") {
   CHECK(load_tree(path) == Tree(1));
   CHECK(fs::status(path).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
 }
+#endif
 
 TEST_CASE("saves to one path at once leave one of them whole") {
   const Folder folder;

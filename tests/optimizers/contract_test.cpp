@@ -1,6 +1,4 @@
 // What every transformation promises, whatever its formula.
-#include <omp.h>
-
 #include <bit>
 #include <cmath>
 #include <cstdlib>
@@ -143,17 +141,15 @@ TEST_CASE("update changes no argument, and step gives its bits", "[contract]") {
 TEST_CASE("any number of threads gives the same bits", "[contract]") {
   const Shape large{1201, 47};
   const Tree params = sample_tree(0, large), first = sample_tree(1, large), second = sample_tree(2, large);
-  const int usual = omp_get_max_threads();
   for_each_subject([&](const std::string&, const GradientTransformation& tx) {
     const auto run_on = [&](int threads) {
-      omp_set_num_threads(threads);
+      const ThreadCount count(threads);
       return Run(tx, params).step(first).step(second);
     };
     const Run alone = run_on(1);
     CHECK((run_on(2) == alone));
     CHECK((run_on(3) == alone));
   });
-  omp_set_num_threads(usual);
 }
 
 TEST_CASE("a refused call changes nothing", "[contract]") {

@@ -14,7 +14,8 @@ inline std::string read_text(const std::filesystem::path& path) {
   return text.str();
 }
 
-/// A fresh folder, removed with this object.
+/// A fresh folder, removed with this object. Its name has what trips up paths: spaces, and letters of no one
+/// code page.
 class Folder {
  public:
   Folder() { std::filesystem::create_directory(path_); }
@@ -31,7 +32,8 @@ class Folder {
 
  private:
   std::filesystem::path path_ =
-      std::filesystem::temp_directory_path() / ("optx_test_" + std::to_string(std::random_device()()));
+      std::filesystem::temp_directory_path() /
+      std::filesystem::path(u8"optx tést 試 ").concat(std::to_string(std::random_device()()));
 };
 
 }  // namespace optx::test

@@ -1,10 +1,9 @@
 #include "support/values.hpp"
 
-#include <omp.h>
-
 #include <cmath>
 #include <random>
 
+#include "optx/runtime.hpp"
 #include "support/catch.hpp"
 #include "tree/state_fields.hpp"
 
@@ -104,7 +103,7 @@ Values scalar_updates(const GradientTransformation& tx, double param, const Valu
   return all;
 }
 
-ThreadCount::ThreadCount(int threads) : saved_(omp_get_max_threads()) { omp_set_num_threads(threads); }
-ThreadCount::~ThreadCount() { omp_set_num_threads(saved_); }
+ThreadCount::ThreadCount(int threads) : saved_(num_threads()) { set_num_threads(threads); }
+ThreadCount::~ThreadCount() { set_num_threads(saved_); }
 
 }  // namespace optx::test

@@ -30,7 +30,7 @@ Tree train(const GradientTransformation& tx, Tree params, const std::vector<Tree
 /// The updates of a single f32 parameter that stays at `param`, for each of these gradients.
 Values scalar_updates(const GradientTransformation& tx, double param, const Values& grads);
 
-/// Sets OpenMP's thread count while it lives.
+/// Sets the thread count while it lives.
 class ThreadCount {
  public:
   explicit ThreadCount(int threads);

@@ -1,0 +1,76 @@
+// All that optx asks of the operating system. posix.cpp and windows.cpp answer it.
+//
+// A call that fails returns false, none or -1, and sets errno, on Windows too.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+namespace optx::detail::os {
+
+using Handle = std::intptr_t;
+using Path = std::filesystem::path;
+
+enum class Open : std::uint8_t {
+  to_read,
+  /// To write. It is made if need be, and may not be a link.
+  as_draft,
+  as_new_file,
+  /// To write what is there already: a file, which is emptied, a pipe or a device.
+  emptied,
+};
+
+/// Others may still rename or remove the file.
+Handle open(const Path& path, Open how);
+void close(Handle file);
+
+struct Status {
+  /// Regular, a directory, or unknown.
+  std::filesystem::file_type type;
+  std::size_t size;
+};
+std::optional<Status> status_of(Handle file);
+
+// These may move fewer bytes than asked, and return how many.
+std::ptrdiff_t read_at(Handle file, std::size_t offset, void* out, std::size_t bytes);
+std::ptrdiff_t write_at(Handle file, std::size_t offset, const void* data, std::size_t bytes);
+std::ptrdiff_t write_next(Handle file, const void* data, std::size_t bytes);
+
+/// A hint to start putting this part on the disk.
+void start_sync(Handle file, std::size_t offset, std::size_t bytes);
+/// Waits until the file is on the disk, as far as the file system can tell.
+bool sync(Handle file);
+/// The same for the names in a folder.
+bool sync_folder(const Path& folder);
+
+/// Waits until no other handle holds the file's lock, and holds it until the file is closed.
+bool lock(Handle file);
+/// Whether `path` still leads to the file; none if the file itself cannot be examined.
+std::optional<bool> is_at(Handle file, const Path& path);
+/// Empties a draft, and gives it the owner and the mode of the file that it is to replace.
+bool prepare_draft(Handle draft, const Path& replaced);
+/// In one step, whether or not there is a file at `to`. `from` is the draft's path.
+bool rename_draft(Handle draft, const Path& from, const Path& to);
+bool remove(const Path& path);
+bool is_write_protected(const Path& path);
+
+/// Whether this errno is one of the ways in which a file system says that it lacks an operation.
+bool means_unsupported(int code);
+
+/// Whole pages of zeros, which take no memory until they are written; null if there is no room.
+void* map_zeros(std::size_t bytes);
+void unmap(void* pages, std::size_t bytes);
+/// Gives back the memory of such pages, which hold only zeros again.
+void forget_pages(void* pages, std::size_t bytes);
+/// A hint that this memory is read from end to end.
+void advise_huge_pages(char* data, std::size_t bytes);
+
+/// Calls these before each fork, and in each child after it. Either may be null.
+void on_fork(void (*before)(), void (*in_child)());
+
+/// Whether standard error is a terminal that takes ANSI escapes.
+bool errors_go_to_terminal();
+
+}  // namespace optx::detail::os
