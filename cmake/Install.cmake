@@ -30,6 +30,19 @@ write_basic_package_version_file(optxConfigVersion.cmake COMPATIBILITY AnyNewerV
 install(FILES ${PROJECT_BINARY_DIR}/optxConfig.cmake ${PROJECT_BINARY_DIR}/optxConfigVersion.cmake
         DESTINATION ${optx_package_dir})
 
+# A static library leaves its own dependencies for the program to link.
+if(NOT BUILD_SHARED_LIBS)
+  set(optx_pc_requires "fmt yaml-cpp")
+  set(optx_pc_libraries ${LAPACK_LIBRARIES} ${BLAS_LIBRARIES} ${CMAKE_THREAD_LIBS_INIT})
+  if(optx_threads MATCHES OpenMP)
+    list(APPEND optx_pc_libraries ${OpenMP_CXX_FLAGS})
+  endif()
+  list(JOIN optx_pc_libraries " " optx_pc_libraries)
+endif()
+file(RELATIVE_PATH optx_pc_include_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(${PROJECT_SOURCE_DIR}/cmake/optx.pc.in optx.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/optx.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)
   set(CPACK_VERBATIM_VARIABLES ON)

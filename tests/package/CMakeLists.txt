@@ -18,6 +18,15 @@ set_tests_properties(package.clean PROPERTIES FIXTURES_SETUP empty_prefix)
 set_tests_properties(package.install PROPERTIES FIXTURES_REQUIRED empty_prefix FIXTURES_SETUP installed)
 set_tests_properties(package.find_package PROPERTIES FIXTURES_REQUIRED installed FIXTURES_SETUP users_project)
 
+find_package(PkgConfig QUIET)
+if(PKG_CONFIG_FOUND)
+  separate_arguments(flags NATIVE_COMMAND "${CMAKE_CXX_FLAGS}")
+  add_test(NAME package.pkg_config
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/pkg_config.sh ${scratch}/prefix/${CMAKE_INSTALL_LIBDIR}
+                   ${PROJECT_SOURCE_DIR}/docs/examples/optimizers.cpp ${scratch}/by_pkg_config ${CMAKE_CXX_COMPILER} ${flags})
+  set_tests_properties(package.pkg_config PROPERTIES FIXTURES_REQUIRED installed)
+endif()
+
 add_test(NAME package.replay COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/replay.sh ${scratch}/project)
 set_tests_properties(package.replay PROPERTIES FIXTURES_REQUIRED users_project)
 

@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.25)
+project(first_loop CXX)
+find_package(optx REQUIRED)
+add_executable(first_loop ../../../docs/examples/first_loop.cpp)
+target_link_libraries(first_loop PRIVATE optx::optx)
