@@ -1,4 +1,7 @@
-"""Writes docs/reference.md, the index of public names, from the headers. With --check it only compares."""
+"""Writes docs/reference.md, the index of public names, from the headers. With --check it only compares.
+
+A name without a comment is an error, except for the options and the state of a function that has one.
+"""
 
 import re
 import sys
@@ -11,8 +14,9 @@ PAGE = ROOT / "docs" / "reference.md"
 
 INTRODUCTION = """# Reference
 
-Every public name, by header, with the start of its comment. The header has the formula, the paper and the
-options. `<optx/optx.hpp>` includes all but `losses.hpp`, `eigen.hpp`, `torch.hpp` and `mpi.hpp`. Names in
+Every public name, by header, with the start of its comment. The header has the signature, the formula,
+the paper and the options, and `./run docs` makes a searchable site of it all.
+`<optx/optx.hpp>` includes all but `losses.hpp`, `eigen.hpp`, `torch.hpp` and `mpi.hpp`. Names in
 `optx::detail`, and members marked as for optx's own use, are not public. `scripts/reference.py` writes this
 page.
 """
@@ -64,6 +68,9 @@ def first_sentence(paragraph: str) -> str:
 
 def section(header: Path) -> str:
     names = declarations(header.read_text(encoding="utf-8"))
+    bare = [name for name, comment in names.items() if not comment and not name.endswith(("Options", "State"))]
+    if bare:
+        raise SystemExit(f"{header.relative_to(ROOT)}: expected a /// comment above {', '.join(bare)}")
     structs = [name for name, comment in names.items() if not comment and name.endswith(("Options", "State"))]
     lines = [f"- `{name}`{first_sentence(comment)}" for name, comment in names.items() if name not in structs]
     if structs:

@@ -32,8 +32,10 @@ Transformation<std::tuple<S...>> chain(const Transformation<S>&... links) {
 /// The same for links that are known only at run time. Reach their states with `state[i]`.
 GradientTransformation chain(std::vector<GradientTransformation> links);
 
+/// The state of each link, by its name.
 using NamedStates = std::map<std::string, State, std::less<>>;
 
+/// One link of a named_chain.
 struct NamedTransformation {
   std::string name;
   GradientTransformation transformation;

@@ -43,6 +43,7 @@ struct ChangedHyperparam {
   double given = 0;  ///< The state's, before the restore.
 };
 
+/// What a checkpoint held beside the parameters and the state.
 struct RestoredCheckpoint {
   Metadata metadata{};
   Tree extra{};

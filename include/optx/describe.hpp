@@ -9,6 +9,7 @@
 
 namespace optx {
 
+/// One row of a Description.
 struct LeafDescription {
   std::string path;
   Shape shape;
@@ -20,6 +21,7 @@ struct LeafDescription {
   std::size_t state_bytes = 0;
 };
 
+/// What `describe` returns.
 struct Description {
   std::vector<LeafDescription> leaves{};
   /// Of the whole state, counts included.

@@ -61,6 +61,7 @@ template <class T>
 concept Element = std::is_same_v<T, float> || std::is_same_v<T, double> || std::is_same_v<T, float16> ||
                   std::is_same_v<T, bfloat16> || std::is_integral_v<T>;
 
+/// The DType of a C++ type.
 template <Element T>
 constexpr DType dtype_of() {
   if (std::is_same_v<T, float>) return DType::f32;

@@ -17,6 +17,7 @@
 
 namespace optx {
 
+/// A loss and its gradient.
 template <class T>
 struct Loss {
   xt::xarray<T> value;  ///< One for each value or example, as optax returns them.
@@ -207,6 +208,7 @@ struct TripletMarginLossOptions {
   double eps = 1e-6;       ///< Added inside the root.
 };
 
+/// What triplet_margin_loss returns.
 template <class T>
 struct TripletLoss {
   xt::xarray<T> value;

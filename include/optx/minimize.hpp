@@ -11,6 +11,7 @@
 
 namespace optx {
 
+/// Why a fit ended.
 enum class MinimizeStatus : std::uint8_t {
   converged,           ///< One of the two tolerances was met.
   out_of_steps,        ///< It took max_steps.
@@ -55,6 +56,7 @@ struct MinimizeOptions {
   std::function<bool(const MinimizeProgress&)> callback{};
 };
 
+/// How a fit ended.
 struct MinimizeResult {
   MinimizeStatus status;
   /// Says which test ended the fit, or which leaf was not finite.

@@ -9,10 +9,12 @@ namespace optx {
 
 /// Stands for the parameters, in Updates::map and in a Sum.
 struct Parameters {};
+/// The operand that stands for the parameters.
 inline constexpr Parameters parameters;
 
 /// Stands for the update so far, in a Sum.
 struct TheUpdate {};
+/// The operand that stands for the update so far.
 inline constexpr TheUpdate the_update;
 
 /// Random numbers as an operand of Updates::map. Each is a function of the key, the step, the leaf's path and

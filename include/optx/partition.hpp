@@ -21,6 +21,7 @@ struct Label {
   std::string name;
 };
 
+/// A label, and the transformation for the leaves that have it.
 struct Group {
   Label label;
   GradientTransformation transformation;

@@ -21,61 +21,78 @@ struct ProjectionOptions {
 
 /// max(x, 0).
 Tree projection_non_negative(const TreeView& tree);
+/// The same, in place.
 void projection_non_negative_in_place(const TreeRef& tree);
 
 /// x clipped to [lower, upper]. Each bound is a number, which may be infinite, or a tree like x.
 Tree projection_box(const TreeView& tree, const TreeView& lower, const TreeView& upper);
+/// The same, in place.
 void projection_box_in_place(const TreeRef& tree, const TreeView& lower, const TreeView& upper);
 
 /// x clipped to [0, scale].
 Tree projection_hypercube(const TreeView& tree, double scale = 1);
+/// The same, in place.
 void projection_hypercube_in_place(const TreeRef& tree, double scale = 1);
 
 /// x clipped to [-scale, scale].
 Tree projection_linf_ball(const TreeView& tree, double scale = 1);
+/// The same, in place.
 void projection_linf_ball_in_place(const TreeRef& tree, double scale = 1);
 
 /// Onto the values that are at least 0 and add up to `scale`: max(x - t, 0) for the one t that fits.
 Tree projection_simplex(const TreeView& tree, double scale = 1);
+/// The same, in place.
 void projection_simplex_in_place(const TreeRef& tree, double scale = 1);
 Tree projection_simplex(const TreeView& tree, double scale, const ProjectionOptions& options);
+/// The same, in place.
 void projection_simplex_in_place(const TreeRef& tree, double scale, const ProjectionOptions& options);
 
 /// Onto sum |x| = scale: the projection of |x| onto the simplex, with the signs of x. 0 counts as positive.
 Tree projection_l1_sphere(const TreeView& tree, double scale = 1);
+/// The same, in place.
 void projection_l1_sphere_in_place(const TreeRef& tree, double scale = 1);
 Tree projection_l1_sphere(const TreeView& tree, double scale, const ProjectionOptions& options);
+/// The same, in place.
 void projection_l1_sphere_in_place(const TreeRef& tree, double scale, const ProjectionOptions& options);
 
 /// Onto sum |x| <= scale.
 Tree projection_l1_ball(const TreeView& tree, double scale = 1);
+/// The same, in place.
 void projection_l1_ball_in_place(const TreeRef& tree, double scale = 1);
 Tree projection_l1_ball(const TreeView& tree, double scale, const ProjectionOptions& options);
+/// The same, in place.
 void projection_l1_ball_in_place(const TreeRef& tree, double scale, const ProjectionOptions& options);
 
 /// x scale / |x|. All points are equally near to 0, which goes to the one whose values are equal and
 /// positive.
 Tree projection_l2_sphere(const TreeView& tree, double scale = 1);
+/// The same, in place.
 void projection_l2_sphere_in_place(const TreeRef& tree, double scale = 1);
 Tree projection_l2_sphere(const TreeView& tree, double scale, const ProjectionOptions& options);
+/// The same, in place.
 void projection_l2_sphere_in_place(const TreeRef& tree, double scale, const ProjectionOptions& options);
 
 /// x min(1, scale / |x|).
 Tree projection_l2_ball(const TreeView& tree, double scale = 1);
+/// The same, in place.
 void projection_l2_ball_in_place(const TreeRef& tree, double scale = 1);
 Tree projection_l2_ball(const TreeView& tree, double scale, const ProjectionOptions& options);
+/// The same, in place.
 void projection_l2_ball_in_place(const TreeRef& tree, double scale, const ProjectionOptions& options);
 
 /// Onto the line through 0 and `a`: a (x . a) / (a . a), or 0 if a is 0.
 Tree projection_vector(const TreeView& x, const TreeView& a);
+/// The same, in place.
 void projection_vector_in_place(const TreeRef& x, const TreeView& a);
 
 /// Onto x . a = b: x + a (b - x . a) / (a . a).
 Tree projection_hyperplane(const TreeView& x, const TreeView& a, double b);
+/// The same, in place.
 void projection_hyperplane_in_place(const TreeRef& x, const TreeView& a, double b);
 
 /// Onto x . a <= b.
 Tree projection_halfspace(const TreeView& x, const TreeView& a, double b);
+/// The same, in place.
 void projection_halfspace_in_place(const TreeRef& x, const TreeView& a, double b);
 
 }  // namespace optx

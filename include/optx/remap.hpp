@@ -127,6 +127,7 @@ struct MatrixInitializerOptions {
   Fill fill{};
 };
 
+/// Makes a MatrixInitializer for one tensor of a file.
 MatrixInitializer matrix_initializer(const std::filesystem::path& path, const std::string& tensor,
                                      const MatrixInitializerOptions& options);
 

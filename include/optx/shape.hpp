@@ -54,6 +54,7 @@ class Shape {
 
 /// As in "[2, 3]".
 std::string to_string(const Shape& shape);
+/// Prints it as "[2, 3]".
 std::ostream& operator<<(std::ostream& stream, const Shape& shape);
 
 }  // namespace optx

@@ -96,7 +96,9 @@ class BorrowedState {
   detail::ErasedState state_;
 };
 
+/// Borrows any state to read it.
 using StateView = BorrowedState<false>;
+/// Borrows any state to change it.
 using StateRef = BorrowedState<true>;
 
 /// Holds any state by value. Its accessors are those of BorrowedState.
@@ -154,6 +156,7 @@ class State {
 
 /// True for the same structs with equal listed fields, whose leaves have missed the same steps.
 bool operator==(const StateView& a, const StateView& b);
+/// Prints the structs with their fields.
 std::ostream& operator<<(std::ostream& stream, const StateView& state);
 
 /// The bytes that the state's listed numbers and arrays take. The zeros that a libtorch::Optimizer keeps for

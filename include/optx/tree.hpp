@@ -20,6 +20,7 @@ namespace optx {
 /// The deepest that a tree may nest. Whatever walks or copies a deeper one refuses it.
 inline constexpr std::size_t max_tree_depth = 1024;
 
+/// What a node of a tree is.
 enum class TreeKind : std::uint8_t { dict, list, tensor, absent, row_sparse };
 
 /// "dict", "list", "tensor", "absent" or "row-sparse".
@@ -27,6 +28,7 @@ std::string_view to_string(TreeKind kind);
 
 /// In a gradient: there is none this step. In parameters and state: this leaf takes no part.
 struct Absent {};
+/// The value of an absent leaf.
 inline constexpr Absent absent;
 
 /// A gradient that is zero except in the rows that `indices` names. Repeated rows are summed.

@@ -47,8 +47,9 @@ Tree add(const TreeView& a, const TreeView& b, double factor = 1);
 /// factor * tree.
 Tree scale(const TreeView& tree, double factor);
 
-/// a * b and a / b, value by value, in the dtypes of `a`. `b` must have floats wherever `a` has.
+/// a * b, value by value, in the dtypes of `a`. `b` must have floats wherever `a` has.
 Tree mul(const TreeView& a, const TreeView& b);
+/// a / b, likewise.
 Tree div(const TreeView& a, const TreeView& b);
 
 /// A copy of `a` if the condition holds, and else of `b`. They must have the same structure and shapes.
@@ -63,8 +64,9 @@ Tree random_like(std::int64_t key, const TreeView& tree);
 /// The sum of all values.
 double sum(const TreeView& tree);
 
-/// The largest and the least value. One NaN makes them NaN, and without values they are -inf and inf.
+/// The largest value. One NaN makes it NaN, and without values it is -inf.
 double max(const TreeView& tree);
+/// The least value, likewise; inf without values.
 double min(const TreeView& tree);
 
 /// The number of values, integer ones too.

@@ -61,6 +61,7 @@ class Vocabulary {
   std::shared_ptr<const detail::TokenList> tokens_;
 };
 
+/// How a vocabulary file lists its tokens.
 enum class VocabularyFormat : std::uint8_t {
   /// `json` for ".json", `sentencepiece` for ".vocab", `tiktoken` by the first line, and otherwise `lines`.
   /// The last then refuses a file that looks like something else, such as merges or words with counts.

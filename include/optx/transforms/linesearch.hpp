@@ -23,6 +23,7 @@ struct ScaleByBacktrackingLinesearchOptions {
   OPTX_FIELDS(slope_rtol, decrease_factor, increase_factor, max_learning_rate, atol, rtol, store_grad)
 };
 
+/// How the last search went.
 struct BacktrackingLinesearchInfo {
   std::int64_t num_linesearch_steps = 0;                            ///< Calls of value_fn in the last search.
   double decrease_error = std::numeric_limits<double>::infinity();  ///< Above atol if that search failed.
@@ -63,6 +64,7 @@ struct ScaleByZoomLinesearchOptions {
               stepsize_precision, initial_guess_strategy)
 };
 
+/// How the last search went.
 struct ZoomLinesearchInfo {
   std::int64_t num_linesearch_steps = 0;  ///< Calls of value_fn in the last search.
   /// Above tol if the first condition failed.

@@ -24,6 +24,7 @@ class Hyperparams : public std::map<std::string, double, std::less<>> {
 template <>
 inline constexpr bool detail::kIsState<Hyperparams> = true;
 
+/// A named number, or a schedule for it.
 struct Hyperparam {
   std::string name;
   ScalarOrSchedule value;
