@@ -6,7 +6,7 @@ int main() {
   optx::Tree params{{"backbone", {{"embed", 1.0F}, {"block", 1.0F}}}, {"head", 1.0F}};
   const optx::Tree grads = params;
 
-  auto frozen = optx::selective_transform(optx::adam(1e-3), optx::select({.include = {"^backbone/"}}));
+  auto frozen = optx::selective_transform(optx::adam(1e-3), optx::select({.include = {"^backbone"}}));
   auto old_state = frozen.init(params);
   frozen.step(params, grads, old_state);
   assert(params["backbone"] == grads["backbone"] && params["head"] != grads["head"]);
