@@ -1,7 +1,7 @@
 # The checks that are too slow for CI. The check NAME is the function check_NAME.
 
 checks=(sanitizers conda clang arm nehalem subdirectory fetch archive include-cost safetensors torch-state
-  fine-tune fuzz)
+  fine-tune fuzz windows libcxx no-openmp conan docs)
 
 # Flags for `configure` that keep a second build of the library short. The kernels stay optimised.
 unoptimised=(-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O0)
@@ -128,6 +128,21 @@ check_archive() {
   configure shared "${unoptimised[@]}" -DBUILD_SHARED_LIBS=ON
   try_archive shared
 }
+
+# `conan create` with the system's dependencies, in a Conan home of its own.
+check_conan() {
+  install_packages "${library_packages[@]}"
+  create_environment "$environments/conan" conan
+  local conan=$environments/conan/bin/conan
+  export CONAN_HOME=$root/build/conan
+  "$conan" profile detect --force >&2
+  "$conan" create "$root" --no-remote -s compiler.cppstd=20 -s build_type=Debug -c 'tools.build:cxxflags=["-g0"]' \
+    -c tools.cmake.cmaketoolchain:generator=Ninja -c tools.build:jobs="$jobs" -c tools.cmake.cmaketoolchain:user_presets= \
+    -c tools.cmake.cmake_layout:test_folder="$CONAN_HOME/test"
+}
+
+# The site builds, and none of its links is broken.
+check_docs() { run_docs; }
 
 # compile_milliseconds HEADER FLAG...: the best of three.
 compile_milliseconds() {

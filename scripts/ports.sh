@@ -1,0 +1,76 @@
+# The checks on other systems' compilers and libraries. Debian's fmt and yaml-cpp are built for none of them, so
+# these also run the download of missing dependencies, on Debian's archives of their sources.
+
+archives=$environments/archives
+# The name that cmake/Dependencies.cmake gives each, and that of Debian's source package.
+archived=(fmt:fmtlib yaml-cpp:yaml-cpp nlohmann_json:nlohmann-json3 xxhash:xxhash CLI11:cli11 Catch2:catch2
+  FastFloat:fast-float)
+
+fetch_archives() (
+  [[ ! -e $archives/complete ]] || exit 0
+  mkdir -p "$archives/apt/lists/partial"
+  cd "$archives/apt"
+  apt-get indextargets --format 'deb-src $(REPO_URI) $(RELEASE) $(COMPONENT)' 'Created-By: Packages' | sort -u >sources
+  local each address apt=(apt-get -qq -o Dir::Etc::SourceList="$PWD/sources" -o Dir::Etc::SourceParts=/dev/null
+    -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD")
+  "${apt[@]}" update || true
+  for each in "${archived[@]}"; do
+    address=$("${apt[@]}" source --print-uris "${each#*:}" | grep -om1 "[^']*\.orig\.tar\.[a-z]*" | sed -n 1p)
+    /usr/lib/apt/apt-helper -qq download-file "$address" "$archives/${each%:*}.tar.${address##*.}"
+  done
+  touch "$archives/complete"
+)
+
+# configure_port NAME CMAKE_FLAG...
+configure_port() {
+  fetch_archives >&2
+  local each missing=()
+  for each in "${archived[@]}"; do missing+=("-DCMAKE_DISABLE_FIND_PACKAGE_${each%:*}=ON"); done
+  configure "$1" -DCMAKE_BUILD_TYPE=None -DBUILD_TESTING=ON -DOPTX_BUILD_MPI=OFF -DOPTX_ARCHIVES="$archives" \
+    -DCMAKE_DISABLE_FIND_PACKAGE_Torch=ON -DCMAKE_DISABLE_FIND_PACKAGE_Eigen3=ON "${missing[@]}" "${@:2}"
+}
+
+# As near to macOS as Linux comes: clang, libc++ and no OpenMP.
+check_libcxx() {
+  install_packages "${library_packages[@]}" clang-16 libc++-16-dev libc++abi-16-dev
+  configure_port libcxx -DCMAKE_CXX_COMPILER=clang++-16 -DCMAKE_CXX_FLAGS="-O0 -stdlib=libc++" -DOPTX_USE_OPENMP=OFF
+  build libcxx
+  run_ctest libcxx
+}
+
+# optx's own threads under ThreadSanitizer. The release's recorded runs hold them to the bits of OpenMP's.
+check_no_openmp() {
+  install_packages "${library_packages[@]}" catch2
+  configure no-openmp -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O0 -fsanitize=thread" -DBUILD_TESTING=ON \
+    -DOPTX_BUILD_MPI=OFF -DOPTX_USE_OPENMP=OFF -DCMAKE_DISABLE_FIND_PACKAGE_Torch=ON
+  build no-openmp --target engine_test optimizers_test release_test
+  local tests=$root/build/no-openmp/tests
+  export TSAN_OPTIONS="halt_on_error=1 die_after_fork=0" OPENBLAS_NUM_THREADS=1
+  "$tests/engine_test"
+  "$tests/optimizers_test" '*number of threads*'
+  "$tests/release/release_test"
+}
+
+# Cross-compiled with mingw-w64 and run under Wine, without BLAS: first static, then as a DLL.
+check_windows() {
+  install_packages "${library_packages[@]}" g++-mingw-w64-x86-64-posix wine wine64
+  local compiler=x86_64-w64-mingw32-g++-posix folder=$root/build/windows each shared package packages=()
+  # The compiler must not see the rest of /usr/include, so the header-only libraries get a prefix of their own.
+  mkdir -p "$folder/prefix"
+  for each in xtensor xtl xsimd; do
+    package=$(find /usr/lib/*/cmake /usr/share/cmake -maxdepth 1 -name $each)
+    cp -ru --parents "/usr/include/$each" "$package" "$folder/prefix"
+    packages+=("-D${each}_DIR=$folder/prefix$package")
+  done
+  export WINEPREFIX=$environments/wine WINEDEBUG=-all LC_ALL=C.UTF-8
+  WINEPATH="$folder;$(dirname "$($compiler -print-libgcc-file-name)");/usr/x86_64-w64-mingw32/lib"
+  export WINEPATH
+  wine wineboot --init >&2
+  for shared in OFF ON; do
+    configure_port windows -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD64 -DCMAKE_CXX_COMPILER=$compiler \
+      -DCMAKE_CXX_FLAGS=-O1 -DCMAKE_CROSSCOMPILING_EMULATOR=wine -DBUILD_SHARED_LIBS=$shared -DOPTX_INSTALL=OFF \
+      -DCMAKE_DISABLE_FIND_PACKAGE_BLAS=ON "${packages[@]}"
+    build windows
+    run_ctest windows
+  done
+}
