@@ -39,16 +39,16 @@ check_clang() {
   run_ctest clang
 }
 
-# unpack_arm_packages FOLDER PACKAGE...
+# unpack_packages FOLDER ARCHITECTURE PACKAGE...
 # They are not installed, since some would replace this machine's own.
-unpack_arm_packages() (
+unpack_packages() (
   [[ ! -d $1/usr ]] || exit 0
   mkdir -p "$1/lists/partial"
   cd "$1"
-  local file apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o Dir::Cache="$1"
+  local file apt=(apt-get -qq -o APT::Architecture="$2" -o APT::Architectures="$2" -o Dir::Cache="$1"
     -o Dir::State::Lists="$1/lists" -o Dir::State::Status=/dev/null)
   "${apt[@]}" update || true
-  "${apt[@]}" download "${@:2}"
+  "${apt[@]}" download "${@:3}"
   for file in ./*.deb; do dpkg-deb --extract "$file" .; done
 )
 
@@ -57,7 +57,7 @@ check_arm() {
   install_packages "${library_packages[@]}" catch2 g++-aarch64-linux-gnu qemu-user
   local libraries=$environments/arm64 headers suite
   headers=/usr/lib/$(g++ -print-multiarch)/cmake
-  unpack_arm_packages "$libraries" libfmt-dev libfmt9 libyaml-cpp-dev libyaml-cpp0.7
+  unpack_packages "$libraries" arm64 libfmt-dev libfmt9 libyaml-cpp-dev libyaml-cpp0.7
   configure arm "${unoptimised[@]}" -DBUILD_TESTING=ON -DOPTX_BUILD_MPI=OFF -DCMAKE_SYSTEM_NAME=Linux \
     -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
     -DCMAKE_PREFIX_PATH="$libraries/usr" -Dxtensor_DIR="$headers/xtensor" -Dxsimd_DIR="$headers/xsimd" \
@@ -236,6 +236,6 @@ run_check_all() {
   done
   for name in "${@:-${checks[@]}}"; do
     echo "== $name"
-    "check_${name//-/_}"
+    ("check_${name//-/_}") # What one exports must not reach the next.
   done
 }

@@ -32,8 +32,14 @@ configure_port() {
 
 # As near to macOS as Linux comes: clang, libc++ and no OpenMP.
 check_libcxx() {
-  install_packages "${library_packages[@]}" clang-16 libc++-16-dev libc++abi-16-dev
-  configure_port libcxx -DCMAKE_CXX_COMPILER=clang++-16 -DCMAKE_CXX_FLAGS="-O0 -stdlib=libc++" -DOPTX_USE_OPENMP=OFF
+  install_packages "${library_packages[@]}" clang-16
+  local llvm=$environments/libcxx/usr/lib/llvm-16
+  # Its libunwind would push out the one that libtorch needs.
+  unpack_packages "$environments/libcxx" "$(dpkg --print-architecture)" \
+    libc++{1-16,-16-dev,abi1-16,abi-16-dev} libunwind-16{,-dev}
+  export LD_LIBRARY_PATH=$llvm/lib LDFLAGS="-stdlib=libc++ -L$llvm/lib"
+  configure_port libcxx -DCMAKE_CXX_COMPILER=clang++-16 -DOPTX_USE_OPENMP=OFF \
+    -DCMAKE_CXX_FLAGS="-O0 -nostdinc++ -isystem $llvm/include/c++/v1"
   build libcxx
   run_ctest libcxx
 }

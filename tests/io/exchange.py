@@ -4,6 +4,7 @@
 """
 
 import json
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -82,7 +83,15 @@ def check_python_reads_a_checkpoint(folder):
     assert "checksums: ok" in optx(folder, "inspect", "rewritten")
 
 
+def check_the_manuals_example(folder):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "docs/examples/weights.py"))
+    save_file({"head/kernel": torch.tensor([[3.0], [4.0]])}, folder / "whole")
+    example["halve_weights"](str(folder / "whole"), str(folder / "halved"))
+    assert "head/kernel f32 [2, 1] 2.5 0" in " ".join(optx(folder, "inspect", "halved").split())
+
+
 with tempfile.TemporaryDirectory() as scratch:
     check_python_files_pass_through(Path(scratch))
     check_python_reads_a_checkpoint(Path(scratch))
+    check_the_manuals_example(Path(scratch))
 print("safetensors: files pass both ways")
