@@ -367,7 +367,7 @@ TEST_CASE("set_lr reaches the optimizers that hold their own rate, and not the r
       uphill, [](double rate) { return madgrad(rate); }, [](double rate) { return normuon(rate); },
       [](double rate) { return dadapt_adamw(rate, {.estim_lr0 = 0.1}); },
       [](double rate) { return cautious(adamw(rate)); }};
-  if (detail::blas::has_lapack()) {
+  if (optx::detail::blas::has_lapack()) {
     factories.emplace_back([](double rate) { return soap(rate); });
     factories.emplace_back([](double rate) { return shampoo(rate, {.precondition_frequency = 2}); });
     factories.emplace_back([](double rate) { return galore(rate, {.rank = 2}); });

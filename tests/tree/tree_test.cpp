@@ -57,7 +57,7 @@ TEST_CASE("misuse of a tree is an error") {
   CHECK_REFUSED((Tree{{"a", 1.0}, {"a", 2.0}}), "'a'", "repeated");
   CHECK_REFUSED(Tensor(Shape{2, 2}, Values{1}), "4 values", "got 1");
   CHECK_REFUSED((Shape{1, 1, 1, 1, 1, 1, 1, 1, 1}), "at most 8");
-  CHECK_REFUSED((Shape{1UL << 40, 0, 1UL << 40}), "2^56");
+  CHECK_REFUSED((Shape{1ULL << 40, 0, 1ULL << 40}), "2^56");
   CHECK_REFUSED(TensorView(nullptr, DType::f32, {2}), "null");
 }
 
