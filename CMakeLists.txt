@@ -1,6 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
 project(optx VERSION 0.1.0 DESCRIPTION "optax for C++20" LANGUAGES CXX)
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL MSVC)
+  message(FATAL_ERROR "optx's kernels need the vector types of g++ or clang, which MSVC lacks. See docs/building.md.")
+endif()
+
 if(PROJECT_IS_TOP_LEVEL)
   option(BUILD_TESTING "Build the tests" ON)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
