@@ -22,11 +22,13 @@ fetch_archives() (
 )
 
 # configure_port NAME CMAKE_FLAG...
+# It installs nothing, since yaml-cpp 0.7 cannot be installed as a subproject.
 configure_port() {
   fetch_archives >&2
   local each missing=()
   for each in "${archived[@]}"; do missing+=("-DCMAKE_DISABLE_FIND_PACKAGE_${each%:*}=ON"); done
   configure "$1" -DCMAKE_BUILD_TYPE=None -DBUILD_TESTING=ON -DOPTX_BUILD_MPI=OFF -DOPTX_ARCHIVES="$archives" \
+    -DOPTX_INSTALL=OFF \
     -DCMAKE_DISABLE_FIND_PACKAGE_Torch=ON -DCMAKE_DISABLE_FIND_PACKAGE_Eigen3=ON "${missing[@]}" "${@:2}"
 }
 
@@ -74,7 +76,7 @@ check_windows() {
   wine wineboot --init >&2
   for shared in OFF ON; do
     configure_port windows -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD64 -DCMAKE_CXX_COMPILER=$compiler \
-      -DCMAKE_CXX_FLAGS=-O1 -DCMAKE_CROSSCOMPILING_EMULATOR=wine -DBUILD_SHARED_LIBS=$shared -DOPTX_INSTALL=OFF \
+      -DCMAKE_CXX_FLAGS=-O1 -DCMAKE_CROSSCOMPILING_EMULATOR=wine -DBUILD_SHARED_LIBS=$shared \
       -DCMAKE_DISABLE_FIND_PACKAGE_BLAS=ON "${packages[@]}"
     build windows
     run_ctest windows

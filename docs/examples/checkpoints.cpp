@@ -97,5 +97,6 @@ int main() {
   train_with_manager(tx);
   remap_matrix();
   start_warm(tx);
+  fs::current_path(folder.parent_path());
   fs::remove_all(folder);
 }

@@ -53,10 +53,10 @@ TEST_CASE("schedule replaces a file whole, and writes through to its standard ou
   folder.write("a.yaml", "constant_schedule: {value: 1}");
   std::ifstream reader(folder.write("a.csv", "old"));
   CHECK(run_optx(folder, "schedule a.yaml --steps 20000 --csv a.csv").succeeded);
-  CHECK(std::string(std::istreambuf_iterator<char>(reader), {}) == "old");
   const std::string table = read_text(folder.path() / "a.csv");
   CHECK((table.starts_with("step,learning_rate\n0,1\n") && table.ends_with("\n19998,1\n19999,1\n")));
-#ifndef _WIN32
+#ifndef _WIN32  // There an ifstream forbids a rename, so the file is written in place.
+  CHECK(std::string(std::istreambuf_iterator<char>(reader), {}) == "old");
   CHECK((run_optx(folder, "schedule a.yaml --steps 20000 --csv /dev/stdout").out == table));
 #endif
 }

@@ -55,8 +55,15 @@ TEST_CASE("remap changes the named tensors and copies the rest") {
         Tree{{"w", Tensor(Shape{5, 5}, expected)}, {"bias", counting({4}, 1)}, {"rest", rest}});
   CHECK(load_metadata(folder.path() / "new") == Metadata{{"format", "pt"}});
 
-  CHECK(run_optx(folder, "remap new new --tensor=bias --fill=mean" + rows).succeeded);
-  CHECK(load_tree(folder.path() / "new")["bias"] == Tree(std::vector<float>{1, 2, 3, 4, 2.5}));
+  const auto in_place = run_optx(folder, "remap new new --tensor=bias --fill=mean" + rows);
+  std::vector<float> bias{1, 2, 3, 4, 2.5};
+#ifdef _WIN32
+  // Wine cannot rename over a file that is being read, so there the old one must stay.
+  if (!in_place.succeeded) check_mentions(in_place.err, {"use a new name"}), bias.pop_back();
+#else
+  CHECK(in_place.succeeded);
+#endif
+  CHECK(load_tree(folder.path() / "new")["bias"] == Tree(bias));
 
   const std::string before = read_text(folder.path() / "new");
   const std::vector<std::pair<std::string, std::string>> mistakes = {

@@ -63,7 +63,8 @@ TEST_CASE("a copy of the checkpoints resumes alike, whatever their times") {
   const Folder folder, copy;
   const CheckpointManager manager(folder.path());
   save(manager, {100, 200, 300, 150});
-  for (const std::int64_t step : manager.steps()) fs::copy(manager.path(step), copy.path());
+  for (const std::int64_t step : manager.steps())
+    fs::copy_file(manager.path(step), copy.path() / manager.path(step).filename());
   CHECK(resume(copy.path()).step == 150);
   fs::remove(CheckpointManager(copy.path()).path(150));
   CHECK(resume(copy.path()).step == 300);

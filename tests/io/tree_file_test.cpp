@@ -117,7 +117,7 @@ TEST_CASE("load_tree follows an index, and only if it is the file named") {
   CHECK_REFUSED(load_tree(path), "lost", "No such file");
   CHECK_REFUSED(load_tree(index(R"({"a": "two"})")), "'a'", "'two'", "lacks");
   CHECK_REFUSED(load_tree(index(R"({"a": "x/../one"})")), "within the index's folder");
-  CHECK_REFUSED(load_tree(index(R"({"a": ")" + (folder.path() / "one").string() + "\"}")), "within");
+  CHECK_REFUSED(load_tree(index(R"({"a": ")" + (folder.path() / "one").generic_string() + "\"}")), "within");
   CHECK_REFUSED(load_tree(index("null")), "weight_map");
 }
 

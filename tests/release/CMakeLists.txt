@@ -6,6 +6,9 @@ optx_add_isa_tests(release.files release_test)
 
 # Each program exits non-zero if its result is wrong.
 file(GLOB programs CONFIGURE_DEPENDS programs/*.cpp)
+if(WIN32) # It removes its own working folder, which Windows forbids.
+  list(FILTER programs EXCLUDE REGEX "/checkpoints.cpp$")
+endif()
 foreach(program IN LISTS programs)
   cmake_path(GET program STEM name)
   add_executable(release_${name} ${program})
