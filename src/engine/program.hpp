@@ -113,8 +113,9 @@ struct Stage {
   std::uint64_t seed = 0;
   /// Of the transformation that recorded it.
   std::string_view name{};
-  /// The stages that lowering has made part of this one.
-  std::span<const Stage> merged{};
+  /// The stages that lowering has made part of this one. libc++ cannot hold a span of an unfinished type.
+  const Stage* merged = nullptr;
+  std::size_t merged_count = 0;
 };
 
 struct Program {

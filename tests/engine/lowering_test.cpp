@@ -51,7 +51,8 @@ class Lowered {
                                                            : "scratch";
       for (const Stage& stage : pass.stages) {
         all += " " + std::string(stage.name);
-        for (const Stage& merged : stage.merged) all += "+" + std::string(merged.name);
+        for (const Stage& merged : std::span(stage.merged, stage.merged_count))
+          all += "+" + std::string(merged.name);
       }
       if (pass.destination) all += " store";
       if (pass.then != nullptr) all += " > " + std::string(pass.then->name);

@@ -12,7 +12,7 @@ bool transforms_leaf(const Pass& pass) {
 }
 
 void add_names(std::vector<std::string>& names, const Stage& stage) {
-  for (const Stage& each : stage.merged) add_names(names, each);
+  for (const Stage& each : std::span(stage.merged, stage.merged_count)) add_names(names, each);
   if (names.empty() || names.back() != stage.name) names.emplace_back(stage.name);
 }
 

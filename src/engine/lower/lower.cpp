@@ -160,7 +160,8 @@ class Lowering {
                       .blanks = blanks,
                       .seed = seed,
                       .name = "apply",
-                      .merged = copy_of({pending_ + count_, end - count_})};
+                      .merged = copy_of({pending_ + count_, end - count_}).data(),
+                      .merged_count = end - count_};
     pending_[count_++] = apply;
   }
 
