@@ -3,6 +3,8 @@ project(optx VERSION 0.1.0 DESCRIPTION "optax for C++20" LANGUAGES CXX)
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL MSVC)
   message(FATAL_ERROR "optx's kernels need the vector types of g++ or clang, which MSVC lacks. See docs/building.md.")
+elseif(MSVC)
+  set(optx_gnu_flag /clang:) # clang-cl takes the flags of g++ after this.
 endif()
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -14,7 +16,7 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_CXX_EXTENSIONS OFF)
 else()
   # The host's -ffast-math would remove optx's checks for NaN. This reaches optx's own folders only.
-  add_compile_options(-fno-fast-math)
+  add_compile_options(${optx_gnu_flag}-fno-fast-math)
 endif()
 option(OPTX_BUILD_CLI "Build the optx command" ${PROJECT_IS_TOP_LEVEL})
 option(OPTX_BUILD_DEMO "Build the demo, which needs xtensor-blas and zlib, and the other examples" OFF)
@@ -24,6 +26,7 @@ option(OPTX_BUILD_MPI "Build optx::mpi if MPI is found" ${PROJECT_IS_TOP_LEVEL})
 include(CMakeDependentOption)
 cmake_dependent_option(OPTX_USE_OPENMP "Take threads from OpenMP if it is found" ON "NOT APPLE" OFF)
 set(OPTX_ARCHIVES "" CACHE PATH "A folder with NAME.tar.* for the dependencies that would be downloaded")
+option(OPTX_UNITY_BUILD "Compile the files of each folder of the library as one" ON)
 option(OPTX_INSTALL "Add optx to the install target" ${PROJECT_IS_TOP_LEVEL})
 option(OPTX_WARNINGS_AS_ERRORS "Treat warnings in optx's own code as errors" OFF)
 

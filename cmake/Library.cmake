@@ -9,7 +9,9 @@ add_library(optx::optx ALIAS optx)
 set_target_properties(optx PROPERTIES POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION}
                                       SOVERSION ${PROJECT_VERSION_MAJOR} WINDOWS_EXPORT_ALL_SYMBOLS ON DEFINE_SYMBOL "")
 target_compile_features(optx PUBLIC cxx_std_20)
-target_compile_options(optx PRIVATE -ffp-contract=off $<$<PLATFORM_ID:Linux>:-fno-semantic-interposition> $<$<CONFIG:Release>:-O2>)
+target_compile_options(optx
+  PRIVATE ${optx_gnu_flag}-ffp-contract=off $<$<PLATFORM_ID:Linux>:-fno-semantic-interposition> $<$<CONFIG:Release>:-O2>
+  INTERFACE $<$<COMPILE_LANG_AND_ID:CXX,MSVC>:/Zc:preprocessor>) # For the __VA_OPT__ of OPTX_FIELDS.
 target_include_directories(optx
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE ${PROJECT_SOURCE_DIR}/src)
@@ -40,6 +42,18 @@ target_precompile_headers(optx PRIVATE <algorithm> <filesystem> <sstream> <optx/
                                          <support/fail.hpp> <tree/node.hpp>)
 optx_enable_warnings(optx)
 
+# The files of a folder use the same templates, so compiling them as one saves much of the time.
+set_target_properties(optx PROPERTIES UNITY_BUILD ${OPTX_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
+if(OPTX_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  target_compile_options(optx PRIVATE -Wno-subobject-linkage) # It takes the files for headers.
+endif()
+foreach(source IN LISTS optx_sources)
+  if(NOT source MATCHES "/(blas|windows)\\.cpp$" AND source MATCHES "^.*/src/(.*)/[^/]*$")
+    string(MAKE_C_IDENTIFIER ${CMAKE_MATCH_1} folder)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+  endif()
+endforeach()
+
 # g++ for Windows does not align the stack for wide vectors, yet stores them as if it did (its bug 54412).
 set(optx_avx2_flags -mavx2 $<$<AND:$<PLATFORM_ID:Windows>,$<CXX_COMPILER_ID:GNU>>:-Wa,-muse-unaligned-vector-move>)
 
@@ -51,7 +65,7 @@ function(optx_add_kernels isa)
   target_compile_features(${target} PRIVATE cxx_std_20)
   target_compile_definitions(${target} PRIVATE OPTX_KERNEL_ISA=${isa})
   # Always optimised: an inline function that stayed out of line could be linked into baseline code.
-  target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno -O2 ${ARGN})
+  target_compile_options(${target} PRIVATE ${optx_gnu_flag}-ffp-contract=off ${optx_gnu_flag}-fno-math-errno -O2 ${ARGN})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${target} PRIVATE xsimd)
   optx_enable_warnings(${target})

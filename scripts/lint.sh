@@ -34,7 +34,7 @@ lint_python() {
 # clang-tidy sees a header through the files that include it.
 lint_cpp() {
   install_packages "${library_packages[@]}" "${demo_packages[@]}" "${test_packages[@]}" "${lint_packages[@]}"
-  configure lint -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
+  configure lint -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DOPTX_UNITY_BUILD=OFF \
     -DBUILD_TESTING=ON -DOPTX_BUILD_DEMO=ON -DOPTX_BUILD_BENCHMARKS=ON
   # Older versions mangle requires clauses.
   "$(command -v clang-format-16 || echo clang-format)" --dry-run --Werror "$@" || failed=1

@@ -32,7 +32,7 @@ configure_port() {
     -DCMAKE_DISABLE_FIND_PACKAGE_Torch=ON -DCMAKE_DISABLE_FIND_PACKAGE_Eigen3=ON "${missing[@]}" "${@:2}"
 }
 
-# As near to macOS as Linux comes: clang, libc++ and no OpenMP.
+# As near to macOS as Linux comes: clang, libc++, no OpenMP, and sums that are not in long double.
 check_libcxx() {
   install_packages "${library_packages[@]}" clang-16
   local llvm=$environments/libcxx/usr/lib/llvm-16
@@ -41,7 +41,7 @@ check_libcxx() {
     libc++{1-16,-16-dev,abi1-16,abi-16-dev} libunwind-16{,-dev}
   export LD_LIBRARY_PATH=$llvm/lib LDFLAGS="-stdlib=libc++ -L$llvm/lib"
   configure_port libcxx -DCMAKE_CXX_COMPILER=clang++-16 -DOPTX_USE_OPENMP=OFF \
-    -DCMAKE_CXX_FLAGS="-O0 -nostdinc++ -isystem $llvm/include/c++/v1"
+    -DCMAKE_CXX_FLAGS="-O0 -DOPTX_NARROW_LONG_DOUBLE -nostdinc++ -isystem $llvm/include/c++/v1"
   build libcxx
   run_ctest libcxx
 }

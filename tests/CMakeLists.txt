@@ -1,4 +1,4 @@
-optx_dependency(Catch2 catchorg/Catch2 v2.13.10)
+optx_dependency(Catch2 catchorg/Catch2 v2.13.10 d54a712b7b1d7708bc7a819a8e6e47b2fde9536f487b89ccbca295072a7d9943)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(optx_test_support STATIC ${support_sources})
@@ -58,7 +58,9 @@ if(BLAS_FOUND AND UNIX)
   add_test(NAME blas_threads COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/optimizers/blas_threads.sh $<TARGET_FILE:optimizers_test>)
 endif()
 
-# A user's rules, built with wider flags than the rest of their program.
+# A user's rules, built with other lanes than the rest of their program.
+set_source_files_properties(engine/plain_lanes.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+target_sources(engine_test PRIVATE engine/plain_lanes.cpp)
 if(avx2 IN_LIST optx_isas)
   set_source_files_properties(engine/wide_avx2.cpp PROPERTIES COMPILE_OPTIONS "${optx_avx2_flags};-O2" SKIP_PRECOMPILE_HEADERS ON)
   target_sources(engine_test PRIVATE engine/wide_avx2.cpp)

@@ -1,6 +1,7 @@
 // The values that an element rule computes with.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstring>
 #include <type_traits>
@@ -10,9 +11,11 @@
 #endif
 
 /// The width of Lanes, which follows the flags of the file that includes this. Define it as 16 to keep it the
-/// same under all of them.
+/// same under all of them. With 0, Lanes holds one number, and needs no extension of the language.
 #ifndef OPTX_LANE_BYTES
-#if defined(__AVX512F__)
+#if !defined(__GNUC__) && !defined(__clang__)
+#define OPTX_LANE_BYTES 0
+#elif defined(__AVX512F__)
 #define OPTX_LANE_BYTES 64
 #elif defined(__AVX__)
 #define OPTX_LANE_BYTES 32
@@ -27,6 +30,8 @@ namespace optx {
 inline namespace lanes64 {
 #elif OPTX_LANE_BYTES == 32
 inline namespace lanes32 {
+#elif OPTX_LANE_BYTES == 0
+inline namespace lanes0 {
 #else
 inline namespace lanes16 {
 #endif
@@ -36,8 +41,12 @@ inline namespace lanes16 {
 /// `abs`, `min`, `max`, `sign`, `where` and `fma`, called without a namespace. Numbers mix in freely.
 template <class T>
 class Lanes {
+#if OPTX_LANE_BYTES == 0
+  using Vector = T;
+#else
   // NOLINTNEXTLINE(modernize-use-using): g++ needs the typedef
   typedef T Vector __attribute__((vector_size(OPTX_LANE_BYTES)));
+#endif
   using Bits = decltype(Vector{} < Vector{});
 
  public:
@@ -48,14 +57,14 @@ class Lanes {
    public:
     friend Condition operator&&(Condition a, Condition b) { return Condition(a.bits_ & b.bits_); }
     friend Condition operator||(Condition a, Condition b) { return Condition(a.bits_ | b.bits_); }
-    friend Condition operator!(Condition a) { return Condition(~a.bits_); }
+    friend Condition operator!(Condition a) { return Condition(!a.bits_); }
     /// `yes` where the condition holds, and `no` elsewhere.
     friend Lanes where(Condition condition, Lanes yes, Lanes no) { return condition.choose(yes, no); }
 
     explicit Condition(Bits bits) : bits_(bits) {}
 
    private:
-    Lanes choose(Lanes yes, Lanes no) const { return Lanes(bits_ ? yes.values_ : no.values_); }
+    Lanes choose(Lanes yes, Lanes no) const { return of(bits_ ? yes.values_ : no.values_); }
 
     Bits bits_;
   };
@@ -66,15 +75,15 @@ class Lanes {
   static Lanes load(const T* from) {
     Vector values;
     std::memcpy(&values, from, sizeof(Vector));
-    return Lanes(values);
+    return of(values);
   }
   void store(T* to) const { std::memcpy(to, &values_, sizeof(Vector)); }
 
-  friend Lanes operator-(Lanes a) { return Lanes(-a.values_); }
-  friend Lanes operator+(Lanes a, Lanes b) { return Lanes(a.values_ + b.values_); }
-  friend Lanes operator-(Lanes a, Lanes b) { return Lanes(a.values_ - b.values_); }
-  friend Lanes operator*(Lanes a, Lanes b) { return Lanes(a.values_ * b.values_); }
-  friend Lanes operator/(Lanes a, Lanes b) { return Lanes(a.values_ / b.values_); }
+  friend Lanes operator-(Lanes a) { return of(-a.values_); }
+  friend Lanes operator+(Lanes a, Lanes b) { return of(a.values_ + b.values_); }
+  friend Lanes operator-(Lanes a, Lanes b) { return of(a.values_ - b.values_); }
+  friend Lanes operator*(Lanes a, Lanes b) { return of(a.values_ * b.values_); }
+  friend Lanes operator/(Lanes a, Lanes b) { return of(a.values_ / b.values_); }
   Lanes& operator+=(Lanes other) { return *this = *this + other; }
   Lanes& operator-=(Lanes other) { return *this = *this - other; }
   Lanes& operator*=(Lanes other) { return *this = *this * other; }
@@ -97,7 +106,9 @@ class Lanes {
   friend Lanes sign(Lanes a) { return where(a > 0.0, 1.0, where(a < 0.0, -1.0, a)); }
 
   friend Lanes sqrt(Lanes a) {
-#if OPTX_LANE_BYTES > 16
+#if OPTX_LANE_BYTES == 0
+    return of(std::sqrt(a.values_));
+#elif OPTX_LANE_BYTES > 16
     // In assembly, since the header of these intrinsics takes longer to parse than all of optx's.
     if constexpr (std::is_same_v<T, float>) {  // NOLINT(bugprone-branch-clone): it does not read assembly.
       asm("vsqrtps %0, %0" : "+v"(a.values_));
@@ -107,9 +118,9 @@ class Lanes {
     return a;
 #elif defined(__SSE2__)
     if constexpr (std::is_same_v<T, float>) {
-      return Lanes(_mm_sqrt_ps(a.values_));
+      return of(_mm_sqrt_ps(a.values_));
     } else {
-      return Lanes(_mm_sqrt_pd(a.values_));
+      return of(_mm_sqrt_pd(a.values_));
     }
 #else
     for (std::size_t i = 0; i < size; ++i) a.values_[i] = static_cast<T>(__builtin_sqrt(a.values_[i]));
@@ -118,7 +129,11 @@ class Lanes {
   }
 
  private:
-  explicit Lanes(Vector values) : values_(values) {}
+  static Lanes of(Vector values) {
+    Lanes lanes;
+    lanes.values_ = values;
+    return lanes;
+  }
 
   Vector values_{};
 };

@@ -37,11 +37,11 @@ struct PartitionState {
 /// transformation may go unused.
 ///
 ///     multi_transform({{"body", adam(1e-4)}, {"head", sgd(0.1)}}, {{"encoder", "body"}, {"output", "head"}})
-Transformation<PartitionState> multi_transform(const std::vector<Group>& transforms,
+Transformation<PartitionState> multi_transform(const std::vector<optx::Group>& transforms,
                                                const PerLeaf<Label>& param_labels);
 
 /// The other name of multi_transform.
-Transformation<PartitionState> partition(const std::vector<Group>& transforms,
+Transformation<PartitionState> partition(const std::vector<optx::Group>& transforms,
                                          const PerLeaf<Label>& param_labels);
 
 struct MaskedState {

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <array>
+#include <cfloat>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 
+#include "optx/detail/scaled_double.hpp"
 #include "optx/detail/tile.hpp"
 #include "optx/operands.hpp"
 
@@ -34,9 +36,18 @@ inline Sum squared_differences_of(detail::Input a, detail::Input b) {
   return {detail::SumKind::squared_differences, a, b};
 }
 
+/// A number that holds any sum of squares of doubles. It is `long double` where that is wide enough. With
+/// Microsoft's library and on Apple's Arm CPUs it is a class with the same operators. Portable code converts
+/// it with `static_cast<double>`.
+#if LDBL_MAX_EXP > 2 * DBL_MAX_EXP && !defined(OPTX_NARROW_LONG_DOUBLE)
+using WideFloat = long double;
+#else
+using WideFloat = detail::ScaledDouble;
+#endif
+
 /// The results of up to four sums, in the order asked. They are finite unless a term is not, and have the
 /// same bits on any number of threads.
-using Sums = std::array<long double, 4>;
+using Sums = std::array<WideFloat, 4>;
 
 /// What a function of one leaf's sums is given.
 struct LeafSums {
@@ -45,8 +56,10 @@ struct LeafSums {
   std::size_t size;
 
   /// The root of sum number `i`, and the root of its mean.
-  long double norm(std::size_t i) const { return std::sqrt(sums.at(i)); }
-  long double rms(std::size_t i) const { return size == 0 ? 0 : std::sqrt(sums.at(i) / size); }
+  WideFloat norm(std::size_t i) const { return detail::wide::sqrt(sums.at(i)); }
+  WideFloat rms(std::size_t i) const {
+    return size == 0 ? WideFloat{} : detail::wide::sqrt(sums.at(i) / size);
+  }
 
   /// Reads or writes this leaf's number in one of the trees that were passed along.
   double scalar(std::size_t tree) const;

@@ -39,7 +39,7 @@ T& keep_for_update(Scope& scope, T object) {
 void append_rule(Scope& scope, const RuleKernels& kernels, const void* rule,
                  std::initializer_list<Input> operands);
 
-using FactorOfSums = long double (*)(const void* function, const LeafSums&);
+using FactorOfSums = WideFloat (*)(const void* function, const LeafSums&);
 /// Without `scales`, the function's result is dropped.
 void append_leaf_sums(Scope& scope, std::initializer_list<Sum> sums, FactorOfSums call, const void* function,
                       bool scales, std::initializer_list<Input> scalars);
@@ -88,7 +88,7 @@ class Updates {
   void scale_by_leaf_sums(std::initializer_list<Sum> sums, Function factor, Scalars&... scalars) {
     static_assert(sizeof...(Scalars) <= detail::kMaxOperands, "a stage takes at most 8 trees");
     constexpr bool kScales = !std::is_void_v<std::invoke_result_t<const Function&, const LeafSums&>>;
-    const auto call = [](const void* function, const LeafSums& leaf) -> long double {
+    const auto call = [](const void* function, const LeafSums& leaf) -> WideFloat {
       if constexpr (kScales) {
         return (*static_cast<const Function*>(function))(leaf);
       } else {

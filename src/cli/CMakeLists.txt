@@ -1,4 +1,4 @@
-optx_dependency(CLI11 CLIUtils/CLI11 v2.4.2)
+optx_dependency(CLI11 CLIUtils/CLI11 v2.4.2 f2d893a65c3b1324c50d4e682c0cdc021dd0477ae2c048544f39eed6654b699a)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(optx_cli ${sources})

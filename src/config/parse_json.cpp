@@ -10,9 +10,9 @@ namespace {
 using Json = nlohmann::json;
 
 /// A handler for Json::sax_parse, which learns the line from how far `stream` has been read.
-class Events {
+class JsonEvents {
  public:
-  Events(std::string_view text, std::istream& stream, NodeBuilder& builder)
+  JsonEvents(std::string_view text, std::istream& stream, NodeBuilder& builder)
       : text_(text), stream_(stream), builder_(builder) {}
 
   bool null() { return scalar(ConfigNode::Kind::null, ""); }
@@ -66,7 +66,7 @@ class Events {
 ConfigNode parse_json(std::string_view text, const Place& origin) {
   std::istringstream stream{std::string(text)};
   NodeBuilder builder(origin);
-  Events events(text, stream, builder);
+  JsonEvents events(text, stream, builder);
   Json::sax_parse(stream, &events, Json::input_format_t::json, /*strict=*/true, /*ignore_comments=*/true);
   return builder.root();
 }

@@ -41,9 +41,9 @@ std::optional<std::string_view> swallowed_word(std::string_view source, std::str
   return swallows ? std::optional(word) : std::nullopt;
 }
 
-class Events : public YAML::EventHandler {
+class YamlEvents : public YAML::EventHandler {
  public:
-  Events(std::string_view text, NodeBuilder& builder) : text_(text), builder_(builder) {}
+  YamlEvents(std::string_view text, NodeBuilder& builder) : text_(text), builder_(builder) {}
 
   void OnDocumentStart(const YAML::Mark&) override {}
   void OnDocumentEnd() override {}
@@ -90,7 +90,7 @@ class Events : public YAML::EventHandler {
 
 ConfigNode next_document(YAML::Parser& parser, std::string_view text, const Place& origin) {
   NodeBuilder builder(origin);
-  Events events(text, builder);
+  YamlEvents events(text, builder);
   parser.HandleNextDocument(events);
   return builder.root();
 }

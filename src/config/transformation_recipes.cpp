@@ -40,8 +40,9 @@ NamedLinks Reader<NamedLinks>::read(const ConfigInput& input, ConfigNode& resolv
   return links;
 }
 
-std::vector<Group> Reader<std::vector<Group>>::read(const ConfigInput& input, ConfigNode& resolved) {
-  std::vector<Group> groups;
+std::vector<optx::Group> Reader<std::vector<optx::Group>>::read(const ConfigInput& input,
+                                                                ConfigNode& resolved) {
+  std::vector<optx::Group> groups;
   std::vector<ConfigNode> entries;
   for (const ConfigNode& entry : input.entries()) {
     ConfigNode filled;

@@ -17,13 +17,6 @@ struct Cell {
 /// The columns, by ColumnId and then by leaf.
 using Table = std::span<Cell* const>;
 
-/// A sum over `count` values, from the cell in which a stage left it.
-inline long double total_of_blocks(const Cell& sum, std::size_t count) {
-  long double total = 0;
-  for (std::size_t i = 0; i * kBlock < count; ++i) total += static_cast<const long double*>(sum.data)[i];
-  return total;
-}
-
 /// An index of a row-sparse gradient, and where among them it stood.
 struct NamedRow {
   std::uint64_t row;

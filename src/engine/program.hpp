@@ -101,7 +101,7 @@ struct Stage {
   bool replayable = false;
   /// Operands of a half type are rounded stochastically.
   bool stochastic = false;
-  /// For a sum, a column with a long double for each block. For a function of sums, one with two doubles,
+  /// For a sum, a column with a WideFloat for each block. For a function of sums, one with two doubles,
   /// whose product is its factor.
   ColumnId result = 0;
   const RuleKernels* kernels = nullptr;

@@ -30,10 +30,6 @@ struct ScalesRule {
   }
 };
 
-/// The rule that multiplies by `factor` in the type computed in, even if that type cannot hold it. It has two
-/// factors, of which the second is 1 unless it is needed.
-ScalesRule wide_scale(long double factor, DType arithmetic);
-
 /// update + factor * other: weight decay, when the other is the parameter.
 struct AddScaledRule {
   double factor;

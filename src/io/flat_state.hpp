@@ -10,6 +10,9 @@
 
 namespace optx::detail {
 
+/// What the names of a state's tensors start with.
+inline constexpr std::string_view kStatePrefix = "state/";
+
 struct StateTensor {
   /// "state/FIELDS/PATH".
   std::string name;

@@ -12,7 +12,7 @@
 namespace optx::detail {
 namespace {
 
-constexpr std::size_t kDigits = 16;
+constexpr std::size_t kChecksumDigits = 16;
 constexpr const char* kFrameworkKey = "format";
 
 std::string hexadecimal(std::uint64_t value) { return fmt::format("{:016x}", value); }
@@ -94,16 +94,17 @@ std::optional<Checksums> take_checksums(std::string_view where, FileHeader& head
   metadata.erase(kHeaderChecksumKey);
   std::size_t blocks = 0;
   for (const TensorEntry& tensor : header.tensors) blocks += blocks_in(tensor.bytes);
-  if (digits.size() != blocks * kDigits)
-    fail_damaged(where, "expected {} digits of checksums, got {}", blocks * kDigits, digits.size());
+  if (digits.size() != blocks * kChecksumDigits)
+    fail_damaged(where, "expected {} digits of checksums, got {}", blocks * kChecksumDigits, digits.size());
 
   Checksums checksums;
   const char* next = digits.data();
   for (const TensorEntry& tensor : header.tensors) {
     for (std::uint64_t& block : checksums.emplace_back(blocks_in(tensor.bytes))) {
-      if (std::from_chars(next, next + kDigits, block, 16).ptr != next + kDigits)
-        fail_damaged(where, "expected a checksum, got {}", in_quotes(std::string_view(next, kDigits)));
-      next += kDigits;
+      if (std::from_chars(next, next + kChecksumDigits, block, 16).ptr != next + kChecksumDigits)
+        fail_damaged(where, "expected a checksum, got {}",
+                     in_quotes(std::string_view(next, kChecksumDigits)));
+      next += kChecksumDigits;
     }
   }
   return checksums;

@@ -12,20 +12,20 @@ namespace optx::detail {
 namespace {
 
 constexpr std::string_view kLoad = "libtorch::Optimizer::load";
-constexpr std::string_view kPrefix = "state/";
 
 std::string label_of(const StateTensor& tensor, DType dtype) {
   const bool is_root_of_tree =
       tensor.field->tree() != nullptr && tensor.field->tree()->kind() == TreeKind::tensor;
-  return fmt::format("'{}{}' of {} as {}{}", tensor.name.substr(kPrefix.size()), is_root_of_tree ? "/" : "",
-                     tensor.part->state.type->name, to_string(dtype), to_string(tensor.memory.shape()));
+  return fmt::format("'{}{}' of {} as {}{}", tensor.name.substr(kStatePrefix.size()),
+                     is_root_of_tree ? "/" : "", tensor.part->state.type->name, to_string(dtype),
+                     to_string(tensor.memory.shape()));
 }
 
 /// The tensor's name, as a checkpoint has it.
 std::string name_in(const std::string& label) {
   const std::size_t end = label.rfind("' of ");
   std::string name =
-      std::string(kPrefix) + (end == std::string::npos || end == 0 ? label : label.substr(1, end - 1));
+      std::string(kStatePrefix) + (end == std::string::npos || end == 0 ? label : label.substr(1, end - 1));
   if (name.ends_with('/')) name.pop_back();
   return name;
 }

@@ -11,7 +11,7 @@ namespace {
 constexpr std::string_view kBlanks = " \t";
 
 std::optional<std::string> from_base64(std::string_view text) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  constexpr std::string_view kAlphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
   if (text == "=") return "";  // Whisper's multilingual file ends with this empty token.
   const std::string_view digits = text.substr(0, text.find_last_not_of('=') + 1);
   if (text.size() % 4 != 0 || text.size() - digits.size() > 2) return std::nullopt;
@@ -19,7 +19,7 @@ std::optional<std::string> from_base64(std::string_view text) {
   std::size_t bits = 0;
   std::size_t pending = 0;
   for (const char digit : digits) {
-    const std::size_t value = kDigits.find(digit);
+    const std::size_t value = kAlphabet.find(digit);
     if (value == std::string_view::npos) return std::nullopt;
     bits = bits << 6 | value;
     pending += 6;

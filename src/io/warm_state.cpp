@@ -6,8 +6,6 @@
 namespace optx::detail {
 namespace {
 
-constexpr std::string_view kPrefix = "state/";
-
 /// The axes of `shape` whose bit is set in `chosen`.
 Shape some_axes(const Shape& shape, unsigned chosen) {
   Shape result;
@@ -78,7 +76,7 @@ WarmState::WarmState(const Archive& archive, const std::vector<WarmLeaf>& params
   for (const WarmLeaf& param : params) by_path.emplace(param.path, &param);
   for (const StateTensor& tensor : flat_.tensors) {
     const std::string field = tensor.part->place + tensor.field->name;
-    WarmLeaf leaf{tensor.name.substr(kPrefix.size()), tensor.memory};
+    WarmLeaf leaf{tensor.name.substr(kStatePrefix.size()), tensor.memory};
     const std::string path = leaf.path.substr(std::min(field.size() + 1, leaf.path.size()));
     const WarmLeaf* param = tensor.field->tree() != nullptr ? owner_of(path, by_path) : nullptr;
     leaf.old_path =
@@ -101,7 +99,7 @@ void WarmState::read_ledgers(const Archive& archive) {
     std::int64_t& missed = ledgers_.at(old.part).missed[old.path];
     if (const StoredTensor* stored = archive.find(old.missed_steps_name())) {
       missed = read_missed_steps(archive.where, stored->name, load_tensor(*stored));
-      read_.insert(stored->name.substr(kPrefix.size()));
+      read_.insert(stored->name.substr(kStatePrefix.size()));
     }
   }
   for (std::size_t i = 0; i < plan_.size(); ++i) {

@@ -15,7 +15,7 @@ double dot_of(Line a, Line b) { return std::inner_product(a.begin(), a.end(), b.
 class Normalized {
  public:
   Normalized(Line values, double epsilon) : unit_(values) {
-    const long double norm = norm_of(values.data(), values.size());
+    const WideFloat norm = norm_of(values.data(), values.size());
     is_floored_ = norm * norm < epsilon;
     divisor_ = is_floored_ ? std::sqrt(epsilon) : static_cast<double>(norm);
     for (double& value : values) value = divisor_ == 0 ? 0 : value / divisor_;
@@ -37,10 +37,14 @@ class Normalized {
 /// Returns the distance, and replaces `other` with its gradient by `other`.
 double take_distance(Line anchor, Line other, const TripletMarginLossOptions& options) {
   const double degree = options.norm_degree;
-  long double total = options.eps;
-  for (std::size_t k = 0; k < other.size(); ++k)
-    total += std::pow(static_cast<long double>(std::abs(other[k] -= anchor[k])), degree);
-  const auto distance = static_cast<double>(std::pow(total, 1 / degree));
+  // The terms are taken as shares of the largest, so that no power overflows.
+  const double of_eps = std::pow(options.eps, 1 / degree);
+  double largest = of_eps;
+  for (std::size_t k = 0; k < other.size(); ++k) largest = std::max(largest, std::abs(other[k] -= anchor[k]));
+  const double unit = largest > 0 && std::isfinite(largest) ? largest : 1;
+  double total = std::pow(of_eps / unit, degree);
+  for (const double gap : other) total += std::pow(std::abs(gap) / unit, degree);
+  const double distance = unit * std::pow(total, 1 / degree);
   for (double& gap : other)
     gap = gap == 0 ? 0 : std::copysign(std::pow(std::abs(gap) / distance, degree - 1), gap);
   return distance;

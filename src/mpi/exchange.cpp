@@ -68,11 +68,11 @@ double Exchange::average(Purpose purpose, double number, std::uint64_t signature
         mix(mix(mix(mix(signature, leaf->path), leaf->shape->count()), leaf->arithmetic() == DType::f64),
             static_cast<std::uint64_t>(owner));
   }
-  const long double total = ranks_.meet(purpose, {number}, signature)[0];
+  const WideFloat total = ranks_.meet(purpose, {number}, signature)[0];
   combine(forms);
 
   // Dividing first keeps the sum of finite gradients finite.
-  scale_wide(all, 1.0L / ranks_.count());
+  scale_wide(all, WideFloat{1} / ranks_.count());
   const std::span<Parcel> dense = plan().arena.array<Parcel>(parcels_.size());
   std::size_t count = 0;
   for (std::size_t i = 0; i < forms.size(); ++i) {

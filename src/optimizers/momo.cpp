@@ -21,9 +21,9 @@ struct Observed {
   double decay;
   /// The total weight of the averages, which is below 1 if they started from 0.
   double weight;
-  long double gradient_dot_params;
-  long double mean_dot_params;
-  long double mean_dot_direction;
+  WideFloat gradient_dot_params;
+  WideFloat mean_dot_params;
+  WideFloat mean_dot_direction;
 };
 
 InnerUpdates present_leaves(const Updates& updates) { return {updates, std::not_fn(&Leaf::is_absent)}; }
@@ -42,12 +42,12 @@ void step_along(Updates& updates, S& state, const ScalarOrSchedule& learning_rat
   double bound = state.lb;
   if (options.adapt_lower_bound && model < shrink * seen.weight * bound)
     bound = std::max(model / (2 * shrink * seen.weight), options.lower_bound);
-  const long double gap = std::max(model - shrink * seen.weight * bound, 0.0);
+  const WideFloat gap = std::max(model - shrink * seen.weight * bound, 0.0);
   const bool is_flat = seen.mean_dot_direction <= std::numeric_limits<double>::epsilon();
-  const long double length =
-      is_flat ? 0 : std::min<long double>(gap / seen.mean_dot_direction, rate / seen.weight);
+  const WideFloat length =
+      is_flat ? 0 : std::min<WideFloat>(gap / seen.mean_dot_direction, rate / seen.weight);
   if (options.adapt_lower_bound) {
-    const long double reached =
+    const WideFloat reached =
         state.barf + seen.mean_dot_params - state.gamma - length * seen.mean_dot_direction / 2;
     state.lb = std::max(static_cast<double>(reached / seen.weight), options.lower_bound);
   }
@@ -110,7 +110,7 @@ Transformation<MomoAdamState> momo_adam(const ScalarOrSchedule& learning_rate,
           const double root = 1 / std::sqrt(debias_factor(options.b2, t));
           return MomentRatioRule{.eps = options.eps * root, .weight = root};
         };
-        const long double gradient_dot_params = tree_sums(updates, {products_of(the_update, parameters)})[0];
+        const WideFloat gradient_dot_params = tree_sums(updates, {products_of(the_update, parameters)})[0];
         const Column mean = bind_mirror(updates.scope(), state.exp_avg);
         steps.map(adam_at, mean, state.exp_avg_sq);
         const Sums sums = sums_in_place_of_update(

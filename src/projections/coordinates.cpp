@@ -81,7 +81,7 @@ void Coordinates::require(std::string_view expected, FunctionRef<bool(const Valu
 }
 
 void Coordinates::require_finite(const Sums& sums) const {
-  if (std::ranges::all_of(sums, [](long double sum) { return std::isfinite(sum); })) return;
+  if (std::ranges::all_of(sums, [](WideFloat sum) { return wide::isfinite(sum); })) return;
   require("finite values",
           [](const Values& values) { return std::isfinite(values.x) && std::isfinite(values.first); });
 }

@@ -32,7 +32,7 @@ struct Measured : Coordinates {
     require_finite({total});
   }
 
-  long double total = 0;
+  WideFloat total = 0;
 };
 
 /// Onto the simplex, or with `of_magnitudes` onto the L1 sphere.
@@ -53,7 +53,7 @@ void lower_to_sum(const Coordinates& coordinates, double scale, bool of_magnitud
 }
 
 void scale_to_norm(const Measured& x, double scale, bool only_shrink) {
-  const long double length = std::sqrt(x.total);
+  const WideFloat length = wide::sqrt(x.total);
   if (x.size() == 0 || (only_shrink && length <= scale)) return;
   const double equal = scale / std::sqrt(static_cast<double>(x.size()));
   if (length == 0) return clip_to(x, equal, equal);
@@ -74,7 +74,7 @@ struct Along : Coordinates {
   }
 
   /// x becomes factor * a, plus x if that is `kept`.
-  void move(long double factor, bool kept) const {
+  void move(WideFloat factor, bool kept) const {
     rewrite([&](Updates& x, const Column& a, auto&&) {
       map_rule(x, LoadRule{}, a);
       scale_wide(x, factor);
@@ -82,14 +82,14 @@ struct Along : Coordinates {
     });
   }
 
-  long double x_dot_a = 0;
-  long double a_dot_a = 0;
+  WideFloat x_dot_a = 0;
+  WideFloat a_dot_a = 0;
 };
 
 void move_to_plane(std::string_view function, const TreeRef& x, const TreeView& a, double b, bool only_down) {
   Arguments(function).finite("b", b);
   const Along along(function, x, a);
-  const long double gap = b - along.x_dot_a;
+  const WideFloat gap = b - along.x_dot_a;
   if (only_down ? gap >= 0 : gap == 0) return;
   if (along.a_dot_a == 0)
     fail(function, "expected a set with a point in it, got an a of zeros with b = {}", b);

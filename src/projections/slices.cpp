@@ -35,18 +35,18 @@ void onto_simplex(Slice x, double scale) { lower_to_sum(x, scale, false); }
 void onto_l1_sphere(Slice x, double scale) { lower_to_sum(x, scale, true); }
 
 void onto_l1_ball(Slice x, double scale) {
-  long double total = 0;
+  WideFloat total = 0;
   for (const double value : x) total += std::abs(value);
   if (total > scale) onto_l1_sphere(x, scale);
 }
 
 void scale_to_norm(Slice x, double scale, bool only_shrink) {
-  long double squares = 0;
-  for (const long double value : x) squares += value * value;
-  const long double length = std::sqrt(squares);
+  WideFloat squares = 0;
+  for (const WideFloat value : x) squares += value * value;
+  const WideFloat length = wide::sqrt(squares);
   if (only_shrink && length <= scale) return;
   if (length == 0) return void(std::ranges::fill(x, scale / std::sqrt(static_cast<double>(x.size()))));
-  const long double factor = scale / length;
+  const WideFloat factor = scale / length;
   for (double& value : x) value = static_cast<double>(value * factor);
 }
 

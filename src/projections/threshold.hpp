@@ -7,9 +7,9 @@
 namespace optx::detail {
 
 struct Excesses {
-  long double total;
+  WideFloat total;
   /// How many are not 0.
-  long double kept;
+  WideFloat kept;
 };
 
 /// The rule whose excesses add up to `scale`; `measure(rule)` gives them. Their sum falls as the threshold
@@ -17,7 +17,7 @@ struct Excesses {
 template <class Measure>
 ExcessRule rule_with_sum(double scale, double largest, bool of_magnitudes, Measure measure) {
   ExcessRule excess{.top = largest, .threshold = -scale, .of_magnitudes = of_magnitudes};
-  for (long double kept_before = HUGE_VALL; scale > 0;) {
+  for (WideFloat kept_before = HUGE_VAL; scale > 0;) {
     const auto [total, kept] = measure(excess);
     if (kept == 0) break;
     excess.threshold += static_cast<double>((total - scale) / kept);

@@ -19,13 +19,19 @@ constexpr std::string_view kNames[] = {"baseline", "avx2", "avx512"};
 // Each flag that cmake/Library.cmake gives the compiler has its check here.
 Isa widest_supported() {
 #if defined(__x86_64__)
-  __builtin_cpu_init();
+  const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
-  if (!f16c || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return Isa::baseline;
-  const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
-                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
-                      __builtin_cpu_supports("avx512vl");
+  __get_cpuid(1, &eax, &ebx, &ecx, &edx);
+  if (!has(ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return Isa::baseline;
+  // The system must also save the wide registers when it changes threads.
+  constexpr unsigned kAvxRegisters = 0x06, kAvx512Registers = 0xE6;
+  unsigned saved = 0;
+  asm volatile("xgetbv" : "=a"(saved), "=d"(edx) : "c"(0));
+  if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) == 0 || !has(ebx, bit_AVX2) ||
+      !has(saved, kAvxRegisters))
+    return Isa::baseline;
+  const bool avx512 = has(saved, kAvx512Registers) &&
+                      has(ebx, bit_AVX512F | bit_AVX512CD | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL);
   return avx512 ? Isa::avx512 : Isa::avx2;
 #else
   return Isa::baseline;

@@ -25,7 +25,7 @@ AxisSplit split_at(const Shape& shape, std::size_t axis);
 
 /// out = factor x, for a factor that T need not hold. `out` may be `x`.
 template <class T>
-void scale_values(const T* x, std::size_t count, long double factor, T* out) {
+void scale_values(const T* x, std::size_t count, WideFloat factor, T* out) {
   if (const auto narrow = static_cast<T>(factor); std::isnormal(narrow))
     return axis_kernels<T>().scale_along_axis(x, {1, count, 1}, &narrow, out);
   for (std::size_t i = 0; i < count; ++i) out[i] = static_cast<T>(x[i] * factor);
@@ -82,7 +82,7 @@ std::span<WiderThan<T>> slice_norms(const WholeLeaf<T>& leaf, const Slices& slic
     const WiderThan<T> x = value(position);
     return x * x;
   });
-  for (auto& norm : norms) norm = std::sqrt(norm);
+  for (auto& norm : norms) norm = wide::sqrt(norm);
   return norms;
 }
 

@@ -14,8 +14,8 @@ using namespace detail;
 namespace {
 
 // An infinite norm gives 1, since 0 would turn the infinity into NaN and hide the other values.
-long double clip_factor(long double norm, double limit) {
-  return norm <= limit || std::isinf(norm) ? 1 : limit / norm;
+WideFloat clip_factor(WideFloat norm, double limit) {
+  return norm <= limit || wide::isinf(norm) ? 1 : limit / norm;
 }
 
 AxisSet unit_axes(const Shape& shape, WeightLayout layout, const std::optional<Axes>& chosen,
@@ -45,7 +45,7 @@ Transformation<ClipByGlobalNormState> clip_by_global_norm(double max_norm) {
   return Builder<ClipByGlobalNormState>("clip_by_global_norm")
       .effect(Effect::trims)
       .update([=](Updates& updates, ClipByGlobalNormState& state) {
-        const long double norm = std::sqrt(tree_sums(updates, {squares_of(the_update)})[0]);
+        const WideFloat norm = wide::sqrt(tree_sums(updates, {squares_of(the_update)})[0]);
         state.norm = static_cast<double>(norm);
         scale_wide(updates, clip_factor(norm, max_norm));
       });
@@ -102,7 +102,7 @@ Transformation<EmptyState> adaptive_grad_clip(double clipping, const AdaptiveGra
               for (std::size_t unit = 0; unit < units.count(); ++unit) {
                 const Wide limit = clipping * std::max<Wide>(weights[unit], options.eps);
                 Wide& norm = factors[unit];
-                norm = norm < limit || std::isinf(norm) ? 1 : limit / std::max<Wide>(norm, 1e-6);
+                norm = norm < limit || wide::isinf(norm) ? 1 : limit / std::max<Wide>(norm, 1e-6);
               }
               units.for_each([&](std::size_t i, std::size_t unit) {
                 leaf.out[i] = static_cast<T>(leaf.in[i] * factors[unit]);

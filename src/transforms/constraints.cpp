@@ -34,7 +34,7 @@ Transformation<ZeroNansState> zero_nans() {
         // A sum of magnitudes is NaN only if a term is.
         updates.scale_by_leaf_sums(
             {magnitudes_of(the_update)},
-            [](const LeafSums& leaf) { leaf.set_scalar(0, std::isnan(leaf.sums[0]) ? 1 : 0); },
+            [](const LeafSums& leaf) { leaf.set_scalar(0, wide::isnan(leaf.sums[0]) ? 1 : 0); },
             state.found_nan);
         map_rule(updates, ZeroNansRule{});
       });

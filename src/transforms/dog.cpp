@@ -15,10 +15,10 @@ using namespace detail;
 namespace {
 
 struct SquaredNorms {
-  long double gradient;
-  long double distance;
+  WideFloat gradient;
+  WideFloat distance;
   /// Only if it was asked for.
-  long double params;
+  WideFloat params;
 };
 
 template <class S>
@@ -36,7 +36,7 @@ SquaredNorms measure(Updates& updates, S& state, bool has_run, bool with_params)
   return {sums[0], sums[1], sums[2]};
 }
 
-long double ratio_or_zero(long double numerator, long double denominator) {
+WideFloat ratio_or_zero(WideFloat numerator, WideFloat denominator) {
   return denominator == 0 ? 0 : numerator / denominator;
 }
 
@@ -70,8 +70,8 @@ Transformation<DoGState> scale_by_dog(const DogInitStep& init_step, const ScaleB
         const SquaredNorms squares =
             measure(updates, state, !is_first, is_first && start == Start::heuristic);
         if (is_first && start != Start::learning_rate)
-          state.max_dist = static_cast<double>(given * (1 + std::sqrt(squares.params)));
-        state.max_dist = std::max(state.max_dist, static_cast<double>(std::sqrt(squares.distance)));
+          state.max_dist = static_cast<double>(given * (1 + wide::sqrt(squares.params)));
+        state.max_dist = std::max(state.max_dist, static_cast<double>(wide::sqrt(squares.distance)));
         state.sum_sq_norm_grads += static_cast<double>(squares.gradient);
         scale_wide(updates, is_first && start == Start::learning_rate
                                 ? given

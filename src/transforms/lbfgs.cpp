@@ -42,9 +42,9 @@ class Ring {
 };
 
 struct PairSums {
-  long double curvature;
-  long double y_squares;
-  long double g_squares;
+  WideFloat curvature;
+  WideFloat y_squares;
+  WideFloat g_squares;
 
   // As in optax, a gradient that has not changed at all takes a slot, where it has no weight.
   bool is_kept() const { return !(curvature <= 0 && y_squares > 0); }
@@ -115,7 +115,7 @@ void precondition(Updates& updates, ScaleByLBFGSState& state, bool scale_init_pr
     alphas[slot] = weighted_dot(s, slot);
     map_rule(updates, AddScaledRule{.factor = -alphas[slot]}, y[slot]);
   }
-  if (scale_init_precond && is_blind && g_squares > 1) scale_wide(updates, 1 / std::sqrt(g_squares));
+  if (scale_init_precond && is_blind && g_squares > 1) scale_wide(updates, 1 / wide::sqrt(g_squares));
   if (scale_init_precond && y_squares > 0) scale_wide(updates, curvature / y_squares);
   for (std::size_t age = slots; age-- > 0;) {
     const std::size_t slot = slot_of(age);

@@ -59,23 +59,23 @@ NewtonSchulzCoefficients checked_coefficients(const Arguments& arguments, const 
 }
 
 template <class T>
-long double frobenius_norm(Matrix<T> x) {
+WideFloat frobenius_norm(Matrix<T> x) {
   return norm_of(x.data, x.size());
 }
 
 template <class T>
-void scale_matrix(Matrix<T> x, long double factor) {
+void scale_matrix(Matrix<T> x, WideFloat factor) {
   scale_values(x.data, x.size(), factor, x.data);
 }
 
 /// The largest eigenvalue of `gram`, which is overwritten, as the limit of |gram^n|^(1/n) for n = 1, 2, 4,
 /// ... Unlike a power iteration it needs no starting vector and no gap in the spectrum.
 template <class T>
-long double largest_eigenvalue(Matrix<T> gram, Matrix<T> spare, std::size_t threads) {
-  long double logarithm = 0;
+double largest_eigenvalue(Matrix<T> gram, Matrix<T> spare, std::size_t threads) {
+  double logarithm = 0;
   for (int squarings = 0; squarings < std::numeric_limits<T>::digits + 8; ++squarings) {
-    const long double norm = frobenius_norm(gram);
-    const long double term = std::ldexp(std::log(norm), -squarings);
+    const WideFloat norm = frobenius_norm(gram);
+    const auto term = static_cast<double>(std::ldexp(wide::log(norm), -squarings));
     logarithm += term;
     if (squarings > 0 && !(std::abs(term) > std::numeric_limits<T>::epsilon())) break;
     scale_matrix(gram, 1 / norm);
@@ -89,15 +89,15 @@ template <class T>
 void precondition(Matrix<T> x, NewtonSchulz::Preconditioning kind, double eps, Matrix<T> gram,
                   Matrix<T> spare, std::size_t threads) {
   using Kind = NewtonSchulz::Preconditioning;
-  const long double norm = frobenius_norm(x);
+  const WideFloat norm = frobenius_norm(x);
   if (norm == 0) return;
   if (kind == Kind::frobenius) return scale_matrix(x, 1 / (norm + eps));
 
   // The products are taken at norm 1, where they cannot overflow, and the norm is put back afterwards.
   scale_matrix(x, 1 / norm);
   multiply_symmetric(x, x.transposed(), gram, threads);
-  const auto over_root_of = [&](long double size) {
-    return norm / std::sqrt(std::max<long double>(size * norm * norm, kGramFloor));
+  const auto over_root_of = [&](WideFloat size) {
+    return norm / wide::sqrt(std::max<WideFloat>(size * norm * norm, kGramFloor));
   };
   if (kind == Kind::spectral) {
     scale_matrix(x, norm / (norm * std::sqrt(largest_eigenvalue(gram, spare, threads)) + eps));

@@ -17,7 +17,7 @@ namespace {
 
 Transformation<EmptyState> to_unit_norm(const char* name, const NormalizeByUpdateNormOptions& options) {
   return Builder<EmptyState>(name).update([=](Updates& updates, EmptyState&) {
-    const long double norm = std::sqrt(tree_sums(updates, {squares_of(the_update)})[0]);
+    const WideFloat norm = wide::sqrt(tree_sums(updates, {squares_of(the_update)})[0]);
     if (norm != 0) scale_wide(updates, options.scale_factor / (norm + options.eps));
   });
 }

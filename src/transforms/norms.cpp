@@ -25,21 +25,21 @@ std::string layer_of(const std::string& path, std::optional<std::int64_t> depth)
 std::map<std::string, double> norms_by_layer(const TreeView& tree, const NormsByLayerOptions& options) {
   Arguments("norms_by_layer").at_least("depth", options.depth.value_or(0), 0);
   OpenPlan plan("norms_by_layer", tree, nullptr);
-  std::vector<long double> squares(plan.scope().leaves.size());
+  std::vector<WideFloat> squares(plan.scope().leaves.size());
   plan.updates().scale_by_leaf_sums({squares_of(the_update)},
                                     [&](const LeafSums& leaf) { squares[leaf.leaf] = leaf.sums[0]; });
   plan.updates().flush();
 
-  std::unordered_map<PathHash, long double> by_path;
+  std::unordered_map<PathHash, WideFloat> by_path;
   for (const Leaf* leaf : plan.scope().leaves) {
     if (!leaf->is_absent()) by_path.emplace(leaf->path, squares[leaf->index]);
   }
-  std::map<std::string, long double> by_layer;
+  std::map<std::string, WideFloat> by_layer;
   for_each_present(Node(tree), [&](const Path& path, const Node&) {
     if (by_path.contains(path.hash)) by_layer[layer_of(path.text(), options.depth)] += by_path.at(path.hash);
   });
   std::map<std::string, double> norms;
-  for (const auto& [layer, total] : by_layer) norms.emplace(layer, static_cast<double>(std::sqrt(total)));
+  for (const auto& [layer, total] : by_layer) norms.emplace(layer, static_cast<double>(wide::sqrt(total)));
   return norms;
 }
 

@@ -37,11 +37,11 @@ Transformation<ScaleByNovogradState> scale_by_novograd(const ScaleByNovogradOpti
         const OwnSteps steps = OwnSteps::take(updates, state.ledger, ++state.count);
         updates.scale_by_leaf_sums(
             {squares_of(the_update)},
-            [steps, decay = o.b2, eps = o.eps, eps_root = o.eps_root](const LeafSums& leaf) -> long double {
+            [steps, decay = o.b2, eps = o.eps, eps_root = o.eps_root](const LeafSums& leaf) -> WideFloat {
               const double b2 = steps.of(leaf.leaf) == 1 ? 0 : decay;
-              const long double nu = b2 * leaf.scalar(0) + (1 - b2) * leaf.sums[0];
+              const WideFloat nu = b2 * leaf.scalar(0) + (1 - b2) * leaf.sums[0];
               leaf.set_scalar(0, static_cast<double>(nu));
-              const long double denominator = std::sqrt(nu + eps_root) + eps;
+              const WideFloat denominator = wide::sqrt(nu + eps_root) + eps;
               return denominator == 0 ? 0 : 1 / denominator;
             },
             state.nu);

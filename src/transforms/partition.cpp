@@ -88,11 +88,11 @@ void thin_out(State& state, const std::shared_ptr<const Tree>& blank) {
   }
 }
 
-Transformation<PartitionState> grouped(const std::string& function, const std::vector<Group>& transforms,
-                                       const Resolve& resolve) {
+Transformation<PartitionState> grouped(const std::string& function,
+                                       const std::vector<optx::Group>& transforms, const Resolve& resolve) {
   std::vector<NamedTransformation> groups;
   groups.reserve(transforms.size());
-  for (const Group& group : transforms) groups.push_back({group.label.name, group.transformation});
+  for (const optx::Group& group : transforms) groups.push_back({group.label.name, group.transformation});
   detail::require_distinct(function, "transforms", groups);
   const std::vector<std::size_t> by_name = detail::order_by_name(groups);
   Positions positions;
@@ -145,14 +145,14 @@ Transformation<MaskedState> masked_as(const std::string& function, const Gradien
 
 }  // namespace
 
-Transformation<PartitionState> multi_transform(const std::vector<Group>& transforms,
+Transformation<PartitionState> multi_transform(const std::vector<optx::Group>& transforms,
                                                const PerLeaf<Label>& param_labels) {
   return grouped("multi_transform", transforms, [=](const TreeView& params) {
     return param_labels.resolve(params, "multi_transform: param_labels");
   });
 }
 
-Transformation<PartitionState> partition(const std::vector<Group>& transforms,
+Transformation<PartitionState> partition(const std::vector<optx::Group>& transforms,
                                          const PerLeaf<Label>& param_labels) {
   return multi_transform(transforms, param_labels);
 }

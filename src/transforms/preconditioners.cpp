@@ -95,7 +95,7 @@ void FailureCount::share(const Updates& updates) const {
   const Scope& scope = updates.scope();
   if (scope.combiner == nullptr) return;
   settle(scope);
-  Sums failures{static_cast<long double>(*total_ - before_)};
+  Sums failures{static_cast<WideFloat>(*total_ - before_)};
   scope.combiner->add_across(scope.combiner->context, failures);
   *total_ = before_ + static_cast<std::int64_t>(failures[0]);
 }

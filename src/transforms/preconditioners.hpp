@@ -82,9 +82,9 @@ class AxisProducts {
 /// gradient would otherwise leave infinities in the averages for the rest of the run.
 template <class T>
 const T* with_finite_squares(const T* gradient, std::size_t count, T* room) {
-  const long double limit = std::sqrt(std::numeric_limits<T>::max()) / 16;
-  const long double norm = norm_of(gradient, count);
-  if (norm <= limit || !std::isfinite(norm)) return gradient;
+  const WideFloat limit = std::sqrt(std::numeric_limits<T>::max()) / 16;
+  const WideFloat norm = norm_of(gradient, count);
+  if (norm <= limit || !wide::isfinite(norm)) return gradient;
   scale_values(gradient, count, limit / norm, room);
   return room;
 }

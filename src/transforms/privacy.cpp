@@ -61,7 +61,7 @@ std::pair<Tree, std::int64_t> sum_clipped(std::string_view function, const TreeV
   for (std::size_t i = 0; i < examples; ++i) {
     const TreeView example = one_example(grads, i);
     OpenPlan plan(function, example, &target);
-    const long double norm = std::sqrt(tree_sums(plan.updates(), {squares_of(the_update)})[0]);
+    const WideFloat norm = wide::sqrt(tree_sums(plan.updates(), {squares_of(the_update)})[0]);
     clipped += norm > limit ? 1 : 0;
     scale_wide(plan.updates(), norm > limit ? weight * limit / norm : weight);
     finish_in_place(plan.scope());

@@ -111,20 +111,19 @@ void precondition(const WholeLeaf<T>& leaf, const Settings& settings, LeafStep s
   for_each_block(leaf, blocks, [&](const Block& block, const Workspace<T>& own) {
     const std::size_t count = block.shape.count();
     own.load(block, leaf.in);
-    const long double graft_norm = norm_of(own.values, count);
+    const WideFloat graft_norm = norm_of(own.values, count);
 
     // The products are taken at norm 1, where they stay in range. The direction is `size` times their result.
     own.load(block, mu);
-    const long double mu_norm = norm_of(own.values, count);
-    const long double size = mu_norm * debias_factor(settings.b1, step.t);
+    const WideFloat mu_norm = norm_of(own.values, count);
+    const WideFloat size = mu_norm * debias_factor(settings.b1, step.t);
     if (mu_norm != 0) scale_values(own.values, count, 1 / mu_norm, own.values);
     matrices_of(block, roots).start_as_identity();
     own.products.multiply_fibres(own.values, block.shape, matrices_of(block, roots), own.values);
 
-    const long double norm = norm_of(own.values, count);
-    const long double wanted =
-        settings.graft == Graft::none ? size : size * graft_norm / (size * norm + 1e-16L);
-    const long double factor = std::min(wanted, std::numeric_limits<T>::max() / (2 * norm));
+    const WideFloat norm = norm_of(own.values, count);
+    const WideFloat wanted = settings.graft == Graft::none ? size : size * graft_norm / (size * norm + 1e-16);
+    const WideFloat factor = std::min(wanted, std::numeric_limits<T>::max() / (2 * norm));
     blocks.for_each_row(block, [&](std::size_t to, std::size_t from, std::size_t length) {
       scale_values(own.values + from, length, factor, leaf.out + to);
     });

@@ -50,11 +50,11 @@ Transformation<EmptyState> scale_by_polyak(const ScaleByPolyakOptions& options) 
       .needs_extra_args({"value"})
       .check([](Updates& updates, EmptyState&) { finite_argument(updates, "value"); })
       .update([=](Updates& updates, EmptyState&) {
-        long double gap = static_cast<long double>(finite_argument(updates, "value")) - options.f_min;
-        if (never_negative) gap = std::max(gap, 0.0L);
-        const long double denominator = tree_sums(updates, {squares_of(the_update)})[0] + options.eps;
+        WideFloat gap = static_cast<WideFloat>(finite_argument(updates, "value")) - options.f_min;
+        if (never_negative) gap = std::max<WideFloat>(gap, 0);
+        const WideFloat denominator = tree_sums(updates, {squares_of(the_update)})[0] + options.eps;
         const bool flat = denominator <= std::numeric_limits<double>::epsilon();
-        scale_wide(updates, flat ? 0 : std::min<long double>(gap / denominator, options.max_learning_rate));
+        scale_wide(updates, flat ? 0 : std::min<WideFloat>(gap / denominator, options.max_learning_rate));
       });
 }
 
@@ -85,12 +85,12 @@ Transformation<ScaleByDistanceOverGradientsState> scale_by_distance_over_gradien
         restart_loaded_leaves(updates, state, options.reps_rel);
         updates.scale_by_leaf_sums(
             {squared_differences_of(parameters, state.init_params), squares_of(the_update)},
-            [options](const LeafSums& leaf) -> long double {
-              const long double distance = std::max<long double>(leaf.scalar(0), leaf.norm(0));
-              const long double squares = leaf.scalar(1) + leaf.sums[1];
+            [options](const LeafSums& leaf) -> WideFloat {
+              const WideFloat distance = std::max<WideFloat>(leaf.scalar(0), leaf.norm(0));
+              const WideFloat squares = leaf.scalar(1) + leaf.sums[1];
               leaf.set_scalar(0, static_cast<double>(distance));
               leaf.set_scalar(1, static_cast<double>(squares));
-              return squares == 0 ? 0 : options.global_scale * distance / std::sqrt(squares + options.eps);
+              return squares == 0 ? 0 : options.global_scale * distance / wide::sqrt(squares + options.eps);
             },
             state.max_dist, state.grad_sum_of_squares);
       });

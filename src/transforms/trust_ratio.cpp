@@ -11,11 +11,11 @@ using namespace detail;
 namespace {
 
 Transformation<EmptyState> scale_by_param_size(const char* function, double min_scale,
-                                               long double (LeafSums::*size)(std::size_t) const) {
+                                               WideFloat (LeafSums::*size)(std::size_t) const) {
   Arguments(function).non_negative("min_scale", min_scale);
   return Builder<EmptyState>(function).needs_params().update([=](Updates& updates, EmptyState&) {
     updates.scale_by_leaf_sums({squares_of(parameters)}, [=](const LeafSums& leaf) {
-      return std::max<long double>((leaf.*size)(0), min_scale);
+      return std::max<WideFloat>((leaf.*size)(0), min_scale);
     });
   });
 }
@@ -31,9 +31,9 @@ Transformation<EmptyState> scale_by_trust_ratio(const ScaleByTrustRatioOptions& 
       .needs_params()
       .update([=](Updates& updates, EmptyState&) {
         updates.scale_by_leaf_sums(
-            {squares_of(parameters), squares_of(the_update)}, [=](const LeafSums& leaf) -> long double {
-              const long double param_norm = std::max<long double>(leaf.norm(0), options.min_norm);
-              const long double update_norm = std::max<long double>(leaf.norm(1), options.min_norm);
+            {squares_of(parameters), squares_of(the_update)}, [=](const LeafSums& leaf) -> WideFloat {
+              const WideFloat param_norm = std::max<WideFloat>(leaf.norm(0), options.min_norm);
+              const WideFloat update_norm = std::max<WideFloat>(leaf.norm(1), options.min_norm);
               if (param_norm == 0 || update_norm == 0) return 1;
               return options.trust_coefficient * param_norm / (update_norm + options.eps);
             });

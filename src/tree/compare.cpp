@@ -16,7 +16,7 @@ namespace {
 using detail::Node;
 using TensorTest = detail::FunctionRef<bool(const TensorView&, const TensorView&)>;
 
-constexpr std::size_t kChunk = 256;
+constexpr std::size_t kComparedAtOnce = 256;
 constexpr std::size_t kPrintedValues = 8;
 
 bool has_numbers(const TensorView& tensor) {
@@ -24,10 +24,10 @@ bool has_numbers(const TensorView& tensor) {
 }
 
 bool same_bytes(const TensorView& a, const TensorView& b) {
-  char left[kChunk * 8];
-  char right[kChunk * 8];
-  for (std::size_t first = 0; first < a.size(); first += kChunk) {
-    const std::size_t count = std::min(kChunk, a.size() - first);
+  char left[kComparedAtOnce * 8];
+  char right[kComparedAtOnce * 8];
+  for (std::size_t first = 0; first < a.size(); first += kComparedAtOnce) {
+    const std::size_t count = std::min(kComparedAtOnce, a.size() - first);
     detail::gather(a, first, count, left);
     detail::gather(b, first, count, right);
     if (std::memcmp(left, right, count * size_of(a.dtype())) != 0) return false;
@@ -37,10 +37,10 @@ bool same_bytes(const TensorView& a, const TensorView& b) {
 
 template <class Test>
 bool all_values(const TensorView& a, const TensorView& b, Test test) {
-  double left[kChunk];
-  double right[kChunk];
-  for (std::size_t first = 0; first < a.size(); first += kChunk) {
-    const std::size_t count = std::min(kChunk, a.size() - first);
+  double left[kComparedAtOnce];
+  double right[kComparedAtOnce];
+  for (std::size_t first = 0; first < a.size(); first += kComparedAtOnce) {
+    const std::size_t count = std::min(kComparedAtOnce, a.size() - first);
     detail::gather_doubles(a, first, count, left);
     detail::gather_doubles(b, first, count, right);
     if (!std::equal(left, left + count, right, test)) return false;

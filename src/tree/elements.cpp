@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <utility>
 
 #include "support/fail.hpp"
 #include "tree/quantized.hpp"
@@ -76,9 +77,14 @@ To narrow(Wide value) {
     return value != 0;
   } else if constexpr (std::is_integral_v<To>) {
     using Limits = std::numeric_limits<To>;
-    if (std::isnan(value)) return 0;
-    if (value >= static_cast<Wide>(Limits::max())) return Limits::max();
-    return static_cast<To>(std::max(value, static_cast<Wide>(Limits::min())));
+    if constexpr (std::is_integral_v<Wide>) {
+      if (std::cmp_greater(value, Limits::max())) return Limits::max();
+      return std::cmp_less(value, Limits::min()) ? Limits::min() : static_cast<To>(value);
+    } else {
+      if (std::isnan(value)) return 0;
+      if (value >= static_cast<Wide>(Limits::max())) return Limits::max();
+      return static_cast<To>(std::max(value, static_cast<Wide>(Limits::min())));
+    }
   } else {
     return static_cast<std::conditional_t<std::is_same_v<To, double>, double, float>>(value);
   }
@@ -93,7 +99,8 @@ void convert_through(const void* from, DType from_dtype, void* to, DType to_dtyp
     with_element_type(from_dtype, [&]<class From>(From) {
       // A file may hold any byte where it says bool.
       using Stored = std::conditional_t<std::is_same_v<From, bool>, std::uint8_t, From>;
-      std::copy_n(static_cast<const Stored*>(from) + first, run, wide);
+      const Stored* const stored = static_cast<const Stored*>(from) + first;
+      std::transform(stored, stored + run, wide, [](Stored value) { return static_cast<Wide>(value); });
     });
     with_element_type(to_dtype, [&]<class To>(To) {
       std::transform(wide, wide + run, static_cast<To*>(to) + first,
@@ -134,8 +141,10 @@ void convert(const void* from, DType from_dtype, void* to, DType to_dtype, std::
     if (count > 0) std::memmove(to, from, count * size_of(to_dtype));
   } else if (is_float(from_dtype) || is_float(to_dtype)) {
     convert_through<double>(from, from_dtype, to, to_dtype, count);
+  } else if (from_dtype == DType::u64) {
+    convert_through<std::uint64_t>(from, from_dtype, to, to_dtype, count);
   } else {
-    convert_through<long double>(from, from_dtype, to, to_dtype, count);
+    convert_through<std::int64_t>(from, from_dtype, to, to_dtype, count);
   }
 }
 

@@ -13,7 +13,7 @@ using namespace detail;
 
 namespace {
 
-constexpr std::size_t kChunk = 512;
+constexpr std::size_t kCombinedAtOnce = 512;
 
 /// Refuses what arithmetic cannot take as it lies. Null for a leaf that it passes over.
 const TensorView* float_leaf(std::string_view function, const Path& path, const LeafContent& content) {
@@ -57,10 +57,10 @@ Tree change_pairs(std::string_view function, const TreeView& a, const TreeView& 
 template <class Combine>
 Tree combine(std::string_view function, const TreeView& a, const TreeView& b, Combine values) {
   return change_pairs(function, a, b, [&](const TensorView& target, const TensorView& source) {
-    double x[kChunk];
-    double y[kChunk];
-    for (std::size_t first = 0; first < target.size(); first += kChunk) {
-      const std::size_t count = std::min(kChunk, target.size() - first);
+    double x[kCombinedAtOnce];
+    double y[kCombinedAtOnce];
+    for (std::size_t first = 0; first < target.size(); first += kCombinedAtOnce) {
+      const std::size_t count = std::min(kCombinedAtOnce, target.size() - first);
       gather_doubles(target, first, count, x);
       gather_doubles(source, first, count, y);
       std::transform(x, x + count, y, x, values);
@@ -77,9 +77,9 @@ double extreme(std::string_view function, const TreeView& tree, double sign) {
   for_each_leaf(Node(dense), [&](const Path& path, const Node& leaf) {
     const LeafContent content = leaf.content();
     const TensorView* tensor = float_leaf(function, path, content);
-    double values[kChunk];
-    for (std::size_t first = 0; tensor != nullptr && first < tensor->size(); first += kChunk) {
-      const std::size_t count = std::min(kChunk, tensor->size() - first);
+    double values[kCombinedAtOnce];
+    for (std::size_t first = 0; tensor != nullptr && first < tensor->size(); first += kCombinedAtOnce) {
+      const std::size_t count = std::min(kCombinedAtOnce, tensor->size() - first);
       gather_doubles(*tensor, first, count, values);
       for (const double value : std::span(values, count)) {
         if (sign * value > largest || std::isnan(value)) largest = sign * value;

@@ -27,7 +27,7 @@ std::int64_t round_length(const Updates& updates, const ScalarOrSchedule& schedu
 
 ShouldSkipUpdate skip_not_finite() {
   return [](Updates& updates, std::int64_t) {
-    return !std::isfinite(tree_sums(updates, {squares_of(the_update)})[0]);
+    return !wide::isfinite(tree_sums(updates, {squares_of(the_update)})[0]);
   };
 }
 

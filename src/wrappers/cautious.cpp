@@ -21,7 +21,7 @@ Transformation<CautiousState> cautious(const GradientTransformation& inner, cons
           map_rule(given, CautiousRule{}, gradients);
           given.scale_by_leaf_sums({{SumKind::nonzeros, the_update, the_update}}, [options](
                                                                                       const LeafSums& leaf) {
-            return 1 / std::max<long double>(leaf.sums[0] / std::max<std::size_t>(leaf.size, 1), options.eps);
+            return 1 / std::max<WideFloat>(leaf.sums[0] / std::max<std::size_t>(leaf.size, 1), options.eps);
           });
         });
       });

@@ -26,9 +26,9 @@ double feedback(Updates& updates, const MechanicState& state, const MechanizeOpt
   const Column gradients = keep_updates(present);
   const Sums squares = tree_sums(present, {squares_of(the_update), squares_of(parameters)});
   const double scale = total_scale(state);
-  const auto decay = static_cast<double>(options.weight_decay * scale * std::sqrt(squares[0]) /
-                                         (std::sqrt(squares[1]) + options.eps));
-  long double total = 0;
+  const auto decay = static_cast<double>(options.weight_decay * scale * wide::sqrt(squares[0]) /
+                                         (wide::sqrt(squares[1]) + options.eps));
+  WideFloat total = 0;
   with_stand_ins(present.scope(), Form::zero, [&] {
     map_rule(present, MechanicTermsRule{.decay = decay}, gradients, parameters, starts);
     total = sums_in_place_of_update(present, {values_of(the_update)})[0];

@@ -24,7 +24,7 @@ TEST_CASE("the length of a tile changes no bit of a result, a sum or a random nu
     std::vector<Extent> leaves;
     std::vector<Cell> columns[3];
     const std::size_t counts[] = {3, 64, 300, 200, 16, 1, 4096, 777};
-    long double sums[std::size(counts)];
+    WideFloat sums[std::size(counts)];
     inputs.reserve(std::size(counts));
     for (std::uint32_t i = 0; i < std::size(counts); ++i) {
       results.push_back(Tensor::zeros(DType::f32, {counts[i]}));
@@ -37,7 +37,7 @@ TEST_CASE("the length of a tile changes no bit of a result, a sum or a random nu
     const Task all{{0, 0}, {leaves.size(), 0}};
     Cell* const table[] = {columns[0].data(), columns[1].data(), columns[2].data()};
     make_cpu_backend()->run({.jobs = {&job, 1}, .leaves = leaves, .tasks = {&all, 1}, .tile = tile}, table);
-    for (const long double sum : sums) results.push_back(static_cast<double>(sum));
+    for (const WideFloat sum : sums) results.push_back(static_cast<double>(sum));
     return results;
   };
   const Tree shortest = results_with(kShortestTile);

@@ -133,6 +133,11 @@ TEST_CASE("a user's rule is as wide as its own file's flags allow") {
 }
 #endif
 
+TEST_CASE("a user's rule runs on lanes of one number") {
+  const Tree grads = vec({-4, 9, -9}, GENERATE(DType::f32, DType::f64));
+  check_values(own(&map_with_plain_lanes).update(grads, {}).first, {2, 8, 7});
+}
+
 TEST_CASE("a user's check refuses before the first write") {
   const auto limited = wrapped(identity()).with_check([](const Updates& updates, const WrapperState& state) {
     if (static_cast<double>(state.calls) >= updates.extra_args().number("limit"))

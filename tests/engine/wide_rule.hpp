@@ -14,5 +14,6 @@ struct RootAndWidth {
 };
 
 void map_with_avx2(Updates& updates);
+void map_with_plain_lanes(Updates& updates);
 
 }  // namespace optx::test

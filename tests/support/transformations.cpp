@@ -219,8 +219,9 @@ struct UsersGuardState {
 
 Transformation<UsersGuardState> users_guard(const GradientTransformation& inner) {
   const auto update = [inner](Updates& updates, UsersGuardState& state) {
-    std::isfinite(updates.sums({squares_of(the_update)})[0]) ? inner.apply(updates, state.inner)
-                                                             : updates.set_to_zero();
+    std::isfinite(static_cast<double>(updates.sums({squares_of(the_update)})[0]))
+        ? inner.apply(updates, state.inner)
+        : updates.set_to_zero();
   };
   return Transformation<UsersGuardState>(
              [inner](const TreeView& params) { return UsersGuardState{inner.init(params)}; }, update,

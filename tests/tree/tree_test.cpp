@@ -105,6 +105,15 @@ TEST_CASE("tree arithmetic keeps dtypes and passes other leaves through") {
   CHECK_REFUSED(add(a, Tree{{"half", vec({1})}, {"wide", vec({1})}}), "add", "'half'", "[2]", "[1]");
 }
 
+TEST_CASE("integers convert exactly, or to the nearest that their new type has") {
+  using Signed = std::vector<std::int64_t>;
+  using Unsigned = std::vector<std::uint64_t>;
+  constexpr std::int64_t kOdd = (std::int64_t{1} << 62) + 1;
+  CHECK(Tree(Tensor(Tree(Signed{kOdd, -3}).tensor(), DType::u64)) == Tree(Unsigned{kOdd, 0}));
+  CHECK(Tree(Tensor(Tree(Unsigned{kOdd, UINT64_MAX}).tensor(), DType::i64)) == Tree(Signed{kOdd, INT64_MAX}));
+  check_values(Tree(Tensor(Tree(Signed{kOdd, -kOdd, -3}).tensor(), DType::i8)), {127, -128, -3});
+}
+
 TEST_CASE("norms neither overflow nor underflow") {
   for (const double unit : {1e-30, 1e19, 5e37})
     CHECK(norm(Tree(vec({3 * unit, 4 * unit}))) / unit == Approx(5));

@@ -70,10 +70,13 @@ inline constexpr unsigned kBitsOf = [] {
 
 // Integer arithmetic, since the address may lie past the end of the array.
 template <int kLocality = 3>
-[[gnu::always_inline]] inline void prefetch_at(const void* data, std::size_t bytes) {
+[[gnu::always_inline]] inline void prefetch_at([[maybe_unused]] const void* data,
+                                               [[maybe_unused]] std::size_t bytes) {
+#if defined(__GNUC__) || defined(__clang__)
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(data) + bytes), 0,
                      kLocality);
+#endif
 }
 
 /// Streams that all hold V's own type. Stream 0 is the incoming update, and the operands follow.
@@ -112,7 +115,9 @@ void run_piece(const Tile& tile, const Piece& piece, const Call& call, std::inde
   do {
     streams.prefetch(in, 0, line);
     (streams.prefetch(operands[kOperand], kOperand + 1, line), ...);
+#if defined(__GNUC__) || defined(__clang__)
 #pragma GCC unroll 2
+#endif
     for (std::size_t lane = 0; lane < kLine; lane += V::size) {
       const std::size_t i = line + lane;
       [&](auto... values) {

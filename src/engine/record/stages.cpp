@@ -5,6 +5,7 @@
 
 #include "engine/record/masters.hpp"
 #include "engine/record/sweep.hpp"
+#include "engine/sums.hpp"
 #include "support/fail.hpp"
 
 namespace optx::detail {
@@ -103,7 +104,7 @@ std::span<const ColumnId> append_sums(Scope& scope, std::initializer_list<Sum> s
     results[i] = column.id;
     for (const Leaf* leaf : scope.leaves) {
       const std::size_t count = leaf->on_rows() ? leaf->rows->shape.count() : leaf->count;
-      column.cells[leaf->index].data = arena.allocate((count + kBlock - 1) / kBlock * sizeof(long double));
+      column.cells[leaf->index].data = arena.allocate((count + kBlock - 1) / kBlock * sizeof(WideFloat));
     }
   }
   for (Group* group : groups_of(scope)) {
@@ -136,7 +137,7 @@ Sums run_sums(Scope& scope, std::initializer_list<Sum> sums, bool skips_zero, bo
   Sums totals{};
   for (std::size_t i = 0; i < results.size(); ++i) {
     const Cell* cells = scope.plan.table[results[i]];
-    long double total = 0;
+    WideFloat total = 0;
     for (const Leaf* leaf : scope.leaves) {
       if (is_summed(*leaf->group))
         total +=
@@ -229,7 +230,7 @@ void make_absent(const Updates& updates) {
   }
 }
 
-void scale_wide(const Updates& updates, long double factor) {
+void scale_wide(const Updates& updates, WideFloat factor) {
   if (factor == 1) return;
   if (wide_scale(factor, DType::f32).factors[1] == 1)
     return map_rule(updates, ScaleRule{.factor = static_cast<double>(factor)});

@@ -32,7 +32,7 @@ void map_rule(const Updates& updates, const ByLeaf<Rule>& rules, const Inputs&..
 }
 
 /// As Updates::scale, for a factor that may lie outside the range of a double.
-void scale_wide(const Updates& updates, long double factor);
+void scale_wide(const Updates& updates, WideFloat factor);
 /// As Updates::scale, by `factor_of(position in the scope)`.
 void scale_each(const Updates& updates, FunctionRef<double(std::size_t)> factor_of);
 

@@ -63,7 +63,7 @@ Sums Updates::sums(std::initializer_list<Sum> sums) {
   return detail::tree_sums(*this, sums);
 }
 
-double Updates::norm() { return static_cast<double>(std::sqrt(sums({squares_of(the_update)})[0])); }
+double Updates::norm() { return static_cast<double>(detail::wide::sqrt(sums({squares_of(the_update)})[0])); }
 
 void Updates::flush() {
   finish_deferred(scope_.plan, scope_.first_own_deferred);

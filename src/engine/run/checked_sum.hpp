@@ -15,15 +15,15 @@ inline constexpr std::size_t kSummedAtOnce = kShortestTile;
 
 /// Holds any sum of squares of finite values of type T.
 template <class T>
-using WiderThan = std::conditional_t<std::is_same_v<T, float>, double, long double>;
+using WiderThan = std::conditional_t<std::is_same_v<T, float>, double, WideFloat>;
 
 template <class T>
-long double exact_sum(SumKind kind, const T* a, const T* b, std::size_t count) {
+WideFloat exact_sum(SumKind kind, const T* a, const T* b, std::size_t count) {
   WiderThan<T> total = 0;
   for (std::size_t i = 0; i < count; ++i) {
     const WiderThan<T> x =
         kind == SumKind::squared_differences ? static_cast<WiderThan<T>>(a[i]) - b[i] : a[i];
-    total += kind == SumKind::magnitudes ? std::abs(x)
+    total += kind == SumKind::magnitudes ? wide::abs(x)
              : kind == SumKind::values   ? x
                                          : x * (kind == SumKind::products ? b[i] : x);
   }
@@ -33,7 +33,7 @@ long double exact_sum(SumKind kind, const T* a, const T* b, std::size_t count) {
 /// Of at most kSummedAtOnce values. They are summed in T, and again in a wider type only if terms may have
 /// overflowed or underflowed.
 template <class T>
-long double checked_sum(SumKind kind, const T* a, const T* b, std::size_t count) {
+WideFloat checked_sum(SumKind kind, const T* a, const T* b, std::size_t count) {
   constexpr T kTrusted =
       std::numeric_limits<T>::min() / std::numeric_limits<T>::epsilon() * 2 * kSummedAtOnce;
   const auto sum = array_kernels<T>().sum;
@@ -46,11 +46,11 @@ long double checked_sum(SumKind kind, const T* a, const T* b, std::size_t count)
 
 /// The L2 norm of any number of values.
 template <class T>
-long double norm_of(const T* values, std::size_t count) {
-  long double total = 0;
+WideFloat norm_of(const T* values, std::size_t count) {
+  WideFloat total = 0;
   for (std::size_t i = 0; i < count; i += kSummedAtOnce)
     total += checked_sum(SumKind::squares, values + i, values + i, std::min(kSummedAtOnce, count - i));
-  return std::sqrt(total);
+  return wide::sqrt(total);
 }
 
 }  // namespace optx::detail

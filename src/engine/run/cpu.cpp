@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/rules.hpp"
 #include "engine/run/rows.hpp"
 #include "engine/run/threads.hpp"
 #include "engine/run/tiles.hpp"
+#include "engine/sums.hpp"
 #include "engine/whole_leaf.hpp"
 #include "support/fail.hpp"
 #include "tree/elements.hpp"
@@ -42,12 +42,14 @@ class LeafRun {
       if (!pass.is_empty()) run_pass(pass);
       if (pass.then == nullptr) continue;
       const auto& function = *static_cast<const LeafFunction*>(pass.then->constants);
+      if (function.of_sums != nullptr) {
+        call_on_sums(*pass.then, table_, leaf_, job_.arithmetic);
+        continue;
+      }
       const TensorView* operands[kMaxOperands];
       std::ranges::transform(pass.then->operands, operands,
                              [&](const Operand& each) { return view_of(each); });
-      if (function.of_sums != nullptr) {
-        finish_sums(*pass.then, function, operands);
-      } else if (job_.arithmetic == DType::f64) {
+      if (job_.arithmetic == DType::f64) {
         transform(pass, function.of_doubles, function.function, operands);
       } else {
         transform(pass, function.of_floats, function.function, operands);
@@ -82,18 +84,6 @@ class LeafRun {
                    [&](std::size_t begin, std::size_t end) {
                      run_tiles(work, {&leaf_, 1}, begin, end);
                    });
-  }
-
-  void finish_sums(const Stage& stage, const LeafFunction& function,
-                   const TensorView* const* operands) const {
-    LeafSums leaf{{},
-                  function.over_rows ? leaf_.count : leaf_.shape->count(),
-                  leaf_.leaf,
-                  {operands, stage.operands.size()}};
-    for (std::size_t i = 0; i < function.sums.size(); ++i)
-      leaf.sums[i] = total_of_blocks(cell(function.sums[i]), leaf_.count);
-    const ScalesRule factors = wide_scale(function.of_sums(function.function, leaf), job_.arithmetic);
-    std::copy_n(factors.factors, 2, static_cast<double*>(cell(stage.result).data));
   }
 
   template <class T>

@@ -274,7 +274,7 @@ class TileRunner {
 
   void add_to_sum(const Stage& stage, const T* x, const T* y, std::size_t i) const {
     const Place& place = places_[i];
-    long double& block = static_cast<long double*>(cell(stage.result, i).data)[place.offset / kBlock];
+    WideFloat& block = static_cast<WideFloat*>(cell(stage.result, i).data)[place.offset / kBlock];
     if (place.offset % kBlock == 0) block = 0;
     for (std::size_t done = 0; done < place.count; done += kSummedAtOnce)
       block += checked_sum(stage.sum, x + done, y + done, std::min(kSummedAtOnce, place.count - done));
