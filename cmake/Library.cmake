@@ -1,5 +1,5 @@
 file(GLOB_RECURSE optx_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/*.cpp)
-list(FILTER optx_sources EXCLUDE REGEX "/src/(cli|mpi)/[^/]*$")
+list(FILTER optx_sources EXCLUDE REGEX "/src/(cli|cuda|device|mpi)/[^/]*$")
 set(optx_kernel_sources ${optx_sources})
 list(FILTER optx_kernel_sources INCLUDE REGEX "kernels\\.cpp$")
 list(FILTER optx_sources EXCLUDE REGEX "kernels\\.cpp$")
@@ -45,8 +45,9 @@ optx_enable_warnings(optx)
 # The files of a folder use the same templates, so compiling them as one saves much of the time.
 set_target_properties(optx PROPERTIES UNITY_BUILD ${OPTX_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
 if(OPTX_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  target_compile_options(optx PRIVATE -Wno-subobject-linkage) # It takes the files for headers.
+  set(optx_unity_flags -Wno-subobject-linkage) # It takes the files for headers.
 endif()
+target_compile_options(optx PRIVATE ${optx_unity_flags})
 foreach(source IN LISTS optx_sources)
   if(NOT source MATCHES "/(blas|windows)\\.cpp$" AND source MATCHES "^.*/src/(.*)/[^/]*$")
     string(MAKE_C_IDENTIFIER ${CMAKE_MATCH_1} folder)

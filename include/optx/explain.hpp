@@ -35,6 +35,8 @@ struct StepCost {
   /// For updates that are stored between passes, on the threads that a step would use now.
   std::size_t scratch_bytes = 0;
   std::vector<PassCost> details{};
+  /// How often the caller waits for a GPU, to read its sums. On the CPU it is 0.
+  std::size_t waits = 0;
 };
 
 /// What `tx.step` would do with these arguments, none of which changes. It steps a copy of the state and

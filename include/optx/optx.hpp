@@ -7,6 +7,7 @@
 #include "optx/config.hpp"
 #include "optx/custom.hpp"
 #include "optx/describe.hpp"
+#include "optx/device.hpp"
 #include "optx/dtype.hpp"
 #include "optx/error.hpp"
 #include "optx/explain.hpp"

@@ -154,6 +154,18 @@ class State {
   detail::ErasedState state_;
 };
 
+namespace detail {
+void move_state(ErasedState state, Device device);
+}
+
+/// The state for parameters that are on that device. Its counts, flags and single numbers stay on the CPU.
+/// Pass it with `std::move` to spare a copy where it is now.
+template <detail::IsState S>
+S to(S state, Device device) {
+  detail::move_state(detail::erase(state), device);
+  return state;
+}
+
 /// True for the same structs with equal listed fields, whose leaves have missed the same steps.
 bool operator==(const StateView& a, const StateView& b);
 /// Prints the structs with their fields.

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "optx/device.hpp"
 #include "optx/dtype.hpp"
 #include "optx/shape.hpp"
 
@@ -41,7 +42,16 @@ class TensorView {
   TensorView(const void* data, DType dtype, const Shape& shape);
   TensorView(const void* data, DType dtype, const Shape& shape, const Strides& strides);
 
-  const void* data() const { return data_; }
+  /// This and the functions that give values refuse memory that is not the CPU's.
+  const void* data() const {
+    if (!device_.is_cpu()) refuse_device("data");
+    return data_;
+  }
+  /// Where the first value lies, on any device.
+  const void* address() const { return data_; }
+  /// The CPU unless it was set. A copy of the values is made on the same device.
+  Device device() const { return device_; }
+  void set_device(Device device) { device_ = device; }
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
   const Strides& strides() const { return strides_; }
@@ -67,11 +77,13 @@ class TensorView {
 
  private:
   void require_span_of(DType dtype) const;
+  [[noreturn]] void refuse_device(const char* function) const;
 
   const void* data_;
   DType dtype_;
   bool contiguous_ = true;
   WeightLayout layout_ = WeightLayout::outputs_last;
+  Device device_;
   Shape shape_;
   Strides strides_{};
 };
@@ -85,13 +97,14 @@ class TensorRef : public TensorView {
       : TensorView(data, dtype, shape, strides) {}
 
   void* data() const { return const_cast<void*>(TensorView::data()); }
+  void* address() const { return const_cast<void*>(TensorView::address()); }
 
   template <Element T>
   std::span<T> values() const {
     return {const_cast<T*>(TensorView::values<T>().data()), size()};
   }
 
-  /// Copies values of the same shape into this memory, converting them to its dtype.
+  /// Copies values of the same shape, from any device, into this memory, converting them to its dtype.
   void copy_from(const TensorView& source) const;
 };
 
@@ -168,12 +181,12 @@ class Tensor {
   /// Copies and converts. A float becomes an integer by truncation and saturation, and NaN becomes 0.
   Tensor(const TensorView& source, DType dtype);
 
-  static Tensor zeros(DType dtype, const Shape& shape);
-  static Tensor full(DType dtype, const Shape& shape, double value);
+  static Tensor zeros(DType dtype, const Shape& shape, Device device = {});
+  static Tensor full(DType dtype, const Shape& shape, double value, Device device = {});
   /// Its values must be written before they are read.
-  static Tensor uninitialized(DType dtype, const Shape& shape);
+  static Tensor uninitialized(DType dtype, const Shape& shape, Device device = {});
   /// Takes over row-major memory, which nothing else may write afterwards.
-  static Tensor adopt(std::shared_ptr<void> memory, DType dtype, const Shape& shape);
+  static Tensor adopt(std::shared_ptr<void> memory, DType dtype, const Shape& shape, Device device = {});
 
   Tensor(const Tensor& other) : Tensor(other.view()) {}
   Tensor(Tensor&& other) noexcept;
@@ -186,6 +199,9 @@ class Tensor {
 
   void* data() { return memory_.data(); }
   const void* data() const { return memory_.data(); }
+  void* address() { return memory_.address(); }
+  const void* address() const { return memory_.address(); }
+  Device device() const { return memory_.device(); }
   DType dtype() const { return memory_.dtype(); }
   const Shape& shape() const { return memory_.shape(); }
   std::size_t size() const { return memory_.size(); }

@@ -26,6 +26,9 @@ struct Traits {
   bool needs_params = false;
   /// The extra arguments that it cannot do without.
   std::vector<std::string> extra_args{};
+  /// It neither calls `Updates::map` nor reads a leaf's memory, so it can run on a GPU. Otherwise it is
+  /// refused there.
+  bool runs_on_gpu = false;
 };
 
 namespace detail {

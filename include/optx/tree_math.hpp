@@ -38,6 +38,9 @@ Tree average_like(const TreeView& params, Average kind, double value = 0,
 /// Converts the float and quantized leaves, rounding to nearest.
 Tree cast(const TreeView& tree, DType dtype);
 
+/// A copy on that device. Row indices stay on the CPU.
+Tree to(const TreeView& tree, Device device);
+
 /// Writes out the zeros of row-sparse leaves.
 Tree to_dense(const TreeView& tree);
 

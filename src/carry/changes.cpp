@@ -95,6 +95,27 @@ bool rows_differ(const TensorView& values, std::size_t axis, std::size_t a, std:
   return false;
 }
 
+/// Calls `visit(old row)` for each that has become two new rows with different values.
+void for_each_split_row(const TensorView& values, std::size_t axis, const Indices& indices,
+                        std::size_t old_rows, FunctionRef<void(std::int64_t)> visit) {
+  Indices firsts;
+  Indices laters;
+  for_each_twin(indices, old_rows, [&](std::size_t first, std::size_t later) {
+    if (!values.device().is_cpu()) {
+      firsts.push_back(static_cast<std::int64_t>(first));
+      laters.push_back(static_cast<std::int64_t>(later));
+    } else if (rows_differ(values, axis, first, later)) {
+      visit(indices[first]);
+    }
+  });
+  if (firsts.empty()) return;
+  const std::vector<std::uint8_t> differ =
+      driver_of(values.device()).slices_differ(values, axis, firsts, laters);
+  for (std::size_t i = 0; i < differ.size(); ++i) {
+    if (differ[i] != 0) visit(indices[static_cast<std::size_t>(firsts[i])]);
+  }
+}
+
 }  // namespace
 
 unsigned LeafChange::moved() const {
@@ -200,9 +221,8 @@ void Changes::find_split_rows(const CarriedState& into) {
         for (std::size_t axis = 0; axis < max_rank; ++axis) {
           const Indices* indices = change.axes[axis];
           if (indices == nullptr) continue;
-          for_each_twin(*indices, change.old_shape[axis], [&](std::size_t first, std::size_t later) {
-            if (rows_differ(values, axis, first, later)) split[indices].insert((*indices)[first]);
-          });
+          for_each_split_row(values, axis, *indices, change.old_shape[axis],
+                             [&](std::int64_t row) { split[indices].insert(row); });
         }
       }
     }

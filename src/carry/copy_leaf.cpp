@@ -66,6 +66,7 @@ void copy_where_unchanged(const TensorView& from, const TensorView& to, const Le
   Tensor carried(to);
   copy_reindexed(*change.old_values, before, change.axes);
   copy_reindexed(from, carried, change.axes);
+  if (!to.device().is_cpu()) return driver_of(to.device()).copy_where_equal(carried, to, before);
   const std::size_t width = size_of(to.dtype());
   char* const now = static_cast<char*>(writable(to).data());
   for (std::size_t at = 0; at < to.bytes(); at += width) {
@@ -84,7 +85,7 @@ struct Copy {
     if (is_copy && change.old_values && change.old_values->shape() == from->values.shape() &&
         !is_quantized(to->values.dtype())) {
       copy_where_unchanged(from->values, to->values, change);
-    } else if (!is_dormant(from->values) || !is_all_zero(to->values)) {
+    } else if (!is_dormant(from->values) || !to->values.device().is_cpu() || !is_all_zero(to->values)) {
       copy_reindexed(from->values, to->values,
                      FieldMove(axes, is_copy ? change.axes_of_copies : change.axes).axes);
     }

@@ -45,6 +45,16 @@ std::optional<std::size_t> old_run(std::size_t run, std::size_t rank, const Shap
   return found;
 }
 
+void reindex_with_devices(const TensorView& from, const TensorView& to, const MovedAxes& axes) {
+  const DType dtype = element_dtype(to.dtype());
+  if (from.device() != to.device()) return copy_reindexed(copy_on(to.device(), from), to, axes);
+  if (from.dtype() != dtype) return reindex_with_devices(Tensor(from, dtype), to, axes);
+  if (to.dtype() == dtype) return driver_of(to.device()).reindex(from, to, axes);
+  const Tensor decoded(to, dtype);
+  reindex_with_devices(from, decoded, axes);
+  writable(to).copy_from(decoded);
+}
+
 }  // namespace
 
 void copy_reindexed(const TensorView& from, const TensorView& to, const MovedAxes& axes) {
@@ -53,6 +63,7 @@ void copy_reindexed(const TensorView& from, const TensorView& to, const MovedAxe
   std::size_t width = 1;
   while (rank > 0 && axes[rank - 1] == nullptr) width *= to.shape()[--rank];
   if (rank == 0) return writable(to).copy_from(from);
+  if (!from.device().is_cpu() || !to.device().is_cpu()) return reindex_with_devices(from, to, axes);
   if (rank == 1 && from.dtype() == to.dtype() && !is_quantized(to.dtype()) && from.is_contiguous() &&
       to.is_contiguous())
     return copy_plain_rows(from, to, *axes[0]);

@@ -3,17 +3,21 @@
 // It is an aggregate with one `template <class V> V operator()(V update, operands...) const`, which takes the
 // operands that it reads as V and those that it writes as V&. A rule that needs random numbers takes
 // `typename V::Dice` before the update. It may declare `static constexpr bool keeps_zero` (see RuleKernels).
+// OPTX_ANYWHERE before it, and before what it calls, lets the GPU run it too.
 //
 // Its header is compiled for every instruction set, so it holds only templates on V and uses nothing from the
 // standard library. The linker keeps one copy of a shared function, and the widest would crash an older CPU.
 #pragma once
 
 #include "optx/detail/tile.hpp"
+#include "support/anywhere.hpp"
 #include "support/isa.hpp"
 
 namespace optx::detail {
 
-/// It exists for the rules that transforms/rule_list.hpp names.
+/// These exist for the rules that transforms/rule_list.hpp names.
+template <class Rule>
+struct NumberOf;
 template <class Rule, Isa kIsa>
 RuleKernels kernels_for();
 
@@ -28,7 +32,7 @@ inline constexpr std::size_t kMaxRuleBytes = 128;
 
 /// decay * average + (1 - decay) * value.
 template <class V>
-V moving_average(V average, V value, double decay) {
+OPTX_ANYWHERE V moving_average(V average, V value, double decay) {
   return fma(V(decay), average, V(1 - decay) * value);
 }
 

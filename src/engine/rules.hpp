@@ -10,7 +10,7 @@ struct ScaleRule {
   double factor;
 
   template <class V>
-  V operator()(V update) const {
+  OPTX_ANYWHERE V operator()(V update) const {
     return update * factor;
   }
 };
@@ -24,7 +24,7 @@ struct ScalesRule {
   std::size_t count = 0;
 
   template <class V>
-  V operator()(V update) const {
+  OPTX_ANYWHERE V operator()(V update) const {
     update = update * factors[0] * factors[1];
     return count > 2 ? update * factors[2] * factors[3] * factors[4] : update;
   }
@@ -35,7 +35,7 @@ struct AddScaledRule {
   double factor;
 
   template <class V>
-  V operator()(V update, V other) const {
+  OPTX_ANYWHERE V operator()(V update, V other) const {
     return fma(V(factor), other, update);
   }
 };
@@ -45,7 +45,7 @@ struct RoundRule {
   DType dtype;
 
   template <class V>
-  V operator()(typename V::Dice dice, V update, V param) const {
+  OPTX_ANYWHERE V operator()(typename V::Dice dice, V update, V param) const {
     return where(update == 0.0, update, dice.round(param + update, dtype) - param);
   }
 };
@@ -61,7 +61,7 @@ struct ApplyRule {
   RoundRule round;
 
   template <class V>
-  void operator()(typename V::Dice dice, V update, V& param) const {
+  OPTX_ANYWHERE void operator()(typename V::Dice dice, V update, V& param) const {
     if (decays) update = decay(update, param);
     if (earlier.count > 0) update = earlier(update);
     if (scales) update = scale(update);
@@ -77,7 +77,7 @@ struct RefreshRule {
   double smallest;
 
   template <class V>
-  V operator()(V update, V param, V& master) const {
+  OPTX_ANYWHERE V operator()(V update, V param, V& master) const {
     const auto only_rounded = abs(master - param) <= fma(abs(param), V(epsilon), V(smallest));
     master = where(only_rounded, master, param);
     return update;
@@ -91,7 +91,7 @@ struct MasterWeightRule {
   bool refreshes;
 
   template <class V>
-  V operator()(V update, V param, V& master) const {
+  OPTX_ANYWHERE V operator()(V update, V param, V& master) const {
     if (refreshes) refresh(update, param, master);
     master += update;
     return where(update == 0.0, update, master - param);
@@ -111,7 +111,7 @@ struct CorrectedRule {
   CorrectionFormat format;
 
   template <class V>
-  V operator()(V, V param, V correction) const {
+  OPTX_ANYWHERE V operator()(V, V param, V correction) const {
     return join_correction(param, correction, format);
   }
 };
@@ -122,7 +122,7 @@ struct CorrectionRule {
   CorrectionFormat format;
 
   template <class V>
-  V operator()(typename V::Dice dice, V update, V param, V& correction) const {
+  OPTX_ANYWHERE V operator()(typename V::Dice dice, V update, V param, V& correction) const {
     const V master = join_correction(param, correction, format) + update;
     const auto [nearest, rest] = split_correction(master, dice, format);
     const auto moves = update != 0.0 && abs(master) < __builtin_inf();
@@ -135,7 +135,7 @@ struct ZeroRule {
   static constexpr bool keeps_zero = true;
 
   template <class V>
-  V operator()(V) const {
+  OPTX_ANYWHERE V operator()(V) const {
     return 0.0;
   }
 };
@@ -145,7 +145,7 @@ struct DrawRule {
   bool normal;
 
   template <class V>
-  V operator()(typename V::Dice dice, V) const {
+  OPTX_ANYWHERE V operator()(typename V::Dice dice, V) const {
     return normal ? dice.normal() : dice.uniform();
   }
 };
@@ -153,7 +153,7 @@ struct DrawRule {
 /// Replaces the update with the operand.
 struct LoadRule {
   template <class V>
-  V operator()(V, V source) const {
+  OPTX_ANYWHERE V operator()(V, V source) const {
     return source;
   }
 };
@@ -161,7 +161,7 @@ struct LoadRule {
 /// Copies the update into the operand.
 struct StoreRule {
   template <class V>
-  V operator()(V update, V& target) const {
+  OPTX_ANYWHERE V operator()(V update, V& target) const {
     return target = update;
   }
 };

@@ -181,7 +181,9 @@ void read_tensors(const std::vector<TensorTransfer>& transfers, Verification ver
   std::vector<const StoredTensor*> tensors;
   std::vector<const TensorTransfer*> as_they_are;
   for (const TensorTransfer& transfer : transfers) {
-    if (transfer.from->known_dtype() == transfer.to.dtype()) {
+    if (!transfer.to.device().is_cpu()) {
+      writable(transfer.to).copy_from(load_tensor(*transfer.from));
+    } else if (transfer.from->known_dtype() == transfer.to.dtype()) {
       tensors.push_back(transfer.from);
       as_they_are.push_back(&transfer);
     } else {

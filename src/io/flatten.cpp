@@ -6,6 +6,7 @@
 #include "io/json.hpp"
 #include "io/messages.hpp"
 #include "io/writer.hpp"
+#include "tree/devices.hpp"
 #include "tree/node.hpp"
 #include "tree/swapped.hpp"
 
@@ -109,9 +110,18 @@ void write_contents(std::string_view function, const std::filesystem::path& path
     entries.push_back(TensorEntry::of(name, memory->dtype(), memory->shape()));
     sources.push_back(&*memory);
   }
-  write_safetensors(
-      function, path, std::move(entries), contents.metadata, with_checksums,
-      [&](const FilePiece& piece, void* buffer) { return piece_of(*sources[piece.tensor], piece, buffer); });
+  // A leaf of a GPU comes over whole, and makes room for the next.
+  std::pair<const TensorView*, Tensor> fetched;
+  const auto read = [&](const FilePiece& piece, void* buffer) {
+    const TensorView* source = sources[piece.tensor];
+    if (source->device().is_cpu()) return piece_of(*source, piece, buffer);
+    if (fetched.first != source) {
+      fetched = {};
+      fetched = {source, copy_on(Device::cpu(), *source)};
+    }
+    return piece_of(fetched.second, piece, buffer);
+  };
+  write_safetensors(function, path, std::move(entries), contents.metadata, with_checksums, read);
 }
 
 }  // namespace optx::detail

@@ -6,6 +6,7 @@
 #include "io/messages.hpp"
 #include "io/state_restore.hpp"
 #include "io/type_text.hpp"
+#include "tree/devices.hpp"
 #include "tree/elements.hpp"
 
 namespace optx::detail {
@@ -45,9 +46,12 @@ Metadata save_labelled(const StateView& state,
   constexpr std::string_view kSave = "libtorch::Optimizer::save";
   const FlatState flat(kSave, state);
   const auto [tensors, metadata] = flat.stored(kSave, DormantTensors::named);
-  for (const StateTensor& each : tensors)
-    store(label_of(each, each.memory.dtype()),
-          {static_cast<const char*>(each.memory.data()), each.memory.bytes()});
+  for (const StateTensor& each : tensors) {
+    Tensor fetched;
+    const TensorView& memory =
+        each.memory.device().is_cpu() ? each.memory : (fetched = copy_on(Device::cpu(), each.memory)).view();
+    store(label_of(each, memory.dtype()), {static_cast<const char*>(memory.data()), memory.bytes()});
+  }
   return metadata;
 }
 

@@ -5,6 +5,7 @@
 #include "io/messages.hpp"
 #include "io/stored_remap.hpp"
 #include "support/arguments.hpp"
+#include "tree/devices.hpp"
 
 namespace optx {
 namespace {
@@ -13,6 +14,7 @@ using detail::fail;
 
 Tensor remap_axis(const char* function, const TensorView& old, std::size_t axis, detail::AxisIndices indices,
                   const Fill& fill) {
+  detail::require_cpu(function, "the old array", old);
   detail::Remapping remapping{function, std::vector<std::optional<detail::AxisIndices>>(old.shape().rank()),
                               fill};
   remapping.axes[axis] = std::move(indices);

@@ -6,6 +6,7 @@
 #include "io/messages.hpp"
 #include "io/unflatten.hpp"
 #include "optx/wrappers/inject.hpp"
+#include "tree/devices.hpp"
 #include "tree/dormant.hpp"
 #include "tree/elements.hpp"
 
@@ -143,7 +144,7 @@ void StateRestore::read_ledgers(const SavedState& saved) {
 std::vector<ChangedHyperparam> StateRestore::finish(const std::unordered_map<PathHash, TensorView>& params,
                                                     bool keep_hyperparams) {
   for (const StateTensor* tensor : zeros_) {
-    if (!is_all_zero(tensor->memory)) std::memset(writable(tensor->memory).data(), 0, tensor->memory.bytes());
+    if (!tensor->memory.device().is_cpu() || !is_all_zero(tensor->memory)) fill_with_zeros(tensor->memory);
   }
   for (const StateTensor& tensor : flat_.tensors) release_if_dormant(tensor.memory);
   for (const StateTensor* tensor : missing_) {

@@ -59,7 +59,8 @@ void carry_out(const std::vector<WarmLeaf>& plan) {
   for (const WarmLeaf& leaf : plan) {
     if (leaf.stored == nullptr || !leaf.remapping) continue;
     Tensor& result =
-        remapped.emplace_back(&leaf, Tensor(leaf.start.value_or(leaf.memory), leaf.memory.dtype())).second;
+        remapped.emplace_back(&leaf, Tensor::uninitialized(leaf.memory.dtype(), leaf.memory.shape())).second;
+    result.ref().copy_from(leaf.start.value_or(leaf.memory));
     remap_into(result, 0, OldTensor::of(*leaf.stored), *leaf.remapping);
   }
 
@@ -70,8 +71,9 @@ void carry_out(const std::vector<WarmLeaf>& plan) {
   }
   read_tensors(transfers, Verification::already_done);
   for (const auto& [leaf, result] : remapped) {
-    is_quantized(result.dtype()) ? copy_quantized(result, leaf->memory)
-                                 : scatter(leaf->memory, 0, result.size(), result.data());
+    is_quantized(result.dtype()) || !leaf->memory.device().is_cpu()
+        ? writable(leaf->memory).copy_from(result)
+        : scatter(leaf->memory, 0, result.size(), result.data());
   }
 }
 

@@ -1,5 +1,6 @@
 #include "losses/arrays.hpp"
 
+#include "tree/devices.hpp"
 #include "tree/elements.hpp"
 
 namespace optx::detail::losses {
@@ -8,6 +9,7 @@ TensorView Inputs::any(const char* name, const TreeView& given) const {
   if (given.kind() != TreeKind::tensor)
     fail(function_, "expected {} to be an array, got a tree of kind {}", name, to_string(given.kind()));
   const TensorView array = given.tensor();
+  require_cpu(function_, name, array);
   if (!is_numeric(array.dtype()))
     fail(function_, "expected {} to hold numbers, got {}", name, to_string(array.dtype()));
   return array;

@@ -6,6 +6,7 @@
 #include "engine/run/checked_sum.hpp"
 #include "minimize/curvature.hpp"
 #include "minimize/search.hpp"
+#include "tree/devices.hpp"
 
 namespace optx {
 
@@ -156,6 +157,7 @@ MinimizeResult minimize(const ValueAndGrad& value_and_grad, const TreeRef& param
                         const MinimizeOptions& options) {
   const Arguments arguments("minimize");
   if (!value_and_grad) arguments.refuse("value_and_grad", "a function", "an empty one");
+  require_cpu("minimize", params);
   if (options.optimizer) require_defined(options.optimizer->definition(), "minimize", "optimizer");
   arguments.non_negative("gradient_tolerance", options.gradient_tolerance)
       .non_negative("value_tolerance", options.value_tolerance)

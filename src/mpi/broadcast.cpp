@@ -4,6 +4,7 @@
 #include "mpi/ranks.hpp"
 #include "optx/mpi.hpp"
 #include "support/fail.hpp"
+#include "tree/devices.hpp"
 #include "tree/elements.hpp"
 #include "tree/node.hpp"
 
@@ -22,6 +23,7 @@ void broadcast(const TreeRef& tree, MPI_Comm comm, int root) {
       if (leaf.kind() == TreeKind::row_sparse)
         fail(ranks.function(), "expected a dense leaf at {}, got a row-sparse one", path.quoted());
     });
+    require_cpu(ranks.function(), tree);
     lines = list_leaves(tree);
     lines.insert(lines.begin(), fmt::format("the root {}", root));
   });

@@ -10,6 +10,7 @@
 #include "io/writer.hpp"
 #include "mpi/ranks.hpp"
 #include "optx/mpi.hpp"
+#include "tree/devices.hpp"
 
 namespace optx::mpi {
 
@@ -172,6 +173,8 @@ void save_checkpoint(const std::filesystem::path& path, const TreeView& params, 
   require_same_run(ranks, params, inner);
   FileContents contents;
   ranks.together([&] {
+    require_cpu(ranks.function(), params);
+    require_cpu(ranks.function(), options.extra);
     // The metadata is rank 0's, so it could not name the zeros of the others.
     contents = checkpoint_contents(in_file(ranks.function(), path), params, inner, options.extra,
                                    options.metadata, DormantTensors::written);

@@ -125,6 +125,7 @@ Transformation<DataParallelState> data_parallel(const GradientTransformation& in
   const bool sharded = options.shard_state;
   const auto stage =
       Builder<DataParallelState>("data_parallel")
+          .needs_cpu("MPI")
           .init([=](const TreeView& params) {
             return first_state(ranks, *inner.definition(), sharded, params);
           })

@@ -13,7 +13,7 @@ struct DadaptSumsRule {
   double rate;
 
   template <class V>
-  V operator()(V g, V& m, V& v, V& s) const {
+  OPTX_ANYWHERE V operator()(V g, V& m, V& v, V& s) const {
     const V term = g * ratio(s, sqrt(v) + eps);
     m = moving_average(m, g * rate, b1);
     v = moving_average(v, g * g, b2);

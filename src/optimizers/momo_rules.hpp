@@ -9,7 +9,7 @@ struct AverageUpdateRule {
   double decay;
 
   template <class V>
-  V operator()(V update, V& average) const {
+  OPTX_ANYWHERE V operator()(V update, V& average) const {
     average = moving_average(average, update, decay);
     return update;
   }

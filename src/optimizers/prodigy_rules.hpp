@@ -13,7 +13,7 @@ struct ProdigySumsRule {
   double sum_weight;
 
   template <class V>
-  V operator()(V g, V param, V first_param, V& m, V& v, V& sum) const {
+  OPTX_ANYWHERE V operator()(V g, V param, V first_param, V& m, V& v, V& sum) const {
     const V scaled = g * estimate;
     m = moving_average(m, scaled, b1);
     v = moving_average(v, scaled * scaled, b2);

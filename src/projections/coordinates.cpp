@@ -6,6 +6,7 @@
 #include "engine/record/sweep.hpp"
 #include "engine/run/threads.hpp"
 #include "support/fail.hpp"
+#include "tree/devices.hpp"
 #include "tree/elements.hpp"
 #include "tree/node.hpp"
 
@@ -24,6 +25,7 @@ bool is_float_leaf(const Node& leaf) {
 Coordinates::Coordinates(std::string_view function, const TreeRef& tree,
                          std::initializer_list<Companion> companions)
     : function_(function), tree_(tree) {
+  require_cpu(function, tree);
   for_each_leaf(Node(tree), [&](const Path& path, const Node& leaf) {
     if (!is_float_leaf(leaf)) return;
     if (leaf.kind() != TreeKind::tensor)
@@ -35,6 +37,7 @@ Coordinates::Coordinates(std::string_view function, const TreeRef& tree,
 }
 
 void Coordinates::add_companion(const TreeView& tree, const Companion& companion) {
+  require_cpu(function_, companion.tree);
   const auto add = [&](Part& part, const LeafContent& content) {
     const auto* given = std::get_if<TensorView>(&content);
     const bool numeric = given != nullptr && is_numeric(given->dtype());

@@ -14,7 +14,7 @@ struct AcpropRule {
   double nu_offset;
 
   template <class V>
-  V operator()(V g, V& mu, V& nu) const {
+  OPTX_ANYWHERE V operator()(V g, V& mu, V& nu) const {
     const V root = sqrt(fma(V(nu_weight), nu, V(nu_offset)));
     nu = moving_average(nu, (g - mu) * (g - mu), b2) + eps_root;
     mu = moving_average(mu, g, b1);

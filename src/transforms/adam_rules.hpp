@@ -6,7 +6,7 @@ namespace optx::detail {
 
 /// numerator / denominator, and 0 for 0 / 0, which an epsilon of 0 gives where no gradient has come yet.
 template <class V>
-V ratio(V numerator, V denominator) {
+OPTX_ANYWHERE V ratio(V numerator, V denominator) {
   return where(numerator == 0.0, numerator, numerator / denominator);
 }
 
@@ -21,7 +21,7 @@ struct AdamRule {
   double nu_weight;
 
   template <class V>
-  V operator()(V g, V& mu, V& nu) const {
+  OPTX_ANYWHERE V operator()(V g, V& mu, V& nu) const {
     mu = moving_average(mu, g, b1);
     nu = moving_average(nu, g * g, b2);
     return ratio(fma(V(mu_weight), mu, gradient_weight * g), sqrt(fma(V(nu_weight), nu, V(eps_root))) + eps);
@@ -34,7 +34,7 @@ struct MomentRatioRule {
   double weight;
 
   template <class V>
-  V operator()(V, V m, V v) const {
+  OPTX_ANYWHERE V operator()(V, V m, V v) const {
     return ratio(m * weight, sqrt(v) + eps);
   }
 };

@@ -15,7 +15,7 @@ struct AmsgradRule {
   double nu_weight;
 
   template <class V>
-  V operator()(V g, V& mu, V& nu, V& nu_max) const {
+  OPTX_ANYWHERE V operator()(V g, V& mu, V& nu, V& nu_max) const {
     mu = moving_average(mu, g, b1);
     nu = moving_average(nu, g * g, b2);
     nu_max = max(nu * nu_weight, nu_max);
@@ -30,7 +30,7 @@ struct AdamaxRule {
   double mu_weight;
 
   template <class V>
-  V operator()(V g, V& mu, V& nu) const {
+  OPTX_ANYWHERE V operator()(V g, V& mu, V& nu) const {
     mu = moving_average(mu, g, b1);
     nu = max(abs(g) + eps, nu * b2);
     return ratio(mu * mu_weight, nu);
@@ -47,7 +47,7 @@ struct BeliefRule {
   double nu_weight;
 
   template <class V>
-  V operator()(V g, V& mu, V& nu) const {
+  OPTX_ANYWHERE V operator()(V g, V& mu, V& nu) const {
     mu = moving_average(mu, g, b1);
     const V surprise = g - mu;
     nu = moving_average(nu, surprise * surprise, b2) + eps_root;
@@ -64,7 +64,7 @@ struct YogiRule {
   double nu_weight;
 
   template <class V>
-  V operator()(V g, V& mu, V& nu) const {
+  OPTX_ANYWHERE V operator()(V g, V& mu, V& nu) const {
     const V square = g * g;
     mu = moving_average(mu, g, b1);
     nu = fma(sign(square - nu), square * (1 - b2), nu);

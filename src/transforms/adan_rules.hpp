@@ -16,7 +16,7 @@ struct AdanRule {
   bool first;
 
   template <class V>
-  V operator()(V g, V& m, V& v, V& n, V& previous) const {
+  OPTX_ANYWHERE V operator()(V g, V& m, V& v, V& n, V& previous) const {
     const V change = first ? V(0.0) : g - previous;
     const V ahead = fma(V(b2), change, g);
     previous = g;

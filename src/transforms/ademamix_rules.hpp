@@ -15,7 +15,7 @@ struct AdemamixRule {
   double nu_weight;
 
   template <class V>
-  V operator()(V g, V& m1, V& m2, V& nu) const {
+  OPTX_ANYWHERE V operator()(V g, V& m1, V& m2, V& nu) const {
     m1 = moving_average(m1, g, b1);
     m2 = moving_average(m2, g, b3);
     nu = moving_average(nu, g * g, b2);

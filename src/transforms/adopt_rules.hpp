@@ -13,7 +13,7 @@ struct AdoptRule {
   bool nesterov;
 
   template <class V>
-  V operator()(V g, V& mu, V& nu) const {
+  OPTX_ANYWHERE V operator()(V g, V& mu, V& nu) const {
     const V z = limited(ratio(g, max(sqrt(nu), V(eps))), limit);
     mu = moving_average(mu, z, b1);
     nu = moving_average(nu, g * g, b2);

@@ -10,7 +10,7 @@ struct ParamsEmaRule {
   double history = 1;
 
   template <class V>
-  V operator()(V update, V param, V& average) const {
+  OPTX_ANYWHERE V operator()(V update, V param, V& average) const {
     average = moving_average(average * history, param + update, decay);
     return update;
   }

@@ -74,6 +74,7 @@ Transformation<EmptyState> clip_by_block_rms(double threshold) {
 Transformation<EmptyState> adaptive_grad_clip(double clipping, const AdaptiveGradClipOptions& options) {
   Arguments("adaptive_grad_clip").non_negative("clipping", clipping).non_negative("eps", options.eps);
   return Builder<EmptyState>("adaptive_grad_clip")
+      .needs_cpu()
       .effect(Effect::trims)
       .needs_params()
       .mixes_rows()

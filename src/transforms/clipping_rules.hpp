@@ -5,7 +5,7 @@
 namespace optx::detail {
 
 template <class V>
-V limited(V x, double limit) {
+OPTX_ANYWHERE V limited(V x, double limit) {
   return min(max(x, V(-limit)), V(limit));
 }
 
@@ -14,7 +14,7 @@ struct ClipRule {
   double limit;
 
   template <class V>
-  V operator()(V update) const {
+  OPTX_ANYWHERE V operator()(V update) const {
     return limited(update, limit);
   }
 };

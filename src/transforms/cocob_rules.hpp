@@ -8,7 +8,8 @@ struct CocobRule {
   double alpha;
 
   template <class V>
-  V operator()(V g, V param, V first_param, V& total, V& largest, V& magnitudes, V& reward) const {
+  OPTX_ANYWHERE V operator()(V g, V param, V first_param, V& total, V& largest, V& magnitudes,
+                             V& reward) const {
     const V moved = param - first_param;
     largest = max(abs(g), largest);
     magnitudes += abs(g);

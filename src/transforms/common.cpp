@@ -18,17 +18,13 @@ Tree state_copy(const TreeView& params, std::optional<DType> dtype) {
 Tree state_shaped(const TreeView& params, FunctionRef<Shape(const Shape&)> shape_of,
                   std::optional<DType> dtype) {
   return map(params, [&](const std::string&, const TensorView& param) -> Tree {
-    return Tensor::zeros(dtype.value_or(arithmetic_dtype(param.dtype())), shape_of(param.shape()));
+    return Tensor::zeros(dtype.value_or(arithmetic_dtype(param.dtype())), shape_of(param.shape()),
+                         param.device());
   });
 }
 
 Tree state_scalars(const TreeView& params, DType dtype) {
-  return state_shaped(
-      params, [](const Shape&) { return Shape(); }, dtype);
-}
-
-void fill_with_zeros(const TensorView& state) {
-  std::fill_n(static_cast<char*>(const_cast<void*>(state.data())), state.bytes(), 0);
+  return map(params, [&](const std::string&, const TensorView&) -> Tree { return Tensor::zeros(dtype, {}); });
 }
 
 void clear_absent_leaves(const Updates& updates, const Tree& state) {

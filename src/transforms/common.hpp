@@ -9,6 +9,7 @@
 #include "optx/detail/function_ref.hpp"
 #include "optx/updates.hpp"
 #include "support/arguments.hpp"
+#include "tree/devices.hpp"
 
 namespace optx::detail {
 
@@ -19,11 +20,8 @@ Tree state_copy(const TreeView& params, std::optional<DType> dtype = std::nullop
 Tree state_shaped(const TreeView& params, FunctionRef<Shape(const Shape&)> shape_of,
                   std::optional<DType> dtype = std::nullopt);
 
-/// One zero a leaf. Sums of squares are kept in f64, where those of f32 values cannot overflow.
+/// One zero a leaf, on the CPU. Sums of squares are kept in f64, where those of f32 values cannot overflow.
 Tree state_scalars(const TreeView& params, DType dtype = DType::f64);
-
-/// For contiguous memory that belongs to a state.
-void fill_with_zeros(const TensorView& state);
 
 /// Zeroes what a tree of the state says of the absent leaves, which stages skip.
 void clear_absent_leaves(const Updates& updates, const Tree& state);

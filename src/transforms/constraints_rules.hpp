@@ -6,7 +6,7 @@ namespace optx::detail {
 
 struct NonNegativeRule {
   template <class V>
-  V operator()(V update, V param) const {
+  OPTX_ANYWHERE V operator()(V update, V param) const {
     return where(param + update < 0.0, -param, update);
   }
 };
@@ -15,7 +15,7 @@ struct ZeroNansRule {
   static constexpr bool keeps_zero = true;
 
   template <class V>
-  V operator()(V update) const {
+  OPTX_ANYWHERE V operator()(V update) const {
     return where(update == update, update, V(0.0));  // NOLINT(misc-redundant-expression): false for NaN
   }
 };

@@ -33,8 +33,10 @@ std::ostream& operator<<(std::ostream& stream, const StepCost& cost) {
                           pass.stages.empty() ? "copy" : fmt::format("{}", fmt::join(pass.stages, ", ")),
                           pass.follows_on_leaf ? " (leaf by leaf)" : "");
   }
-  return stream << fmt::format("{} {}, {} bytes moved, {} bytes of scratch\n", cost.passes,
-                               cost.passes == 1 ? "pass" : "passes", cost.bytes_moved, cost.scratch_bytes);
+  return stream << fmt::format(
+             "{} {}, {} bytes moved, {} bytes of scratch{}\n", cost.passes,
+             cost.passes == 1 ? "pass" : "passes", cost.bytes_moved, cost.scratch_bytes,
+             cost.waits == 0 ? "" : fmt::format(", {} {}", cost.waits, cost.waits == 1 ? "wait" : "waits"));
 }
 
 }  // namespace optx

@@ -171,6 +171,7 @@ Transformation<FactoredState> scale_by_factored_rms(const ScaleByFactoredRmsOpti
   const Factoring factoring{options.factored, static_cast<std::size_t>(options.min_dim_size_to_factor),
                             options.factor_last_axes};
   return Builder<FactoredState>("scale_by_factored_rms")
+      .needs_cpu()
       .mixes_rows()
       .facts({.field_axes = std::bind_front(&Factoring::field_axes, factoring)})
       .init([=](const TreeView& params) {

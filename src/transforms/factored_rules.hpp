@@ -10,7 +10,7 @@ struct UnfactoredRule {
   double epsilon;
 
   template <class V>
-  V operator()(V g, V& v) const {
+  OPTX_ANYWHERE V operator()(V g, V& v) const {
     v = moving_average(v, fma(g, g, V(epsilon)), decay);
     return where(v == 0.0, V(0.0), g / sqrt(v));
   }

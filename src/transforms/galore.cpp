@@ -20,7 +20,7 @@ using namespace detail;
 
 namespace {
 
-constexpr const char* kName = "scale_by_galore";
+constexpr const char* kGalore = "scale_by_galore";
 
 /// How one leaf is projected.
 struct Projection {
@@ -88,9 +88,9 @@ class Galore {
   explicit Galore(const ScaleByGaloreOptions& options)
       : options_(options),
         base_(options.base_optimizer ? *options.base_optimizer : GradientTransformation(scale_by_adam())),
-        reader_{kName, options.weight_dimension_numbers} {
-    if (require_defined(base_.definition(), kName, "base_optimizer").agree)
-      Arguments(kName).refuse("base_optimizer", "a transformation for one process", "a data_parallel");
+        reader_{kGalore, options.weight_dimension_numbers} {
+    if (require_defined(base_.definition(), kGalore, "base_optimizer").agree)
+      Arguments(kGalore).refuse("base_optimizer", "a transformation for one process", "a data_parallel");
   }
 
   GaLoreState first_state(const TreeView& params) const {
@@ -148,8 +148,7 @@ class Galore {
     InnerUpdates others(present, [&](const Leaf& leaf) { return !hows[leaf.index].applies(); });
     const Column projected = column_of_views(present.scope(), [&](const Leaf& leaf) {
       const Shape& shape = hows[leaf.index].projected;
-      return TensorView(scope.plan.scratch(shape.count() * size_of(leaf.arithmetic())), leaf.arithmetic(),
-                        shape);
+      return scope.plan.scratch(leaf.arithmetic(), shape);
     });
 
     const FailureCount failures(state.failed_decompositions);
@@ -207,7 +206,7 @@ class Galore {
     const MatrixAxes axes =
         reader_.axes_of(shape, leaf.layout, numbers, [&] { return scope.plan.path_of(leaf); });
     if ((axes.inputs | axes.outputs).count() != shape.rank())
-      fail(kName, "expected weight_dimension_numbers to name all {} axes of {}", shape.rank(),
+      fail(kGalore, "expected weight_dimension_numbers to name all {} axes of {}", shape.rank(),
            scope.plan.path_of(leaf));
     const std::size_t in = extent_of(shape, axes.inputs);
     const std::size_t out = extent_of(shape, axes.outputs);
@@ -236,13 +235,13 @@ class Galore {
 }  // namespace
 
 Transformation<GaLoreState> scale_by_galore(const ScaleByGaloreOptions& options) {
-  Arguments(kName)
+  Arguments(kGalore)
       .at_least("rank", options.rank, 1)
       .at_least("update_proj_gap", options.update_proj_gap, 1)
       .finite("scale", options.scale);
-  require_lapack(kName);
+  require_lapack(kGalore);
   const Galore galore(options);
-  return Builder<GaLoreState>(kName)
+  return Builder<GaLoreState>(kGalore)
       .uses_blas()
       .init(std::bind_front(&Galore::first_state, galore))
       .check(std::bind_front(&Galore::check, galore))

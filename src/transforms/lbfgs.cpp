@@ -29,11 +29,7 @@ class Ring {
   Ring(const Scope& scope, const Tree& memory) : scope_(scope), leaves_(bind_any_shape(scope, memory)) {}
 
   Column operator[](std::size_t slot) const {
-    return column_of_views(scope_, [&](const Leaf& leaf) {
-      const TensorView& ring = *leaves_[leaf];
-      return TensorView(static_cast<const char*>(ring.data()) + slot * leaf.count * size_of(ring.dtype()),
-                        ring.dtype(), *leaf.shape);
-    });
+    return column_of_views(scope_, [&](const Leaf& leaf) { return slice_of(*leaves_[leaf], slot); });
   }
 
  private:
@@ -60,10 +56,10 @@ PairSums remember_pair(Updates& updates, ScaleByLBFGSState& state, Column s, Col
   const Column previous_grads = bind_mirror(scope, state.updates);
   // An absent leaf keeps its previous values, and its part of the pair is zero.
   const auto of_present = [&](Column column) {
-    return column_of_views(scope, [&](const Leaf& leaf) {
-      static constexpr float kZero = 0;
-      return leaf.is_absent() ? TensorView(&kZero, DType::f32, *leaf.shape, Strides{}) : *column[leaf];
-    });
+    const Column present = new_column(scope);
+    for (const Leaf* leaf : scope.leaves)
+      present.cells[leaf->index] = leaf->is_absent() ? Cell{} : column.cells[leaf->index];
+    return present;
   };
   const Column new_s = of_present(previous_params);
   const Column new_y = of_present(previous_grads);

@@ -22,6 +22,7 @@ class Line {
   template <class S>
   static Builder<S> stage(const char* name) {
     Builder<S> stage(name);
+    stage.needs_cpu("line searches");
     stage.needs_params().needs_extra_args({"value", "grad", "value_fn"}).mixes_rows().needs_all_leaves();
     stage.check([](Updates& updates, S& state) { check(updates, state.learning_rate, state.grad); });
     return stage;

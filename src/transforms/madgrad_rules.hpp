@@ -10,7 +10,7 @@ struct MadgradRule {
   double eps;
 
   template <class V>
-  V operator()(V g, V param, V first_param, V& sum, V& squares) const {
+  OPTX_ANYWHERE V operator()(V g, V param, V first_param, V& sum, V& squares) const {
     const V weighted = g * weight;
     sum += weighted;
     squares = fma(weighted, g, squares);

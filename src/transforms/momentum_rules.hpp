@@ -9,7 +9,7 @@ struct TraceRule {
   bool nesterov;
 
   template <class V>
-  V operator()(V update, V& trace) const {
+  OPTX_ANYWHERE V operator()(V update, V& trace) const {
     trace = fma(V(decay), trace, update);
     return nesterov ? fma(V(decay), trace, update) : trace;
   }
@@ -20,7 +20,7 @@ struct EmaRule {
   double correction;
 
   template <class V>
-  V operator()(V update, V& average) const {
+  OPTX_ANYWHERE V operator()(V update, V& average) const {
     average = moving_average(average, update, decay);
     return average * correction;
   }

@@ -8,7 +8,7 @@ struct NoiseRule {
   double deviation;
 
   template <class V>
-  V operator()(typename V::Dice dice, V update) const {
+  OPTX_ANYWHERE V operator()(typename V::Dice dice, V update) const {
     return fma(V(deviation), dice.normal(), update);
   }
 };

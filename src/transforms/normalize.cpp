@@ -25,25 +25,29 @@ Transformation<EmptyState> to_unit_norm(const char* name, const NormalizeByUpdat
 }  // namespace
 
 Transformation<EmptyState> centralize() {
-  return Builder<EmptyState>("centralize").effect(Effect::trims).update([](Updates& updates, EmptyState&) {
-    InnerUpdates matrices(updates, [](const Leaf& leaf) {
-      return !leaf.is_absent() && !leaf.is_zero() && leaf.shape->rank() > 1;
-    });
-    // Each row has its own mean, so a row-sparse update stays sparse.
-    transform_rows_or_leaves(matrices, {}, []<class T>(const WholeLeaf<T>& leaf) {
-      if (leaf.shape.count() == 0) return;
-      const std::size_t width = leaf.shape.count() / leaf.shape[0];
-      for_each_share(
-          leaf.shape[0], 16 * kBlock / width + 1, leaf.threads, [&](std::size_t first, std::size_t last) {
-            for (std::size_t start = first * width; start < last * width; start += width) {
-              const T* row = leaf.in + start;
-              if (axis_kernels<T>().subtract_mean(row, width, leaf.out + start)) continue;
-              const auto mean = static_cast<T>(std::accumulate(row, row + width, WiderThan<T>{}) / width);
-              std::transform(row, row + width, leaf.out + start, [mean](T value) { return value - mean; });
-            }
-          });
-    });
-  });
+  return Builder<EmptyState>("centralize")
+      .needs_cpu()
+      .effect(Effect::trims)
+      .update([](Updates& updates, EmptyState&) {
+        InnerUpdates matrices(updates, [](const Leaf& leaf) {
+          return !leaf.is_absent() && !leaf.is_zero() && leaf.shape->rank() > 1;
+        });
+        // Each row has its own mean, so a row-sparse update stays sparse.
+        transform_rows_or_leaves(matrices, {}, []<class T>(const WholeLeaf<T>& leaf) {
+          if (leaf.shape.count() == 0) return;
+          const std::size_t width = leaf.shape.count() / leaf.shape[0];
+          for_each_share(
+              leaf.shape[0], 16 * kBlock / width + 1, leaf.threads, [&](std::size_t first, std::size_t last) {
+                for (std::size_t start = first * width; start < last * width; start += width) {
+                  const T* row = leaf.in + start;
+                  if (axis_kernels<T>().subtract_mean(row, width, leaf.out + start)) continue;
+                  const auto mean = static_cast<T>(std::accumulate(row, row + width, WiderThan<T>{}) / width);
+                  std::transform(row, row + width, leaf.out + start,
+                                 [mean](T value) { return value - mean; });
+                }
+              });
+        });
+      });
 }
 
 Transformation<EmptyState> normalize_by_update_norm(const NormalizeByUpdateNormOptions& options) {

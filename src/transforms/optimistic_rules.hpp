@@ -9,7 +9,7 @@ struct OptimisticRule {
   double previous_weight;
 
   template <class V>
-  V operator()(V g, V& previous) const {
+  OPTX_ANYWHERE V operator()(V g, V& previous) const {
     const V update = fma(V(current_weight), g, previous * previous_weight);
     previous = g;
     return update;

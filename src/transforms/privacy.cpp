@@ -39,16 +39,8 @@ TreeView one_example(const TreeView& grads, std::size_t number) {
   return view_leaves(Node(grads), [&](const Path&, const Node& leaf) {
     const LeafContent content = leaf.content();
     const auto* stack = std::get_if<TensorView>(&content);
-    if (stack == nullptr || !is_float(stack->dtype())) return TreeView(absent);
-    Strides strides{};
-    std::copy(stack->strides().begin() + 1, stack->strides().end(), strides.begin());
-    const std::ptrdiff_t offset =
-        stack->size() == 0
-            ? 0
-            : stack->strides()[0] * static_cast<std::ptrdiff_t>(number * size_of(stack->dtype()));
-    return TreeView(TensorView(static_cast<const char*>(stack->data()) + offset, stack->dtype(),
-                               Shape::from(std::span(stack->shape().begin() + 1, stack->shape().end())),
-                               strides));
+    return stack != nullptr && is_float(stack->dtype()) ? TreeView(slice_of(*stack, number))
+                                                        : TreeView(absent);
   });
 }
 

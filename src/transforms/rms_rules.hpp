@@ -8,7 +8,7 @@ struct RssRule {
   double eps;
 
   template <class V>
-  V operator()(V g, V& sum) const {
+  OPTX_ANYWHERE V operator()(V g, V& sum) const {
     sum = fma(g, g, sum);
     return where(sum == 0.0, V(0.0), g / sqrt(sum + eps));
   }
@@ -26,7 +26,7 @@ struct RmsRule {
   RmsSettings settings;
 
   template <class V>
-  V operator()(V g, V& nu) const {
+  OPTX_ANYWHERE V operator()(V g, V& nu) const {
     const auto [decay, eps_inside, eps_outside, weight] = settings;
     nu = moving_average(nu, g * g, decay);
     return ratio(g, sqrt(fma(V(weight), nu, V(eps_inside))) + eps_outside);
@@ -37,7 +37,7 @@ struct StddevRule {
   RmsSettings settings;
 
   template <class V>
-  V operator()(V g, V& mu, V& nu) const {
+  OPTX_ANYWHERE V operator()(V g, V& mu, V& nu) const {
     const auto [decay, eps_inside, eps_outside, weight] = settings;
     mu = moving_average(mu, g, decay);
     nu = moving_average(nu, g * g, decay);
@@ -53,7 +53,7 @@ struct AdadeltaRule {
   double eps;
 
   template <class V>
-  V operator()(V g, V& e_g, V& e_x) const {
+  OPTX_ANYWHERE V operator()(V g, V& e_g, V& e_x) const {
     e_g = moving_average(e_g, g * g, rho);
     const V update = g * sqrt(ratio(e_x + eps, e_g + eps));
     e_x = moving_average(e_x, update * update, rho);

@@ -100,3 +100,15 @@
   RULE(YogiRule)                 \
   RULE(ZeroNansRule)             \
   RULE(ZeroRule)
+
+namespace optx::detail {
+
+#define OPTX_ENUMERATOR(Rule) Rule,
+enum class RuleNumber : std::uint8_t { users, OPTX_FOR_EACH_RULE(OPTX_ENUMERATOR) };
+
+#define OPTX_NUMBER_OF(Rule) \
+  template <>                \
+  struct NumberOf<Rule> : std::integral_constant<RuleNumber, RuleNumber::Rule> {};
+OPTX_FOR_EACH_RULE(OPTX_NUMBER_OF)
+
+}  // namespace optx::detail

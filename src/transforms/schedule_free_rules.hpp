@@ -11,7 +11,7 @@ struct ScheduleFreeRule {
   DType z_dtype;
 
   template <class V>
-  V operator()(typename V::Dice dice, V step, V param, V& z) const {
+  OPTX_ANYWHERE V operator()(typename V::Dice dice, V step, V param, V& z) const {
     const V previous = z;
     z = z + step;
     if (z_dtype == DType::bf16 || z_dtype == DType::f16) {

@@ -6,7 +6,7 @@ namespace optx::detail {
 
 /// Lambert's continued fraction at x / 32, then five doublings of the angle. Good to about 14 digits.
 template <class V>
-V hyperbolic_tangent(V x) {
+OPTX_ANYWHERE V hyperbolic_tangent(V x) {
   constexpr double kUnit = 1.0 / 135135;
   const V y = limited(x, 20) * (1.0 / 32);
   const V y2 = y * y;
@@ -24,7 +24,7 @@ struct SignRule {
   static constexpr bool keeps_zero = true;
 
   template <class V>
-  V operator()(V g) const {
+  OPTX_ANYWHERE V operator()(V g) const {
     return sign(g);
   }
 };
@@ -37,7 +37,7 @@ struct LionRule {
   Mode mode;
 
   template <class V>
-  V operator()(V g, V& mu) const {
+  OPTX_ANYWHERE V operator()(V g, V& mu) const {
     const V x = moving_average(mu, g, b1);
     mu = moving_average(mu, g, b2);
     if (mode == Mode::hard) return sign(x);
@@ -52,7 +52,7 @@ struct RpropRule {
   double max_step;
 
   template <class V>
-  V operator()(V g, V& step, V& previous) const {
+  OPTX_ANYWHERE V operator()(V g, V& step, V& previous) const {
     const V direction = sign(g);
     // The product with g itself could underflow and hide a flip.
     const V agreement = direction * previous;

@@ -13,7 +13,7 @@ struct SimplifiedAdemamixRule {
   double n_weight;
 
   template <class V>
-  V operator()(V g, V& m, V& n) const {
+  OPTX_ANYWHERE V operator()(V g, V& m, V& n) const {
     m = fma(V(b1), m, g);
     n = moving_average(n, g * g, b2);
     return ratio(fma(V(alpha), g, m), sqrt(fma(V(n_weight), n, V(eps_root))) + eps);

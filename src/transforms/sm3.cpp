@@ -90,6 +90,7 @@ Transformation<ScaleBySM3State> scale_by_sm3(const ScaleBySm3Options& options) {
       .non_negative("eps", options.eps);
   const auto shape_of = [](const Shape& shape) { return accumulators_shape(shape); };
   return Builder<ScaleBySM3State>("scale_by_sm3")
+      .needs_cpu()
       .mixes_rows()
       .init([=](const TreeView& params) {
         return ScaleBySM3State{state_shaped(params, shape_of), average_like(params, Average::any_sign)};

@@ -12,7 +12,7 @@ struct SophiaRule {
   double limit;
 
   template <class V>
-  V operator()(V g, V& mu, V nu) const {
+  OPTX_ANYWHERE V operator()(V g, V& mu, V nu) const {
     mu = moving_average(mu, g, b1);
     return max(min(ratio(mu * mu_weight, max(nu * gamma, V(eps))), V(limit)), V(-limit));
   }
@@ -23,7 +23,7 @@ struct AverageOperandRule {
   double decay;
 
   template <class V>
-  V operator()(V update, V value, V& average) const {
+  OPTX_ANYWHERE V operator()(V update, V value, V& average) const {
     average = moving_average(average, value, decay);
     return update;
   }

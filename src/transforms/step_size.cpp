@@ -32,7 +32,7 @@ void restart_loaded_leaves(Updates& updates, ScaleByDistanceOverGradientsState& 
   for (const Leaf* leaf : starting.scope().leaves) {
     const TensorView& param = scope.plan.param_of(*leaf);
     const Tensor start(param, starts[*leaf]->dtype());
-    if (TreeView(start) == TreeView(*starts[*leaf])) continue;
+    if (norm(add(start, *starts[*leaf], -1)) == 0) continue;
     scope.plan.backend->copy(start, *starts[*leaf]);
     scope.plan.backend->copy(Tensor(first_distance(param, reps_rel)), *distances[*leaf]);
   }

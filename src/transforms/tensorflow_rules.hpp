@@ -8,7 +8,7 @@ struct KerasRssRule {
   double eps;
 
   template <class V>
-  V operator()(V g, V& sum) const {
+  OPTX_ANYWHERE V operator()(V g, V& sum) const {
     sum = fma(g, g, sum);
     return ratio(g, sqrt(sum) + eps);
   }

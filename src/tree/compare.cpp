@@ -7,6 +7,7 @@
 #include "optx/tree_math.hpp"
 #include "support/arguments.hpp"
 #include "support/fail.hpp"
+#include "tree/devices.hpp"
 #include "tree/elements.hpp"
 #include "tree/node.hpp"
 
@@ -54,7 +55,9 @@ bool equal_tensors(const TensorView& a, const TensorView& b) {
   return all_values(a, b, [](double x, double y) { return x == y || (std::isnan(x) && std::isnan(y)); });
 }
 
-bool all_tensors(const TreeView& a, const TreeView& b, TensorTest test) {
+bool all_tensors(std::string_view function, const TreeView& a, const TreeView& b, TensorTest test) {
+  detail::require_cpu(function, a);
+  detail::require_cpu(function, b);
   const auto passes = [&](const TensorView& x, const TensorView& y) {
     return x.shape() == y.shape() && test(x, y);
   };
@@ -79,6 +82,7 @@ bool all_tensors(const TreeView& a, const TreeView& b, TensorTest test) {
 
 std::string text_of(const TensorView& tensor) {
   std::string text = fmt::format("{}{}", to_string(tensor.dtype()), to_string(tensor.shape()));
+  if (!tensor.device().is_cpu()) return text + " on " + to_string(tensor.device());
   if (!has_numbers(tensor)) return text;
   double values[kPrintedValues];
   const std::size_t count = std::min(kPrintedValues, tensor.size());
@@ -118,12 +122,13 @@ void print(std::ostream& stream, const Node& node, const detail::Path& path = {}
 }  // namespace
 
 bool operator==(const TreeView& a, const TreeView& b) {
-  return all_tensors(a, b, [](const TensorView& x, const TensorView& y) { return equal_tensors(x, y); });
+  return all_tensors("==", a, b,
+                     [](const TensorView& x, const TensorView& y) { return equal_tensors(x, y); });
 }
 
 bool allclose(const TreeView& a, const TreeView& b, double rtol, double atol) {
   detail::Arguments("allclose").non_negative("rtol", rtol).non_negative("atol", atol);
-  return all_tensors(a, b, [&](const TensorView& x, const TensorView& y) {
+  return all_tensors("allclose", a, b, [&](const TensorView& x, const TensorView& y) {
     if (!has_numbers(x) || !has_numbers(y)) return equal_tensors(x, y);
     return all_values(x, y, [&](double left, double right) {
       return left == right ||

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <unordered_set>
 
+#include "tree/devices.hpp"
 #include "tree/memory.hpp"
 #include "tree/state_fields.hpp"
 #include "tree/surroundings.hpp"
@@ -65,22 +66,23 @@ State with_dormant_leaves(const LeafPaths& leaves, FunctionRef<State()> init) {
   surroundings().untouched_zeros = true;
   State state = init();
   for_each_of(leaves, erase(state), [](Tensor& tensor) {
-    if (tensor.size() > 0 && is_all_zero(tensor)) tensor = dormant_like(tensor);
+    if (tensor.size() > 0 && tensor.device().is_cpu() && is_all_zero(tensor)) tensor = dormant_like(tensor);
   });
   return state;
 }
 
 void wake_leaves(const StateView& state, const LeafPaths& leaves) {
-  for_each_of(leaves, state.erased(), [](const Tensor& tensor) { registry().remove(tensor.data()); });
+  for_each_of(leaves, state.erased(), [](const Tensor& tensor) { registry().remove(tensor.address()); });
 }
 
 bool is_all_zero(const TensorView& tensor) {
+  if (!tensor.device().is_cpu()) return is_all_zero(copy_on(Device::cpu(), tensor));  // On its way to a file.
   const auto* const bytes = static_cast<const char*>(tensor.data());
   return tensor.size() == 0 || (bytes[0] == 0 && std::memcmp(bytes, bytes + 1, tensor.bytes() - 1) == 0);
 }
 
 bool is_dormant(const TensorView& tensor) {
-  return registry().contains(tensor.data()) && is_all_zero(tensor);
+  return registry().contains(tensor.address()) && is_all_zero(tensor);
 }
 
 void release_if_dormant(const TensorView& tensor) {

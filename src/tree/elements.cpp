@@ -123,6 +123,22 @@ void scatter(const TensorView& tensor, std::size_t first, std::size_t count, con
   transfer<false>(tensor, first, count, static_cast<char*>(const_cast<void*>(buffer)));
 }
 
+TensorView view_within(const TensorView& whole, std::ptrdiff_t offset, const Shape& shape,
+                       const Strides& strides) {
+  const std::ptrdiff_t bytes =
+      whole.size() == 0 ? 0 : offset * static_cast<std::ptrdiff_t>(size_of(whole.dtype()));
+  TensorView part(static_cast<const char*>(whole.address()) + bytes, whole.dtype(), shape, strides);
+  part.set_device(whole.device());
+  return part;
+}
+
+TensorView slice_of(const TensorView& stack, std::size_t position) {
+  Strides strides{};
+  std::copy(stack.strides().begin() + 1, stack.strides().end(), strides.begin());
+  return view_within(stack, stack.strides()[0] * static_cast<std::ptrdiff_t>(position),
+                     Shape::from(std::span(stack.shape().begin() + 1, stack.shape().end())), strides);
+}
+
 void copy_quantized(const TensorView& from, const TensorView& to) {
   if (from.dtype() == to.dtype())
     return convert(from.data(), DType::u8, const_cast<void*>(to.data()), DType::u8, to.bytes());

@@ -30,8 +30,16 @@ constexpr bool differ_by_quantizing(DType a, DType b) {
 
 /// The caller vouches that the memory is writable, as a state's is.
 inline TensorRef writable(const TensorView& tensor) {
-  return {const_cast<void*>(tensor.data()), tensor.dtype(), tensor.shape(), tensor.strides()};
+  TensorRef ref(const_cast<void*>(tensor.address()), tensor.dtype(), tensor.shape(), tensor.strides());
+  ref.set_device(tensor.device());
+  return ref;
 }
+
+/// Other values of the same memory, from `offset` values on.
+TensorView view_within(const TensorView& whole, std::ptrdiff_t offset, const Shape& shape,
+                       const Strides& strides);
+/// The part at one position of the first axis.
+TensorView slice_of(const TensorView& stack, std::size_t position);
 
 /// False for the dtypes whose bytes optx does not interpret.
 constexpr bool is_numeric(DType dtype) { return dtype <= DType::u64; }

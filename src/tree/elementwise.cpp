@@ -4,6 +4,7 @@
 
 #include "optx/tree_math.hpp"
 #include "support/fail.hpp"
+#include "tree/devices.hpp"
 #include "tree/elements.hpp"
 #include "tree/node.hpp"
 
@@ -34,6 +35,8 @@ TreeView as_dense(const TreeView& tree) {
 /// A copy of `a` in which `change(leaf of the copy, leaf of b)` has had each pair of float leaves.
 Tree change_pairs(std::string_view function, const TreeView& a, const TreeView& b,
                   FunctionRef<void(const TensorView&, const TensorView&)> change) {
+  require_cpu(function, a);
+  require_cpu(function, b);
   Tree result = as_dense(a).to_tree();
   const TreeView other = as_dense(b);
   const auto difference =
@@ -72,6 +75,7 @@ Tree combine(std::string_view function, const TreeView& a, const TreeView& b, Co
 
 /// The largest of sign * value, times sign.
 double extreme(std::string_view function, const TreeView& tree, double sign) {
+  require_cpu(function, tree);
   double largest = -std::numeric_limits<double>::infinity();
   const TreeView dense = as_dense(tree);
   for_each_leaf(Node(dense), [&](const Path& path, const Node& leaf) {

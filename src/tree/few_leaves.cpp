@@ -63,7 +63,7 @@ Tree& FewLeaves::spelled_out() {
       Tree* place = &whole;
       for (const Key& key : entry.keys) place = key.in_list ? &(*place)[key.index] : &(*place)[key.name];
       Tensor& tensor = entry.leaf.tensor();
-      *place = Tensor::adopt({entries, tensor.data()}, tensor.dtype(), tensor.shape());
+      *place = Tensor::adopt({entries, tensor.address()}, tensor.dtype(), tensor.shape(), tensor.device());
     }
   });
   return whole;

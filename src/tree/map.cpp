@@ -21,7 +21,7 @@ Tree zeros_like(const TreeView& tree) {
   return map_leaves(Node(tree), [](const Path&, const Node& leaf) -> Tree {
     const auto type = detail::type_of(leaf.content());
     if (!type) return absent;
-    return Tensor::zeros(type->dtype, type->shape);
+    return Tensor::zeros(type->dtype, type->shape, type->device);
   });
 }
 
@@ -34,7 +34,7 @@ Tree filled_state(const TreeView& params, double value, std::optional<DType> dty
     if (!type || !is_float(type->dtype)) return absent;
     const DType wide = dtype.value_or(detail::arithmetic_dtype(type->dtype));
     const bool is_narrow = quantizer != nullptr && quantizer->takes(path.hash, type->shape);
-    return Tensor::full(is_narrow ? quantizer->dtype() : wide, type->shape, value);
+    return Tensor::full(is_narrow ? quantizer->dtype() : wide, type->shape, value, type->device);
   });
 }
 

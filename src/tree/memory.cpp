@@ -95,9 +95,9 @@ std::shared_ptr<void> allocate(std::size_t bytes) {
   return {std::move(block), data};
 }
 
-Tensor recycled_tensor(DType dtype, const Shape& shape) {
+Tensor recycled_tensor(DType dtype, const Shape& shape, Device device) {
   const std::size_t bytes = shape.count() * size_of(dtype);
-  if (bytes < kPage) return Tensor::uninitialized(dtype, shape);
+  if (bytes < kPage || !device.is_cpu()) return Tensor::uninitialized(dtype, shape, device);
   std::shared_ptr<void> memory = recycler().take(bytes);
   void* const data = memory.get();
   return Tensor::adopt({data, [bytes, kept = std::move(memory)](

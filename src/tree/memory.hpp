@@ -18,8 +18,8 @@ void forget_pages(void* data, std::size_t bytes);
 
 /// An uninitialised tensor whose memory is kept for the next such tensor when it dies. A loop that makes a
 /// tree each step otherwise spends most of its time in page faults. What is kept and what is in use together
-/// never exceed the most that was in use at once.
-Tensor recycled_tensor(DType dtype, const Shape& shape);
+/// never exceed the most that was in use at once. A GPU has a pool of its own.
+Tensor recycled_tensor(DType dtype, const Shape& shape, Device device);
 
 void release_recycled();
 

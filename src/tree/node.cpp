@@ -121,12 +121,14 @@ TreeView view_leaves(const Node& node, FunctionRef<TreeView(const Path&, const N
 }
 
 std::optional<LeafType> type_of(const LeafContent& leaf) {
-  if (const auto* tensor = std::get_if<TensorView>(&leaf)) return LeafType{tensor->dtype(), tensor->shape()};
+  if (const auto* tensor = std::get_if<TensorView>(&leaf))
+    return LeafType{tensor->dtype(), tensor->shape(), tensor->device()};
   const auto* sparse = std::get_if<RowSparseView>(&leaf);
   if (sparse == nullptr) return std::nullopt;
   const Shape& rows = sparse->values.shape();
   return LeafType{sparse->values.dtype(),
-                  rows.rank() == 0 ? Shape{sparse->num_rows} : rows.with(0, sparse->num_rows)};
+                  rows.rank() == 0 ? Shape{sparse->num_rows} : rows.with(0, sparse->num_rows),
+                  sparse->values.device()};
 }
 
 }  // namespace optx::detail

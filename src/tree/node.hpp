@@ -204,6 +204,7 @@ TreeView view_leaves(const Node& node, FunctionRef<TreeView(const Path&, const N
 struct LeafType {
   DType dtype;
   Shape shape;
+  Device device{};
 };
 std::optional<LeafType> type_of(const LeafContent& leaf);
 

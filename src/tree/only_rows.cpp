@@ -4,6 +4,7 @@
 
 #include "optx/rows.hpp"
 #include "support/fail.hpp"
+#include "tree/devices.hpp"
 #include "tree/elements.hpp"
 #include "tree/row_moves.hpp"
 
@@ -52,6 +53,7 @@ ChosenRows from_indices(std::span<const Integer> given) {
 }
 
 ChosenRows from_tensor(const TensorView& rows) {
+  require_cpu(kName, "the rows", rows);
   if (!rows.is_contiguous()) return from_tensor(Tensor(rows));
   if (rows.shape().rank() == 1) {
     if (rows.dtype() == DType::i32) return from_indices(rows.values<std::int32_t>());
@@ -70,7 +72,8 @@ TreeView view_of_rows(const TreeView& grads, ChosenRows chosen) {
   return view_leaves(Node(grads), [&](const Path& path, const Node&) {
     const auto leaf = std::make_shared<const LeafOfRows>(grads, path, rows);
     const LeafContent given = leaf->given();
-    if (const TensorView* table = LeafOfRows::table_in(given)) rows->add_marks(table->shape());
+    if (const TensorView* table = LeafOfRows::table_in(given); table != nullptr && table->device().is_cpu())
+      rows->add_marks(table->shape());
     return Node::make_view(
         {.kind = TreeKind::tensor, .read = [leaf] { return leaf->content(); }, .of_rows = leaf.get()});
   });
@@ -158,13 +161,20 @@ LeafContent LeafOfRows::content() const {
   const LeafContent whole = given();
   const TensorView* table = table_in(whole);
   if (table == nullptr) return whole;
-  Tensor fresh = Tensor::uninitialized(table->dtype(), table->shape().with(0, index().size()));
-  gather_rows(*table, index(), 0, fresh.size(), fresh.data());
+  Tensor fresh =
+      Tensor::uninitialized(table->dtype(), table->shape().with(0, index().size()), table->device());
+  if (fresh.device().is_cpu()) {
+    gather_rows(*table, index(), 0, fresh.size(), fresh.data());
+  } else {
+    const std::vector<std::int64_t> rows(index().begin(), index().end());
+    driver_of(fresh.device()).reindex(*table, fresh, {&rows});
+  }
   // Earlier readers may still be looking at the copy, so it stays where it is, and is written only if stale.
   const std::lock_guard lock(mutex_);
-  if (copy_.dtype() != fresh.dtype() || copy_.shape() != fresh.shape()) {
+  if (copy_.dtype() != fresh.dtype() || copy_.shape() != fresh.shape() || copy_.device() != fresh.device()) {
     copy_ = std::move(fresh);
-  } else if (fresh.size() > 0 && std::memcmp(copy_.data(), fresh.data(), fresh.bytes()) != 0) {
+  } else if (!fresh.device().is_cpu() ||
+             (fresh.size() > 0 && std::memcmp(copy_.data(), fresh.data(), fresh.bytes()) != 0)) {
     copy_.ref().copy_from(fresh);
   }
   RowSparseView sparse{{index().data(), DType::i64, {index().size()}}, copy_.view(), table->shape()[0]};

@@ -32,7 +32,7 @@ struct Footprint {
 
   Footprint(const TensorView& tensor, std::size_t number)
       : leaf(number),
-        lowest(reinterpret_cast<std::uintptr_t>(tensor.data())),
+        lowest(reinterpret_cast<std::uintptr_t>(tensor.address())),
         width(size_of(tensor.dtype())) {
     if (tensor.is_contiguous()) {
       width *= tensor.size();

@@ -3,43 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <numeric>
-
-#include "support/hash.hpp"
 
 namespace optx::detail {
 namespace {
-
-struct Block {
-  std::size_t index;
-  std::size_t begin;
-  std::size_t end;
-};
-
-/// A block ends at every multiple of kQuantizedBlock, so that no tile of a dense pass cuts one, and for some
-/// dtypes at the end of each row too.
-class Blocks {
- public:
-  /// The shape has values.
-  Blocks(DType dtype, const Shape& shape) : size_(shape.count()) {
-    if (ends_blocks_with_rows(dtype) && shape.rank() > 0) width_ = size_ / shape[0];
-  }
-
-  Block at(std::size_t position) const {
-    const std::size_t run = position / kQuantizedBlock;
-    const Block whole{run, run * kQuantizedBlock, std::min(size_, (run + 1) * kQuantizedBlock)};
-    if (width_ % kQuantizedBlock == 0) return whole;
-    const std::size_t row = position / width_;
-    const std::size_t common_ends = row / (kQuantizedBlock / std::gcd(kQuantizedBlock, width_));
-    return {run + row - common_ends, std::max(whole.begin, row * width_),
-            std::min(whole.end, (row + 1) * width_)};
-  }
-
- private:
-  std::size_t size_;
-  /// 0 if rows do not matter.
-  std::size_t width_ = 0;
-};
 
 /// Calls `visit(block, its codes, where its base lies, first, count)` for each block's part of the range.
 template <class Visit>
@@ -47,9 +13,9 @@ void for_each_block(const TensorView& tensor, std::size_t first, std::size_t cou
   if (count == 0) return;
   auto* const codes = static_cast<std::uint8_t*>(const_cast<void*>(tensor.data()));
   std::uint8_t* const bases = codes + tensor.size();
-  const Blocks blocks(tensor.dtype(), tensor.shape());
+  const Blocks blocks = blocks_of(tensor.dtype(), tensor.shape());
   for (const std::size_t end = first + count; first < end;) {
-    const Block block = blocks.at(first);
+    const QuantizedBlock block = blocks.at(first);
     const std::size_t part = std::min(end, block.end) - first;
     visit(block, codes + block.begin, bases + block.index * sizeof(BlockBase), first, part);
     first += part;
@@ -66,20 +32,20 @@ const BlockKernels& kernels_of(DType dtype) {
   static const std::array<BlockKernels, 2> kernels = for_active_isa([]<Isa kIsa>() {
     return std::array{block_kernels_for<false, kIsa>(), block_kernels_for<true, kIsa>()};
   });
-  return kernels[dtype == DType::q8 || dtype == DType::q8_rows ? 1 : 0];
+  return kernels[has_signs(dtype) ? 1 : 0];
 }
 
 }  // namespace
 
 std::size_t quantized_bytes(DType dtype, const Shape& shape) {
   if (shape.count() == 0) return 0;
-  return shape.count() + (Blocks(dtype, shape).at(shape.count() - 1).index + 1) * sizeof(BlockBase);
+  return shape.count() + (blocks_of(dtype, shape).at(shape.count() - 1).index + 1) * sizeof(BlockBase);
 }
 
 [[gnu::flatten]] void decode(const TensorView& tensor, std::size_t first, std::size_t count, float* out) {
   const BlockKernels& kernels = kernels_of(tensor.dtype());
   for_each_block(tensor, first, count,
-                 [&](const Block& block, const std::uint8_t* codes, const std::uint8_t* base,
+                 [&](const QuantizedBlock& block, const std::uint8_t* codes, const std::uint8_t* base,
                      std::size_t from, std::size_t part) {
                    kernels.decode(codes + (from - block.begin), part, base_at(base), out + (from - first));
                  });
@@ -88,21 +54,20 @@ std::size_t quantized_bytes(DType dtype, const Shape& shape) {
 [[gnu::flatten]] void encode(const TensorView& tensor, std::size_t first, std::size_t count, const float* in,
                              std::uint64_t seed) {
   const BlockKernels& kernels = kernels_of(tensor.dtype());
-  for_each_block(
-      tensor, first, count,
-      [&](const Block& block, std::uint8_t* codes, std::uint8_t* base, std::size_t from, std::size_t part) {
-        const std::size_t size = block.end - block.begin;
-        const float* values = in + (from - first);
-        float merged[kQuantizedBlock];
-        if (part < size) {
-          kernels.decode(codes, size, base_at(base), merged);
-          std::copy_n(values, part, merged + (from - block.begin));
-          values = merged;
-        }
-        const BlockBase next =
-            kernels.encode(values, size, {seed != 0, static_cast<std::uint32_t>(mix(seed, from))}, codes);
-        std::memcpy(base, &next, sizeof(next));
-      });
+  for_each_block(tensor, first, count,
+                 [&](const QuantizedBlock& block, std::uint8_t* codes, std::uint8_t* base, std::size_t from,
+                     std::size_t part) {
+                   const std::size_t size = block.end - block.begin;
+                   const float* values = in + (from - first);
+                   float merged[kQuantizedBlock];
+                   if (part < size) {
+                     kernels.decode(codes, size, base_at(base), merged);
+                     std::copy_n(values, part, merged + (from - block.begin));
+                     values = merged;
+                   }
+                   const BlockBase next = kernels.encode(values, size, dice_at(seed, from), codes);
+                   std::memcpy(base, &next, sizeof(next));
+                 });
 }
 
 }  // namespace optx::detail

@@ -5,12 +5,17 @@
 #include <cstdint>
 
 #include "optx/tensor.hpp"
-#include "tree/quantized_kernels.hpp"
+#include "tree/quantized_blocks.hpp"
 
 namespace optx::detail {
 
 constexpr bool ends_blocks_with_rows(DType dtype) {
   return dtype == DType::q8_rows || dtype == DType::uq8_rows;
+}
+
+/// The shape has values.
+inline Blocks blocks_of(DType dtype, const Shape& shape) {
+  return {shape.count(), ends_blocks_with_rows(dtype) && shape.rank() > 0 ? shape.count() / shape[0] : 0};
 }
 
 /// Reads the `count` values from row-major position `first` on.

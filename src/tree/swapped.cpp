@@ -30,7 +30,7 @@ void note_swap(const TreeView& params, const Tree& trained, const StateView& sta
   Swap swap{&trained, &state.find<ParamsEmaState>()};
   zip_leaves(Node(params), Node(trained), [&](const Path&, const Node& param, const Node& own) {
     if (own.owned_tensor() != nullptr)
-      swap.values.emplace(std::get<TensorView>(param.content()).data(), *own.owned_tensor());
+      swap.values.emplace(std::get<TensorView>(param.content()).address(), *own.owned_tensor());
   });
   const std::lock_guard lock(mutex);
   swaps.push_back(std::move(swap));
@@ -46,7 +46,7 @@ void forget_swap(const Tree& trained) {
 TensorView trained_values(const TensorView& memory) {
   const std::lock_guard lock(mutex);
   for (const Swap& swap : swaps) {
-    const auto found = swap.values.find(memory.data());
+    const auto found = swap.values.find(memory.address());
     if (found != swap.values.end() && found->second.shape() == memory.shape()) return found->second;
   }
   return memory;

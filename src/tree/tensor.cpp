@@ -1,8 +1,7 @@
 #include "optx/tensor.hpp"
 
-#include <cstring>
-
 #include "support/fail.hpp"
+#include "tree/devices.hpp"
 #include "tree/elements.hpp"
 #include "tree/memory.hpp"
 #include "tree/surroundings.hpp"
@@ -35,19 +34,27 @@ TensorView::TensorView(const void* data, DType dtype, const Shape& shape, const 
     fail("TensorView", "expected {} values in row-major memory without gaps, got strides", to_string(dtype));
 }
 
+void TensorView::refuse_device(const char* function) const {
+  fail(function, "expected memory on the CPU, got {}{} on {}; optx::to copies it", to_string(dtype_),
+       to_string(shape_), to_string(device_));
+}
+
 void TensorView::require_span_of(DType dtype) const {
+  if (!device_.is_cpu()) refuse_device("values");
   if (dtype != dtype_)
     fail("values", "asked for {}, but the leaf holds {}", to_string(dtype), to_string(dtype_));
   if (!contiguous_) fail("values", "expected row-major memory without gaps, got strided memory");
 }
 
 std::vector<double> TensorView::to_vector() const {
+  if (!device_.is_cpu()) refuse_device("to_vector");
   std::vector<double> values(size());
   detail::gather_doubles(*this, 0, size(), values.data());
   return values;
 }
 
 double TensorView::item() const {
+  if (!device_.is_cpu()) refuse_device("item");
   if (size() != 1) fail("item", "expected one value, got shape {}", to_string(shape_));
   double value = 0;
   detail::gather_doubles(*this, 0, 1, &value);
@@ -58,7 +65,9 @@ void TensorRef::copy_from(const TensorView& source) const {
   if (source.shape() != shape()) {
     fail("copy_from", "expected shape {}, got {}", to_string(shape()), to_string(source.shape()));
   }
-  if (is_quantized(dtype()) || is_quantized(source.dtype())) {
+  if (!device().is_cpu() || !source.device().is_cpu()) {
+    detail::copy_with_devices(source, *this);
+  } else if (is_quantized(dtype()) || is_quantized(source.dtype())) {
     detail::copy_quantized(source, *this);
   } else if (is_contiguous() && source.is_contiguous()) {
     detail::convert(source.data(), source.dtype(), data(), dtype(), size());
@@ -68,8 +77,11 @@ void TensorRef::copy_from(const TensorView& source) const {
   }
 }
 
-Tensor::Tensor(const TensorView& source, DType dtype) : Tensor(uninitialized(dtype, source.shape())) {
-  if (is_quantized(dtype)) {
+Tensor::Tensor(const TensorView& source, DType dtype)
+    : Tensor(uninitialized(dtype, source.shape(), source.device())) {
+  if (!device().is_cpu()) {
+    detail::driver_of(device()).copy(source, memory_);
+  } else if (is_quantized(dtype)) {
     memory_.copy_from(source);
   } else if (dtype == source.dtype()) {
     detail::gather(source, 0, size(), data());
@@ -87,31 +99,32 @@ Tensor& Tensor::operator=(Tensor other) noexcept {
   return *this;
 }
 
-Tensor Tensor::zeros(DType dtype, const Shape& shape) {
+Tensor Tensor::zeros(DType dtype, const Shape& shape, Device device) {
   constexpr std::size_t kWorthOwnPages = std::size_t{64} << 10;
   const std::size_t bytes = TensorView(&dtype, dtype, shape).bytes();
-  if (bytes >= kWorthOwnPages && detail::surroundings().untouched_zeros)
+  if (device.is_cpu() && bytes >= kWorthOwnPages && detail::surroundings().untouched_zeros)
     return adopt(detail::allocate_untouched_zeros(bytes), dtype, shape);
-  Tensor tensor = uninitialized(dtype, shape);
-  std::memset(tensor.data(), 0, tensor.bytes());
+  Tensor tensor = uninitialized(dtype, shape, device);
+  detail::fill_with_zeros(tensor);
   return tensor;
 }
 
-Tensor Tensor::full(DType dtype, const Shape& shape, double value) {
-  if (value == 0) return zeros(dtype, shape);
-  alignas(8) char element[8];
-  detail::convert(&value, DType::f64, element, detail::element_dtype(dtype), 1);
-  return {TensorView(element, detail::element_dtype(dtype), shape, Strides{}), dtype};
+Tensor Tensor::full(DType dtype, const Shape& shape, double value, Device device) {
+  if (value == 0) return zeros(dtype, shape, device);
+  const Tensor element = detail::copy_on(device, Tensor(Tensor(value), detail::element_dtype(dtype)));
+  return {detail::view_within(element, 0, shape, Strides{}), dtype};
 }
 
-Tensor Tensor::uninitialized(DType dtype, const Shape& shape) {
-  const TensorView checked(&dtype, dtype, shape);
-  return adopt(detail::allocate(checked.bytes()), dtype, shape);
+Tensor Tensor::uninitialized(DType dtype, const Shape& shape, Device device) {
+  const std::size_t bytes = TensorView(&dtype, dtype, shape).bytes();
+  return adopt(device.is_cpu() ? detail::allocate(bytes) : detail::driver_of(device).allocate(bytes), dtype,
+               shape, device);
 }
 
-Tensor Tensor::adopt(std::shared_ptr<void> memory, DType dtype, const Shape& shape) {
+Tensor Tensor::adopt(std::shared_ptr<void> memory, DType dtype, const Shape& shape, Device device) {
   Tensor tensor;
   tensor.memory_ = TensorRef(memory.get(), dtype, shape);
+  tensor.memory_.set_device(device);
   tensor.owner_ = std::move(memory);
   return tensor;
 }

@@ -6,7 +6,7 @@ namespace optx::detail {
 
 struct AccumulateRule {
   template <class V>
-  V operator()(V update, V& sum) const {
+  OPTX_ANYWHERE V operator()(V update, V& sum) const {
     return sum += update;
   }
 };
@@ -15,7 +15,7 @@ struct DrainRule {
   double weight;
 
   template <class V>
-  V operator()(V update, V& sum) const {
+  OPTX_ANYWHERE V operator()(V update, V& sum) const {
     const V total = sum + update;
     sum = 0.0;
     return total * weight;

@@ -97,6 +97,7 @@ Transformation<ClipVariablesState> clip_variables(const GradientTransformation& 
   using S = ClipVariablesState;
   Arguments("clip_variables").positive("max_norm", max_norm);
   return Builder<S>("clip_variables")
+      .needs_cpu()
       .wraps(inner)
       .needs_params()
       .defers()

@@ -9,7 +9,7 @@ struct MechanicTermsRule {
   double decay;
 
   template <class V>
-  V operator()(V, V g, V param, V first_param) const {
+  OPTX_ANYWHERE V operator()(V, V g, V param, V first_param) const {
     return fma(V(decay), param, g) * (first_param - param);
   }
 };
@@ -20,7 +20,7 @@ struct AnchorRule {
   double share;
 
   template <class V>
-  V operator()(V update, V param, V anchor) const {
+  OPTX_ANYWHERE V operator()(V update, V param, V anchor) const {
     return fma(V(share), anchor - param, update * scale);
   }
 };

@@ -53,8 +53,8 @@ MasterWeightsState first_state(const GradientTransformation& inner, DType kept, 
     State inner_state = inner.definition()->init(with_masters(params, master));
     return {std::move(inner_state), std::move(master)};
   }
-  Tree correction =
-      for_half_leaves(params, [=](const TensorView& param) { return Tensor::zeros(kept, param.shape()); });
+  Tree correction = for_half_leaves(
+      params, [=](const TensorView& param) { return Tensor::zeros(kept, param.shape(), param.device()); });
   const Surrounded surrounded;
   surroundings().widens_halves = true;
   return {.inner_state = inner.definition()->init(params), .correction = std::move(correction)};

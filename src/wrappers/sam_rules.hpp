@@ -7,7 +7,7 @@ namespace optx::detail {
 /// Copies the parameter, and hands the update on.
 struct CopyParamRule {
   template <class V>
-  V operator()(V update, V param, V& copy) const {
+  OPTX_ANYWHERE V operator()(V update, V param, V& copy) const {
     copy = param;
     return update;
   }

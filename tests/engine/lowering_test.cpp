@@ -26,7 +26,7 @@ class Lowered {
   Lowered& leaf_sum(const Operand& of) {
     stages_.push_back({.kind = Stage::Kind::sum, .replayable = true, .operands = {&of, 1}, .name = "sum"});
     static constexpr ColumnId kResult = 9;
-    static const LeafFunction function{.of_sums = [](const void*, const LeafSums&) { return 1.0L; },
+    static const LeafFunction function{.of_sums = [](const void*, const LeafSums&) { return WideFloat{1}; },
                                        .sums = {&kResult, 1}};
     stages_.push_back({.kind = Stage::Kind::function, .constants = &function, .name = "factor"});
     return *this;

@@ -209,7 +209,7 @@ Transformation<EmptyState> users_leaf_sums() {
   };
   return {[](const TreeView&) { return EmptyState{}; },
           update,
-          {.name = "users_leaf_sums", .needs_params = true}};
+          {.name = "users_leaf_sums", .needs_params = true, .runs_on_gpu = true}};
 }
 
 struct UsersGuardState {
@@ -225,7 +225,7 @@ Transformation<UsersGuardState> users_guard(const GradientTransformation& inner)
   };
   return Transformation<UsersGuardState>(
              [inner](const TreeView& params) { return UsersGuardState{inner.init(params)}; }, update,
-             {.name = "users_guard"})
+             {.name = "users_guard", .runs_on_gpu = true})
       .with_inner(inner, &UsersGuardState::inner);
 }
 

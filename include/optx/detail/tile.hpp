@@ -58,6 +58,8 @@ struct RuleKernels {
   bool keeps_zero;
   /// It has only `mixed`, which also takes streams of i8 and i16.
   bool takes_integers = false;
+  /// Its place in the list of built-in rules, from 1, by which a GPU knows it. 0 for a user's.
+  std::uint8_t number = 0;
 };
 
 template <bool... kSet>
@@ -115,7 +117,7 @@ void run_piece(const Tile& tile, const Piece& piece, const Call& call, std::inde
   do {
     streams.prefetch(in, 0, line);
     (streams.prefetch(operands[kOperand], kOperand + 1, line), ...);
-#if defined(__GNUC__) || defined(__clang__)
+#if (defined(__GNUC__) || defined(__clang__)) && !defined(__CUDACC__)
 #pragma GCC unroll 2
 #endif
     for (std::size_t lane = 0; lane < kLine; lane += V::size) {

@@ -33,8 +33,16 @@ inline DType torch_dtype(const std::string& name, c10::ScalarType type) {
   refuse_torch(name, "a tensor of floats, halves, integers or bools", c10::toString(type));
 }
 
+/// optx/torch/cuda.hpp sets it. It gives the CPU for a tensor that it does not know.
+inline Device (*torch_device_of)(const at::Tensor&) = nullptr;
+
 inline TensorRef torch_memory(const std::string& name, const at::Tensor& tensor) {
-  if (!tensor.is_cpu()) refuse_torch(name, "a tensor on the CPU", "one on " + tensor.device().str());
+  const Device device = torch_device_of != nullptr ? torch_device_of(tensor) : Device::cpu();
+  if (device.is_cpu() && !tensor.is_cpu()) {
+    refuse_torch(
+        name, "a tensor on the CPU",
+        "one on " + tensor.device().str() + (tensor.is_cuda() ? "; include optx/torch/cuda.hpp" : ""));
+  }
   if (tensor.layout() != c10::kStrided) refuse_torch(name, "a strided tensor", c10::str(tensor.layout()));
   if (tensor.is_neg()) refuse_torch(name, "a plain tensor", "a negated view; call resolve_neg");
   if (static_cast<std::size_t>(tensor.dim()) > max_rank)
@@ -44,6 +52,7 @@ inline TensorRef torch_memory(const std::string& name, const at::Tensor& tensor)
   TensorRef memory(tensor.data_ptr(), torch_dtype(name, tensor.scalar_type()), Shape::from(tensor.sizes()),
                    strides);
   memory.set_layout(WeightLayout::outputs_first);
+  memory.set_device(device);
   return memory;
 }
 
@@ -65,6 +74,7 @@ struct TorchLeaf {
     const at::Tensor& grad = tied.size() == 1 ? tied.front().grad() : summed_gradient(total);
     if (!grad.defined()) return absent;
     if (!grad.is_sparse()) return TensorView(torch_memory(name, grad));
+    if (!grad.is_cpu()) refuse_torch(name, "a dense gradient on " + grad.device().str(), "a sparse one");
     // Zeroing a sparse tensor may make all its axes sparse.
     if (grad.dim() > 0 && grad._nnz() == 0) {
       const Shape shape = Shape::from(grad.sizes());
@@ -138,7 +148,7 @@ class Tensors {
 
   void add(const std::string& name, const at::Tensor& tensor) {
     if (!tensor.defined()) return;
-    const void* data = detail::torch_memory(name, tensor).data();
+    const void* data = detail::torch_memory(name, tensor).address();
     for (auto [same, end] = leaves_.equal_range(data); same != end; ++same) {
       std::vector<at::Tensor>& tied = same->second->tied;
       const bool is_known =
@@ -160,7 +170,7 @@ class Tensors {
 };
 
 // These trees keep the tensors alive and ask them for their memory on each use. A tensor that is not on the
-// CPU is an error. Their leaves have WeightLayout::outputs_first.
+// CPU is an error, unless optx/torch/cuda.hpp is included. Their leaves have WeightLayout::outputs_first.
 
 /// The tensors' own memory, to be written. A step bumps the version counters of those that it changes, and
 /// any other use bumps all, so that autograd refuses a graph that was built before.

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 namespace optx::detail {
 namespace {
@@ -43,6 +44,16 @@ std::pair<std::size_t, std::size_t> bytes_a_value(const Pass& pass) {
   return bytes;
 }
 
+std::size_t waits_in(const Sweep& sweep) {
+  std::set<std::size_t> rounds;
+  for (const Job& job : sweep.jobs) {
+    for (std::size_t round = 0; sweep.is_queued && round < job.passes.size(); ++round) {
+      if (job.passes[round].sums() > 0) rounds.insert(round);
+    }
+  }
+  return rounds.size();
+}
+
 }  // namespace
 
 std::size_t leaf_scratch_bytes(const Sweep& sweep) {
@@ -61,6 +72,7 @@ std::size_t leaf_scratch_bytes(const Sweep& sweep) {
 }
 
 void add_cost(StepCost& cost, const Sweep& sweep, FunctionRef<std::size_t(ColumnId, std::size_t)> bytes_at) {
+  cost.waits += waits_in(sweep);
   const std::size_t before = cost.passes;
   for (auto first = sweep.leaves.begin(), last = first; first != sweep.leaves.end(); first = last) {
     last =
@@ -74,7 +86,7 @@ void add_cost(StepCost& cost, const Sweep& sweep, FunctionRef<std::size_t(Column
       named += leaf.rows != nullptr ? leaf.rows->shape.count() : 0;
     }
     const auto add_row = [&](std::size_t bytes) -> std::vector<std::string>& {
-      row.follows_on_leaf = row.number++ > before;
+      row.follows_on_leaf = row.number++ > before && !sweep.is_queued;
       row.bytes_moved = bytes;
       cost.bytes_moved += bytes;
       cost.passes = std::max(cost.passes, row.number);

@@ -84,7 +84,8 @@ class Lowering {
     });
     if (reads_only_params) {
       // Nothing that is pending can change them, so they join the pass before, if there is one.
-      const bool joins = pass_count_ > 0 && !passes_[pass_count_ - 1].stages.empty();
+      const bool joins = pass_count_ > 0 && !passes_[pass_count_ - 1].stages.empty() &&
+                         passes_[pass_count_ - 1].sums() + count <= kMostSumsInPass;
       if (joins) passes_[pass_count_ - 1].stages = copy_of(passes_[pass_count_ - 1].stages, sums);
       passes_[pass_count_++] = {.stages = joins ? std::span<const Stage>() : copy_of(sums),
                                 .then = &function};

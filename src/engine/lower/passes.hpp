@@ -1,6 +1,7 @@
 // What lowering hands to a back end. Lowering makes every choice about how a step runs, and touches no leaf.
 #pragma once
 
+#include <algorithm>
 #include <numeric>
 #include <optional>
 
@@ -22,7 +23,13 @@ struct Pass {
   const Stage* then = nullptr;
 
   bool is_empty() const { return stages.empty() && !destination; }
+  std::size_t sums() const {
+    return static_cast<std::size_t>(std::ranges::count(stages, Stage::Kind::sum, &Stage::kind));
+  }
 };
+
+/// A GPU keeps each sum of a pass in one of a warp's threads.
+inline constexpr std::size_t kMostSumsInPass = 32;
 
 /// The passes of one group. With several, or a function, each leaf goes through all before the next starts.
 struct Job {
@@ -86,7 +93,14 @@ struct Sweep {
   std::span<const std::size_t> shared_leaves{};
   /// The most values that go through a pass's stages together. Small leaves share a tile.
   std::size_t tile = 0;
+  /// Each pass goes through all the leaves before the next starts, and the CPU waits for its sums.
+  bool is_queued = false;
 };
+
+/// For a GPU, which divides the work itself.
+inline Sweep all_at_once(std::span<const Job> jobs, std::span<const Extent> leaves) {
+  return {.jobs = jobs, .leaves = leaves, .workers = leaves.size(), .is_queued = true};
+}
 
 /// Tiles are multiples of the first and at most the second. Their length changes no bit of any result.
 inline constexpr std::size_t kShortestTile = 256;

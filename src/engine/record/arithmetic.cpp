@@ -18,7 +18,8 @@ Tree recycled_copy(const TreeView& tree) {
   return map_leaves(Node(tree), [&](const Path&, const Node& leaf) -> Tree {
     const TreeView view = leaf.view_within(tree);
     if (leaf.kind() != TreeKind::tensor) return view.to_tree();
-    Tensor copy = detail::recycled_tensor(view.tensor().dtype(), view.tensor().shape());
+    Tensor copy =
+        detail::recycled_tensor(view.tensor().dtype(), view.tensor().shape(), view.tensor().device());
     copy.ref().copy_from(view.tensor());
     return copy;
   });

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "support/fail.hpp"
+#include "tree/devices.hpp"
 #include "tree/elements.hpp"
 #include "tree/quantized.hpp"
 
@@ -100,6 +101,12 @@ Column bind(const Scope& scope, const Tree& tree, std::string_view name, bool mi
     const std::optional<std::size_t> position = tensor != nullptr ? matcher.match(path, skip) : std::nullopt;
     if (!position) matcher.refuse(path_in(tree, path));
     Leaf& leaf = *scope.leaves[*position];
+    if (!mirrors && is_bookkeeping(*tensor)) {
+      if (!tensor->device().is_cpu())
+        require_cpu(scope.where(), fmt::format("the state's {} at {}", name, plan.path_of(leaf)), *tensor);
+    } else if (!plan.admits(*tensor, leaf)) {
+      plan.refuse_device(scope.where(), fmt::format("state's {}", name), *tensor, leaf);
+    }
     column.cells[leaf.index] = cell_of(*tensor);
     dtypes |= 1U << static_cast<unsigned>(tensor->dtype());
     sample = tensor;

@@ -12,9 +12,14 @@
 namespace optx::detail {
 namespace {
 
+void check_device(const Definition& definition, Updates& updates, ErasedState) {
+  if (!definition.needs_cpu_for.empty()) require_cpu(updates.scope(), definition.needs_cpu_for);
+}
+
 void check_one(const Definition& definition, Updates& updates, ErasedState state) {
   const Scope& scope = updates.scope();
   require_state_type(definition, updates, state);
+  check_device(definition, updates, state);
   if (definition.traits.needs_params) require_params(scope);
   for (const std::string& name : definition.traits.extra_args) {
     if (!scope.extra_args->contains(name))
@@ -167,6 +172,7 @@ State init(const DefinitionPtr& definition, const TreeView& params) {
     const TreeView stepped = float_leaves(params);
     state = definition->init(stepped);
     OpenPlan plan("init", stepped, &stepped);
+    if (!plan.scope().plan.device.is_cpu()) walk(*definition, plan.updates(), erase(state), &check_device);
     open_ledgers(*definition, plan.updates(), erase(state));
     note_init(definition, state, plan.scope().fingerprint);
   });

@@ -85,6 +85,8 @@ struct Definition {
   bool needs_all_leaves = false;
   /// Its bits depend on the BLAS that the process has.
   bool uses_blas = false;
+  /// What it needs that a GPU lacks; empty if it runs there.
+  std::string_view needs_cpu_for{};
   /// False for a user's.
   bool built_in = true;
   Effect effect = Effect::rewrites;
@@ -290,7 +292,8 @@ class Builder {
   }
   Builder& notes_first_steps() { return set(definition_->notes_first_steps, true); }
   Builder& mixes_rows() { return set(definition_->mixes_rows, true); }
-  Builder& uses_blas() { return mixes_rows().set(definition_->uses_blas, true); }
+  Builder& needs_cpu(std::string_view what = kWholeLeaves) { return set(definition_->needs_cpu_for, what); }
+  Builder& uses_blas() { return mixes_rows().needs_cpu().set(definition_->uses_blas, true); }
   Builder& needs_all_leaves() { return set(definition_->needs_all_leaves, true); }
 
   /// Comes last: `advance(Updates&, S&)`.

@@ -37,9 +37,10 @@ DType require_fit(const Plan& plan, Leaf& leaf, DType known, DType dtype, const 
   return known;
 }
 
-[[gnu::always_inline]] inline Start dense_start(const Plan& plan, Leaf& leaf, DType dtype,
+[[gnu::always_inline]] inline Start dense_start(Plan& plan, Leaf& leaf, DType dtype,
                                                 const TensorView& gradient, std::string_view what) {
   dtype = require_fit(plan, leaf, dtype, gradient.dtype(), gradient.shape(), what);
+  if (!plan.admits(gradient, leaf)) plan.refuse_device(plan.function, what, gradient, leaf);
   if (gradient.layout() == WeightLayout::outputs_first) leaf.layout = WeightLayout::outputs_first;
   return {Form::dense, dtype, storage_of(gradient), Role::state, cell_of(gradient)};
 }
@@ -51,6 +52,11 @@ Start any_start(Plan& plan, Leaf& leaf, DType dtype, const LeafContent& gradient
   if (sparse == nullptr) return {Form::absent, dtype};
   const LeafType* type = plan.arena.make(type_of(gradient).value_or(LeafType{}));
   dtype = require_fit(plan, leaf, dtype, type->dtype, type->shape, "row-sparse gradient");
+  if (!plan.admits(sparse->values, leaf) || !plan.device.is_cpu() || !sparse->indices.device().is_cpu()) {
+    fail(plan.function,
+         "expected the row-sparse {} at {}, and all other leaves, on the CPU; a GPU takes only_rows", what,
+         plan.path_of(leaf));
+  }
   if (sparse->values.layout() == WeightLayout::outputs_first) leaf.layout = WeightLayout::outputs_first;
 
   const std::span<const NamedRow> named = read_named_rows(plan, leaf, *sparse);
@@ -126,6 +132,7 @@ class Intake {
     if (tensor == nullptr) tensor = read_param(param, ordinal);
     if (tensor == nullptr || !is_stepped(*tensor, ordinal)) return;
     Leaf& leaf = new_leaf(path, ordinal);
+    if (!plan_.admits(*tensor, leaf)) plan_.refuse_device(plan_.function, "parameter", *tensor, leaf);
     leaf.set_shape(tensor->shape());
     leaf.layout = tensor->layout();
     params_[leaf.index] = cell_of(*tensor);

@@ -48,9 +48,7 @@ void write_out_corrected(const Scope& scope) {
     for (Group* group : groups_of(corrected.scope())) group->continue_from(group->params);
     store_at(corrected.scope(), [&](const Leaf& leaf) {
       Cell& cell = plan.table[leaf.group->params.column][leaf.index];
-      if (cell.data == nullptr)
-        cell = cell_of(
-            *plan.arena.make(TensorView(plan.scratch(leaf.count * sizeof(float)), DType::f32, *leaf.shape)));
+      if (cell.data == nullptr) cell = cell_of(*plan.arena.make(plan.scratch(DType::f32, *leaf.shape)));
       return cell.data;
     });
   });

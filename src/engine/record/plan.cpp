@@ -6,6 +6,7 @@
 #include "optx/runtime.hpp"
 #include "support/fail.hpp"
 #include "support/isa.hpp"
+#include "tree/devices.hpp"
 #include "tree/memory.hpp"
 #include "tree/surroundings.hpp"
 
@@ -42,6 +43,27 @@ const ExtraArgs& no_extra_args() {
 
 std::string Plan::path_of(const Leaf& leaf) const { return quoted_path(paths(*structure).at(leaf.ordinal)); }
 
+void Plan::use_device(Device chosen) {
+  if (backends.size() <= chosen.number()) backends.resize(chosen.number() + 1U);
+  std::unique_ptr<Backend>& own = backends[chosen.number()];
+  if (!own) own = chosen.is_cpu() ? make_cpu_backend() : driver_of(chosen).make_backend();
+  device = chosen;
+  backend = own.get();
+}
+
+void Plan::refuse_device(std::string_view where, std::string_view what, const TensorView& tensor,
+                         const Leaf& leaf) const {
+  fail(where, "expected the {} at {} on {}, where the first leaf, {}, is; got it on {}. optx::to copies it",
+       what, path_of(leaf), to_string(device), path_of({.ordinal = placed_by.value_or(0)}),
+       to_string(tensor.device()));
+}
+
+void require_cpu(const Scope& scope, std::string_view what) {
+  if (scope.plan.device.is_cpu() || scope.leaves.empty()) return;
+  fail(scope.where(), "expected {} on the CPU, got it on {}, which lacks {}",
+       scope.plan.path_of(*scope.leaves[0]), to_string(scope.plan.device), what);
+}
+
 void Scope::cover(std::span<Leaf* const> some) {
   if (some.size() == leaves.size() && std::ranges::equal(some, leaves)) return;
   leaves = some;
@@ -74,6 +96,8 @@ OpenPlan::OpenPlan(std::string_view function, const TreeView& grads, const TreeV
     : plan_(take_plan()), scope_{*plan_, extra_args != nullptr ? extra_args : &no_extra_args()} {
   scope_.recorder = function;
   scope_.quantizing_seed = surroundings().quantizing_seed;  // A user's wrapper may call `update` within one.
+  plan_->placed_by.reset();
+  plan_->use_device(Device::cpu());
   plan_->function = function;
   plan_->structure = params != nullptr ? params : &grads;
   plan_->has_params = params != nullptr;
@@ -92,7 +116,7 @@ void OpenPlan::GiveBack::operator()(Plan* plan) const {
   plan->may_be_refused = false;
   plan->unstacked_by = nullptr;
   plan->arena.reset();
-  plan->backend->release();
+  if (plan->backend != nullptr) plan->backend->release();
   idle_plans.emplace_back(plan);
 }
 

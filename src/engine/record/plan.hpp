@@ -21,7 +21,7 @@ struct Column {
   /// Role::params for one that nothing writes.
   Role role = Role::state;
 
-  /// Null only for a leaf whose shape is unknown.
+  /// Null for a leaf whose shape is unknown, and where it stands for zeros.
   const TensorView* operator[](const Leaf& leaf) const { return cells[leaf.index].view; }
 };
 
@@ -29,7 +29,7 @@ inline Storage storage_of(const TensorView& tensor) {
   if (is_quantized(tensor.dtype())) return {DType::f32, Layout::quantized};
   return {tensor.dtype(), tensor.is_contiguous() ? Layout::contiguous : Layout::strided};
 }
-inline Cell cell_of(const TensorView& tensor) { return {const_cast<void*>(tensor.data()), &tensor}; }
+inline Cell cell_of(const TensorView& tensor) { return {const_cast<void*>(tensor.address()), &tensor}; }
 
 /// A state's tree that has been lined up with a scope in this call.
 struct Binding {
@@ -76,7 +76,12 @@ struct Plan {
   std::vector<Outline> outlines = std::vector<Outline>(2);
   std::size_t next_outline = 2;
 
-  std::unique_ptr<Backend> backend = make_cpu_backend();
+  /// Where all the arrays of the call lie: where the first did that was seen, whose leaf is `placed_by`.
+  Device device;
+  std::optional<std::uint32_t> placed_by;
+  /// That device's, which is one of `backends`. Those are by the number of their device, and may be null.
+  Backend* backend = nullptr;
+  std::vector<std::unique_ptr<Backend>> backends;
   /// For stages and other small things.
   Arena arena;
   std::vector<std::pair<void*, void (*)(void*)>> destructors;
@@ -89,6 +94,19 @@ struct Plan {
   const TensorView& param_of(const Leaf& leaf) const { return view_of(leaf.group->params, leaf); }
   /// Memory for updates that must be stored between two sweeps.
   void* scratch(std::size_t bytes) const;
+  TensorView scratch(DType dtype, const Shape& shape) const;
+
+  void use_device(Device chosen);
+  /// False if the call is on another device than this tensor of the leaf.
+  bool admits(const TensorView& tensor, const Leaf& leaf) {
+    if (!placed_by) {
+      placed_by = leaf.ordinal;
+      use_device(tensor.device());
+    }
+    return tensor.device() == device;
+  }
+  [[noreturn]] void refuse_device(std::string_view where, std::string_view what, const TensorView& tensor,
+                                  const Leaf& leaf) const;
 };
 
 /// A link of a composition that is being visited, for errors.
@@ -145,6 +163,9 @@ struct Scope {
   /// Such as "step: scale_by_adam in adamw[0]".
   std::string where() const;
 };
+
+/// Refuses the scope's leaves unless they are on the CPU. `what` says what the device lacks.
+void require_cpu(const Scope& scope, std::string_view what);
 
 /// A column whose entries for the scope's leaves are yet to be filled in.
 Column new_column(const Scope& scope);

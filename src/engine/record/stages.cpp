@@ -1,12 +1,12 @@
 #include "engine/record/stages.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "engine/record/masters.hpp"
 #include "engine/record/sweep.hpp"
 #include "engine/sums.hpp"
 #include "support/fail.hpp"
+#include "tree/devices.hpp"
 
 namespace optx::detail {
 namespace {
@@ -184,6 +184,7 @@ Stage rule_stage(const Scope& scope, const RuleKernels& kernels, const void* rul
 void append_rule(Scope& scope, const RuleKernels& kernels, const void* rule,
                  std::initializer_list<Input> operands) {
   if (scope.is_users()) forget_bindings(scope.plan);
+  if (kernels.number == 0) require_cpu(scope, "users' own element rules");
   append_to_groups(scope, kernels, rule, {}, operands);
 }
 
@@ -209,10 +210,9 @@ Column keep_updates(const Updates& updates) {
   };
   const Column kept = column_of_views(scope, [&](const Leaf& leaf) {
     if (!is_copied(leaf)) return plan.view_of(leaf.group->source, leaf);
-    const std::size_t bytes = leaf.count * size_of(leaf.arithmetic());
-    void* const copy = plan.scratch(bytes);
-    if (leaf.on_rows() && !scope.lazy_rows) std::memset(copy, 0, bytes);
-    return TensorView(copy, leaf.arithmetic(), *leaf.shape);
+    const TensorView copy = plan.scratch(leaf.arithmetic(), *leaf.shape);
+    if (leaf.on_rows() && !scope.lazy_rows) fill_with_zeros(copy);
+    return copy;
   });
   map_rule(on_own_rows(updates, is_copied), StoreRule{}, kept);
   return kept;
@@ -282,6 +282,7 @@ void append_leaf_sums(Scope& scope, std::initializer_list<Sum> sums, FactorOfSum
 }
 
 void append_leaf_function(Scope& scope, const LeafFunction& function, std::initializer_list<Input> inputs) {
+  require_cpu(scope, kWholeLeaves);
   const BoundInputs bound = bind_all(scope, inputs);
   const LeafFunction& kept = *scope.plan.arena.make(function);
   for (Group* group : groups_of(scope)) {

@@ -43,6 +43,10 @@ Sums sums_in_place_of_update(const Updates& updates, std::initializer_list<Sum> 
 /// As Updates::sums, without finishing what a wrapper has put off.
 Sums tree_sums(const Updates& updates, std::initializer_list<Sum> sums);
 
+/// What a GPU lacks, for errors.
+inline constexpr std::string_view kWholeLeaves =
+    "sums over axes, matrix products and other work on whole leaves";
+
 void append_leaf_function(Scope& scope, const LeafFunction& function, std::initializer_list<Input> inputs);
 
 /// Replaces each leaf that is not absent by what `transform(const WholeLeaf<T>&)`, generic over T, writes.

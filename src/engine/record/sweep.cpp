@@ -45,8 +45,9 @@ void sweep(const Scope& scope, FunctionRef<Job(const Group&)> job_of, bool runs 
                            leaf->rows,
                            leaf->path};
   }
-  const Sweep lowered = divide(
-      jobs.first(job_count), leaves, [&] { return plan.backend->workers(); }, plan.arena);
+  const auto workers = [&] { return plan.backend->workers(); };
+  const Sweep lowered = plan.device.is_cpu() ? divide(jobs.first(job_count), leaves, workers, plan.arena)
+                                             : all_at_once(jobs.first(job_count), leaves);
   if (meter != nullptr) measure(plan, lowered);
   if (runs) plan.backend->run(lowered, plan.table);
 }
@@ -104,6 +105,12 @@ void* Plan::scratch(std::size_t bytes) const {
   return backend->allocate(bytes);
 }
 
+TensorView Plan::scratch(DType dtype, const Shape& shape) const {
+  TensorView memory(scratch(shape.count() * size_of(dtype)), dtype, shape);
+  memory.set_device(device);
+  return memory;
+}
+
 Meter::Meter() : outer_(std::exchange(meter, this)) {}
 Meter::~Meter() { meter = outer_; }
 
@@ -146,6 +153,7 @@ void finish_in_place(const Scope& scope) {
 }
 
 Tree into_tree(const Scope& scope, bool keep_sparse) {
+  keep_sparse = keep_sparse && scope.plan.device.is_cpu();  // A GPU could not take the result back.
   // Outside its rows an update is zero, whatever the pending stages would make of that.
   if (!keep_sparse) store_rows(scope);
   const Column column = new_column(scope);
@@ -156,8 +164,9 @@ Tree into_tree(const Scope& scope, bool keep_sparse) {
     const Leaf& leaf = **next++;
     if (leaf.is_absent()) return absent;
     const bool is_sparse = keep_sparse && leaf.on_rows();
-    Tensor values = recycled_tensor(leaf.arithmetic(), is_sparse ? leaf.rows->shape : *leaf.shape);
-    column.cells[leaf.index] = {values.data(), nullptr};
+    Tensor values =
+        recycled_tensor(leaf.arithmetic(), is_sparse ? leaf.rows->shape : *leaf.shape, scope.plan.device);
+    column.cells[leaf.index] = {values.address(), nullptr};
     if (!is_sparse) return values;
     return RowSparse{std::vector<std::int64_t>(leaf.rows->index.begin(), leaf.rows->index.end()),
                      std::move(values), (*leaf.shape)[0]};

@@ -143,6 +143,8 @@ DefinitionPtr define(Traits traits, const StateType* state_type, std::function<S
                      std::function<void(Updates&, ErasedState)> update) {
   // One that reads the parameters may care where they end up, so it does not count as altering the update.
   const bool alters = !traits.needs_params;
+  const std::string_view lacking =
+      traits.runs_on_gpu ? "" : "users' own element rules; see Traits::runs_on_gpu";
   const auto held = std::make_shared<HeldTransformations>();
   auto run_own = [alters, update = std::move(update)](Updates& updates, ErasedState state) {
     Plan& plan = updates.scope().plan;
@@ -163,6 +165,7 @@ DefinitionPtr define(Traits traits, const StateType* state_type, std::function<S
       .update = std::move(run_own),
       .likely_links = [held](Updates& updates, ErasedState state,
                              LinkVisitor visit) { held->visit(updates, state, visit); },
+      .needs_cpu_for = lacking,
       .built_in = false,
       .effect = alters ? Effect::trims : Effect::none});
 }

@@ -7,6 +7,7 @@
 
 #include "engine/lower/passes.hpp"
 #include "engine/run/array_kernels.hpp"
+#include "engine/terms.hpp"
 
 namespace optx::detail {
 
@@ -20,13 +21,7 @@ using WiderThan = std::conditional_t<std::is_same_v<T, float>, double, WideFloat
 template <class T>
 WideFloat exact_sum(SumKind kind, const T* a, const T* b, std::size_t count) {
   WiderThan<T> total = 0;
-  for (std::size_t i = 0; i < count; ++i) {
-    const WiderThan<T> x =
-        kind == SumKind::squared_differences ? static_cast<WiderThan<T>>(a[i]) - b[i] : a[i];
-    total += kind == SumKind::magnitudes ? wide::abs(x)
-             : kind == SumKind::values   ? x
-                                         : x * (kind == SumKind::products ? b[i] : x);
-  }
+  for (std::size_t i = 0; i < count; ++i) total += term_of<WiderThan<T>>(kind, a[i], b[i]);
   return total;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/rule.hpp"
+#include "engine/run/signature.hpp"
 #include "engine/run/simd_correction.hpp"
 
 namespace optx::detail {
@@ -25,17 +26,10 @@ class MixedStreams {
   }
 
   void store(void* data, std::size_t stream, std::size_t i, Wide<float> value) const {
-    const Dice<float> dice(seed_, position_ + i);
-    if (dtype(stream) == DType::bf16) {
-      store_halves(
-          data, i,
-          narrow(round_to_bf16(value, stochastic_ ? dice.chance(stream - 1) : nearest_even_offset(value)) >>
-                 16));
-    } else if (dtype(stream) == DType::f16) {
-      store_halves(data, i, to_f16(stochastic_ ? stochastic_f16(value, dice.chance(stream - 1)) : value));
-    } else {
-      value.store(static_cast<float*>(data) + i);
-    }
+    if (dtype(stream) != DType::bf16 && dtype(stream) != DType::f16)
+      return value.store(static_cast<float*>(data) + i);
+    store_halves(data, i,
+                 to_halves(value, dtype(stream), stochastic_, Dice<float>(seed_, position_ + i), stream - 1));
   }
 
  private:
@@ -69,21 +63,6 @@ class CorrectionStreams {
  private:
   DType update_;
 };
-
-template <bool kRandom, class... Operand>
-struct Signature {
-  static constexpr bool random = kRandom;
-  static constexpr std::size_t operands = sizeof...(Operand);
-  static constexpr unsigned writes = kBitsOf<std::is_reference_v<Operand>...>;
-};
-
-template <class Result, class Rule, class... Operand>
-Signature<false, Operand...> signature_of(Result (Rule::*)(Wide<float>, Operand...) const);
-template <class Result, class Rule, class... Operand>
-Signature<true, Operand...> signature_of(Result (Rule::*)(Dice<float>, Wide<float>, Operand...) const);
-
-template <class Rule>
-using SignatureOf = decltype(signature_of(&Rule::template operator()<Wide<float>>));
 
 template <class Rule, class V, class Streams>
 [[gnu::flatten]] void kernel(const Tile& tile) {
@@ -146,7 +125,8 @@ RuleKernels kernels_for() {
                       .bytes = sizeof(Rule),
                       .pure = isa::SignatureOf<Rule>::writes == 0,
                       .keeps_zero = KeepsZero<Rule>,
-                      .takes_integers = TakesIntegers<Rule>};
+                      .takes_integers = TakesIntegers<Rule>,
+                      .number = static_cast<std::uint8_t>(NumberOf<Rule>::value)};
   if constexpr (TakesIntegers<Rule>) {
     kernels.mixed = &isa::correction_kernel<Rule>;
   } else {

@@ -12,24 +12,24 @@ namespace optx::detail::OPTX_KERNEL_ISA {
 
 using Integers = Vector<std::int32_t>;
 
-inline Words shift_keeping_sign(Words x, int bits) {
+OPTX_ANYWHERE inline Words shift_keeping_sign(Words x, int bits) {
   return same_bits<Words>(same_bits<Integers>(x) >> bits);
 }
-inline Words words_of(Wide<float> whole) {
-  return same_bits<Words>(__builtin_convertvector(same_bits<Vector<float>>(whole), Integers));
+OPTX_ANYWHERE inline Words words_of(Wide<float> whole) {
+  return same_bits<Words>(converted<Integers>(same_bits<Vector<float>>(whole)));
 }
-inline Wide<float> floats_of(Words whole) {
-  return same_bits<Wide<float>>(__builtin_convertvector(same_bits<Integers>(whole), Vector<float>));
+OPTX_ANYWHERE inline Wide<float> floats_of(Words whole) {
+  return same_bits<Wide<float>>(converted<Vector<float>>(same_bits<Integers>(whole)));
 }
 
 class Ordinals {
  public:
-  explicit Ordinals(CorrectionFormat format)
+  OPTX_ANYWHERE explicit Ordinals(CorrectionFormat format)
       : is_f16(format.param == DType::f16),
         below_half(is_f16 ? 13 : 16),
         below_correction(format.correction == DType::i8 ? below_half - 8 : 0) {}
 
-  Words of(Wide<float> x) const {
+  OPTX_ANYWHERE Words of(Wide<float> x) const {
     Words size = same_bits<Words>(abs(x));
     if (is_f16) {
       const auto even = same_bits<Wide<float>>(same_bits<Words>(abs(x) + 0x1p-14) - (1U << 23));
@@ -39,7 +39,7 @@ class Ordinals {
     return (size ^ sign) - sign;
   }
 
-  Wide<float> value(Words ordinal) const {
+  OPTX_ANYWHERE Wide<float> value(Words ordinal) const {
     const Words sign = shift_keeping_sign(ordinal, 31);
     const Words size = (ordinal ^ sign) - sign;
     auto magnitude = same_bits<Wide<float>>(size + (is_f16 ? kF16Bias : 0));
@@ -58,7 +58,8 @@ class Ordinals {
   static constexpr std::uint32_t kF16Bias = 112U << 23;
 };
 
-inline Wide<float> join_correction(Wide<float> param, Wide<float> correction, CorrectionFormat format) {
+OPTX_ANYWHERE inline Wide<float> join_correction(Wide<float> param, Wide<float> correction,
+                                                 CorrectionFormat format) {
   const Ordinals ordinals(format);
   const Words sum = ordinals.of(param) + (words_of(correction) << ordinals.below_correction);
   return where(abs(param) < __builtin_inf(), ordinals.value(sum), param);
@@ -70,7 +71,8 @@ struct SplitWeight {
 };
 
 /// Of a finite value. The bits that the correction lacks are rounded stochastically.
-inline SplitWeight split_correction(Wide<float> master, Dice<float> dice, CorrectionFormat format) {
+OPTX_ANYWHERE inline SplitWeight split_correction(Wide<float> master, Dice<float> dice,
+                                                  CorrectionFormat format) {
   const Ordinals ordinals(format);
   const Words ordinal = ordinals.of(master) + (dice.chance(0) >> (16 - ordinals.below_correction));
   const Words nearest = (ordinal + (1U << (ordinals.below_half - 1))) & ~0U << ordinals.below_half;
@@ -84,7 +86,7 @@ inline Wide<float> load_integers(const void* stream, DType dtype, std::size_t i)
   if (dtype == DType::i8) {
     Vector<std::int8_t> bytes;
     __builtin_memcpy(&bytes, static_cast<const std::int8_t*>(stream) + i, sizeof(bytes));
-    halves = same_bits<Halves>(__builtin_convertvector(bytes, Vector<std::int16_t>));
+    halves = same_bits<Halves>(converted<Vector<std::int16_t>>(bytes));
   } else {
     __builtin_memcpy(&halves, static_cast<const std::int16_t*>(stream) + i, sizeof(halves));
   }
@@ -94,7 +96,7 @@ inline Wide<float> load_integers(const void* stream, DType dtype, std::size_t i)
 inline void store_integers(void* stream, DType dtype, std::size_t i, Wide<float> whole) {
   const Halves halves = narrow(words_of(whole) & 0xffffU);
   if (dtype == DType::i16) return store_halves(stream, i, halves);
-  const auto bytes = __builtin_convertvector(halves, Vector<std::uint8_t>);
+  const auto bytes = converted<Vector<std::uint8_t>>(halves);
   __builtin_memcpy(static_cast<std::uint8_t*>(stream) + i, &bytes, sizeof(bytes));
 }
 

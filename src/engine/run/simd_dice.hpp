@@ -1,8 +1,6 @@
 // Random numbers for kernels: a function of the tile's seed and the position.
 #pragma once
 
-#include <utility>
-
 #include "engine/run/simd_half.hpp"
 
 namespace optx::detail::OPTX_KERNEL_ISA {
@@ -13,18 +11,21 @@ class Dice {
   using Floats = Vector<float, T>;
 
  public:
-  Dice(std::uint64_t seed, std::size_t position)
+  OPTX_ANYWHERE Dice(std::uint64_t seed, std::size_t position)
       : seed_(seed), position_(static_cast<std::uint32_t>(position)) {}
 
   /// 16 random bits a lane. The hash is the same for a whole tile, so it is computed once; each further
   /// vector adds a constant to it, which keeps every value uniform and independent of the other steps.
-  Bits chance(std::size_t stream) const {
-    const Bits first = hash(seed_ + stream * 0x632be5abU, 0);
-    return (first + position_ * std::uint32_t{0x9e3779b9U / Wide<T>::size}) >> 16;
+  OPTX_ANYWHERE Bits chance(std::size_t stream) const {
+    // A single lane stands for one of AVX-512's sixteen.
+    constexpr std::uint32_t kLanes = Wide<T>::size > 1 ? Wide<T>::size : 16;
+    const std::uint32_t lane = Wide<T>::size > 1 ? 0 : position_ % kLanes;
+    const Bits first = hash(seed_ + stream * 0x632be5abU, lane);
+    return (first + (position_ - lane) * (0x9e3779b9U / kLanes)) >> 16;
   }
 
   /// `x` rounded at random to one of its two neighbours in `dtype`, so that the mean is `x`.
-  Wide<T> round(Wide<T> x, [[maybe_unused]] DType dtype) const {
+  OPTX_ANYWHERE Wide<T> round(Wide<T> x, [[maybe_unused]] DType dtype) const {
     if constexpr (sizeof(T) == sizeof(float)) {
       if (dtype == DType::bf16) return same_bits<Wide<T>>(round_to_bf16(x, chance(0)) & 0xffff0000U);
       if (dtype == DType::f16) return stochastic_f16(x, chance(0));
@@ -33,12 +34,14 @@ class Dice {
   }
 
   /// Odd multiples of 2^-24 between 0 and 1.
-  Wide<T> uniform() const { return to_wide(to_floats(hash(seed_, position_) >> 8 | 1U)) * 0x1p-24; }
+  OPTX_ANYWHERE Wide<T> uniform() const {
+    return to_wide(to_floats(hash(seed_, position_) >> 8 | 1U)) * 0x1p-24;
+  }
 
   /// Standard normal values, to within 0.0003 and out to 6.2 deviations. One hash gives a sign and a uniform
   /// chance p of lying further out. The quantile is nearly linear in s = sqrt(c^2 - log2 p) - c, and the
   /// coefficients are a minimax fit of what is left.
-  Wide<T> normal() const {
+  OPTX_ANYWHERE Wide<T> normal() const {
     constexpr double kC = 0.90625;
     const Bits bits = hash(seed_, position_);
     const Wide<T> s = sqrt(minus_log2(bits >> 1 | 1U, kC * kC)) - kC;
@@ -50,13 +53,13 @@ class Dice {
  private:
   static constexpr std::uint32_t kOne = 0x3f800000U;
 
-  static Floats to_floats(Bits bits) {
-    return __builtin_convertvector(same_bits<Vector<std::int32_t, T>>(bits), Floats);
+  OPTX_ANYWHERE static Floats to_floats(Bits bits) {
+    return converted<Floats>(same_bits<Vector<std::int32_t, T>>(bits));
   }
-  static Wide<T> to_wide(Floats x) { return same_bits<Wide<T>>(__builtin_convertvector(x, Vector<T, T>)); }
+  OPTX_ANYWHERE static Wide<T> to_wide(Floats x) { return same_bits<Wide<T>>(converted<Vector<T, T>>(x)); }
 
   /// The coefficients ascend.
-  static Wide<T> polynomial(Wide<T> x, double constant, auto... rest) {
+  OPTX_ANYWHERE static Wide<T> polynomial(Wide<T> x, double constant, auto... rest) {
     if constexpr (sizeof...(rest) == 0) {
       return constant;
     } else {
@@ -65,18 +68,15 @@ class Dice {
   }
 
   /// offset - log2(n / 2^31). A float's bits are its logarithm but for log2(1 + t) - t of its fraction t.
-  static Wide<T> minus_log2(Bits n, double offset) {
+  OPTX_ANYWHERE static Wide<T> minus_log2(Bits n, double offset) {
     const auto bits = same_bits<Bits>(to_floats(n));
     const Wide<T> rough = fma(to_wide(to_floats(kOne + (31U << 23) - bits)), 0x1p-23, offset);
     const Wide<T> t = to_wide(same_bits<Floats>((bits & 0x7fffffU) | kOne)) - 1.0;
     return fma(t * (t - 1.0), polynomial(t, 0.44191704, -0.26717939, 0.14842661, -0.04514903), rough);
   }
 
-  static Bits hash(std::uint64_t key, std::uint32_t position) {
-    const Bits lanes = []<std::size_t... kLane>(std::index_sequence<kLane...>) {
-      return Bits{kLane...};
-    }(std::make_index_sequence<Wide<T>::size>());
-    Bits x = lanes * 0x9e3779b9U + (position * 0x9e3779b9U + static_cast<std::uint32_t>(key));
+  OPTX_ANYWHERE static Bits hash(std::uint64_t key, std::uint32_t position) {
+    Bits x = lane_numbers<T>() * 0x9e3779b9U + (position * 0x9e3779b9U + static_cast<std::uint32_t>(key));
     x = (x ^ x >> 16) * 0x85ebca6bU;
     x = (x ^ x >> 13 ^ static_cast<std::uint32_t>(key >> 32)) * 0xc2b2ae35U;
     return x ^ x >> 16;
@@ -85,5 +85,12 @@ class Dice {
   std::uint64_t seed_;
   std::uint32_t position_;
 };
+
+/// Rounds to f16 or bf16: to nearest, or with the dice's chances for this stream.
+OPTX_ANYWHERE inline Halves to_halves(Wide<float> x, DType dtype, bool stochastic, Dice<float> dice,
+                                      std::size_t stream) {
+  if (dtype == DType::f16) return to_f16(stochastic ? stochastic_f16(x, dice.chance(stream)) : x);
+  return narrow(round_to_bf16(x, stochastic ? dice.chance(stream) : nearest_even_offset(x)) >> 16);
+}
 
 }  // namespace optx::detail::OPTX_KERNEL_ISA

@@ -9,14 +9,13 @@
 #include "engine/rules.hpp"
 #include "engine/run/checked_sum.hpp"
 #include "engine/run/rows.hpp"
-#include "support/hash.hpp"
+#include "engine/seeds.hpp"
 #include "tree/elements.hpp"
 
 namespace optx::detail {
 namespace {
 
-// It sets the bits of random numbers, so it does not follow the length of a tile.
-constexpr std::size_t kValuesPerSeed = kLongestTile;
+static_assert(kValuesPerSeed % kLongestTile == 0, "a piece has one seed");
 
 // After the operands' buffers come the source's, and two for the parts of a corrected parameter.
 constexpr std::size_t kSourceSlot = kMaxOperands;
@@ -238,7 +237,7 @@ class TileRunner {
     void* const values = stored_[slot][i];
     if (pieces_[i].operands[slot] != values)
       from_native(native_[slot] + place.at, operand.storage.dtype, values, i,
-                  stage.stochastic ? mix(pieces_[i].seed, slot) | 1U : 0);
+                  stage.stochastic ? seed_of_halves(pieces_[i].seed, slot) : 0);
     if (values != buffer(slot, i)) return;
     keep_move(Call::Kind::scatter, operand, slot, values);
     scatter_piece(operand, slot, values, i);
@@ -247,7 +246,7 @@ class TileRunner {
   void scatter_piece(const Operand& operand, std::size_t slot, const void* values, std::size_t i) const {
     const Place& place = places_[i];
     const TensorView& tensor = *cell(operand.column, i).view;
-    const std::uint64_t seed = mix(operand.seed + slot, place.leaf->salt) | 1U;
+    const std::uint64_t seed = seed_of_codes(operand.seed, slot, place.leaf->salt);
     place.is_scattered ? scatter_named(tensor, *place.leaf->rows, place.offset, place.count, values, seed)
                        : scatter(tensor, place.offset, place.count, values, seed);
   }
@@ -288,7 +287,7 @@ class TileRunner {
   char* buffer(std::size_t slot, std::size_t i) { return raw_[slot] + places_[i].at * sizeof(double); }
 
   std::uint64_t seed_of(std::uint64_t seed, std::size_t i) const {
-    return mix(mix(seed, places_[i].leaf->salt) | 1U, places_[i].offset / kValuesPerSeed);
+    return seed_of_run(seed, places_[i].leaf->salt, places_[i].offset);
   }
 
   /// Of memory that holds the values that the pass runs over, and no others.
