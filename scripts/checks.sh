@@ -1,7 +1,7 @@
 # The checks that are too slow for CI. The check NAME is the function check_NAME.
 
 checks=(sanitizers conda clang arm nehalem subdirectory fetch archive include-cost safetensors torch-state
-  fine-tune fuzz windows libcxx no-openmp conan docs)
+  fine-tune fuzz windows libcxx no-openmp conan docs cuda)
 
 # Flags for `configure` that keep a second build of the library short. The kernels stay optimised.
 unoptimised=(-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O0)

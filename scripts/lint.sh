@@ -9,7 +9,7 @@ run_lint() {
   cd "$root"
   while IFS= read -r file; do
     case $file in
-      *.cpp | *.hpp) cpp_files+=("${file#./}") ;;
+      *.cpp | *.hpp | *.cu) cpp_files+=("${file#./}") ;;
       *.py) python_files+=("${file#./}") ;;
     esac
   done < <(find "${paths[@]:-.}" \( -name 'build*' -o -name '.?*' \) -type d -prune -o -type f -print | sort)
@@ -35,7 +35,7 @@ lint_python() {
 lint_cpp() {
   install_packages "${library_packages[@]}" "${demo_packages[@]}" "${test_packages[@]}" "${lint_packages[@]}"
   configure lint -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DOPTX_UNITY_BUILD=OFF \
-    -DBUILD_TESTING=ON -DOPTX_BUILD_DEMO=ON -DOPTX_BUILD_BENCHMARKS=ON
+    -DBUILD_TESTING=ON -DOPTX_BUILD_DEMO=ON -DOPTX_BUILD_BENCHMARKS=ON "$(cuda_if_found)"
   # Older versions mangle requires clauses.
   "$(command -v clang-format-16 || echo clang-format)" --dry-run --Werror "$@" || failed=1
   # The include folders are for the files of separate CMake projects, such as fuzz/, and for g++'s omp.h.
@@ -47,6 +47,9 @@ lint_cpp() {
   tidy=$(command -v clang-tidy-22 || echo clang-tidy)
   # clang cannot parse libtorch 1.13 as C++20, where std::vector needs c10::IValue before it is complete.
   # So the files that include optx/torch.hpp are checked by g++'s warnings alone.
-  { grep -LF '#include <optx/torch.hpp>' "$@" || true; } | sed -n '/\.cpp$/p' |
+  # Those that need CUDA are checked only where it is installed.
+  local unparsed=(-e '#include <optx/torch.hpp>')
+  command -v nvcc >/dev/null || unparsed+=(-e 'cuda/runtime.hpp' -e '#include <optx/cuda.hpp>')
+  { grep -LF "${unparsed[@]}" "$@" || true; } | sed -n '/\.cpp$/p' |
     xargs -r -d '\n' -n 1 -P "$jobs" "$tidy" -p build/lint --quiet "${flags[@]/#/--extra-arg=}" || failed=1
 }

@@ -11,7 +11,7 @@ extra_css: [site.css]
 nav:
   - Start: [index.md, tutorial.md, jobs.md, building.md, from-optax.md, from-pytorch-or-tensorflow.md]
   - Optimizing: [trees.md, optimizers.md, composition.md, schedules.md, losses.md, minimize.md, privacy.md, custom.md]
-  - Large models: [sparse.md, half-precision.md, memory.md, changing-models.md, mpi.md, adaptors.md]
+  - Large models: [gpu.md, sparse.md, half-precision.md, memory.md, changing-models.md, mpi.md, adaptors.md]
   - Files: [checkpoints.md, warm-start.md, config.md]
   - Look up:
       - reference.md

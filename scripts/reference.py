@@ -16,7 +16,7 @@ INTRODUCTION = """# Reference
 
 Every public name, by header, with the start of its comment. The header has the signature, the formula,
 the paper and the options, and `./run docs` makes a searchable site of it all.
-`<optx/optx.hpp>` includes all but `losses.hpp`, `eigen.hpp`, `torch.hpp` and `mpi.hpp`. Names in
+`<optx/optx.hpp>` includes all but `losses.hpp`, `eigen.hpp`, `torch.hpp`, `cuda.hpp` and `mpi.hpp`. Names in
 `optx::detail`, and members marked as for optx's own use, are not public. `scripts/reference.py` writes this
 page.
 """

@@ -29,7 +29,9 @@ Options parse_options(int argc, char** argv) {
   app.add_option("--learning-rate", options.learning_rate, "The rate at the end of the warm-up")
       ->check(CLI::Range(0.0, 10.0))
       ->excludes(config);
-  app.footer("./run demo also takes --ranks N, to train on N processes through mpirun.");
+  app.footer(
+      "./run demo also takes --ranks N, to train on N processes through mpirun, or --cuda, to train on a "
+      "GPU.");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

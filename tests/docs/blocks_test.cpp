@@ -60,9 +60,9 @@ TEST_CASE("a block is quoted only if its lines are whole and adjacent") {
 TEST_CASE("every code block of the manual is quoted from an example or the demo") {
   const fs::path root = OPTX_SOURCE_DIR;
   std::vector<Lines> programs;
-  for (const char* folder :
-       {"docs/examples", "examples/adaptors", "examples/demo", "examples/fine_tune", "examples/splats"}) {
-    for (const char* extension : {".cpp", ".py"}) {
+  for (const char* folder : {"docs/examples", "examples/adaptors", "examples/cuda", "examples/demo",
+                             "examples/fine_tune", "examples/splats"}) {
+    for (const char* extension : {".cpp", ".hpp", ".py"}) {
       for (const fs::path& file : files_in(root / folder, extension))
         programs.push_back(trimmed_lines(std::ifstream(file)));
     }

@@ -1,0 +1,5 @@
+add_executable(demo_cuda main.cpp launch.cu)
+target_link_libraries(demo_cuda PRIVATE demo_parts optx::cuda)
+target_compile_options(demo_cuda PRIVATE $<$<CONFIG:Release>:-O1>)
+optx_use_nvcc(demo_cuda)
+optx_enable_warnings(demo_cuda)

@@ -1,0 +1,57 @@
+// Trees on NVIDIA GPUs. Link optx::cuda, and see docs/gpu.md. It needs none of CUDA's headers.
+#pragma once
+
+#include <optional>
+
+#include "optx/device.hpp"
+#include "optx/tensor.hpp"
+
+struct CUstream_st;
+
+namespace optx::cuda {
+
+/// The same type as cudaStream_t. Null is CUDA's default stream.
+using Stream = CUstream_st*;
+
+/// How many GPUs the process can use; 0 if there is no driver.
+int device_count();
+
+/// The GPU that CUDA knows by this index.
+Device device(int index = 0);
+
+/// Memory of a GPU as a leaf, with no copy. It is row-major unless `strides` are given. A pointer to the
+/// CPU's memory is refused.
+TensorRef borrow(void* data, DType dtype, const Shape& shape,
+                 const std::optional<Strides>& strides = std::nullopt);
+/// The same, only to be read.
+TensorView borrow(const void* data, DType dtype, const Shape& shape,
+                  const std::optional<Strides>& strides = std::nullopt);
+/// The same two, with the dtype of the pointer.
+template <class T>
+  requires Element<std::remove_const_t<T>>
+auto borrow(T* data, const Shape& shape) {
+  return borrow(data, dtype_of<std::remove_const_t<T>>(), shape);
+}
+
+/// While it lives, the calling thread's optx queues its work on this stream. All that optx does on one GPU
+/// runs in the order of the calls, even on different streams.
+class UseStream {
+ public:
+  explicit UseStream(Stream stream);
+  UseStream(const UseStream&) = delete;
+  UseStream& operator=(const UseStream&) = delete;
+  ~UseStream();
+
+ private:
+  std::optional<Stream> outer_;
+};
+
+}  // namespace optx::cuda
+
+namespace optx::detail {
+
+/// The GPU of this index, on which the calling thread uses this stream from now on, unless UseStream names
+/// one.
+Device follow_stream(int index, cuda::Stream stream);
+
+}  // namespace optx::detail

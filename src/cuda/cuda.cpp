@@ -1,0 +1,84 @@
+#include "optx/cuda.hpp"
+
+#include <array>
+#include <mutex>
+
+#include "cuda/runtime.hpp"
+#include "support/fail.hpp"
+#include "tree/elements.hpp"
+
+namespace optx {
+
+using detail::fail;
+using detail::device::require_cuda;
+
+namespace {
+
+constexpr int kMostGpus = 64;
+
+// Neither has a destructor, so a tensor that dies as its thread ends still finds them.
+thread_local std::optional<cuda::Stream> chosen_stream;
+thread_local std::array<cuda::Stream, kMostGpus> followed_streams{};
+
+cuda::Stream stream_of(int index) {
+  return chosen_stream.value_or(followed_streams.at(static_cast<std::size_t>(index)));
+}
+
+int gpu_that_holds(const void* data) {
+  cudaPointerAttributes attributes{};
+  require_cuda(cudaPointerGetAttributes(&attributes, data), "cuda::borrow");
+  if (attributes.type != cudaMemoryTypeDevice && attributes.type != cudaMemoryTypeManaged)
+    fail("cuda::borrow", "expected a pointer to a GPU's memory, got one to the CPU's");
+  return attributes.device;
+}
+
+}  // namespace
+
+int cuda::device_count() {
+  int count = 0;
+  if (cudaGetDeviceCount(&count) == cudaSuccess) return count;
+  cudaGetLastError();
+  return 0;
+}
+
+Device cuda::device(int index) {
+  static std::mutex mutex;
+  static std::array<Device, kMostGpus> known;
+  if (index < 0 || index >= kMostGpus)
+    fail("cuda::device", "expected an index in [0, {}), got {}", kMostGpus, index);
+  const std::lock_guard lock(mutex);
+  Device& own = known.at(static_cast<std::size_t>(index));
+  if (!own.is_cpu()) return own;
+  int count = 0;
+  require_cuda(cudaGetDeviceCount(&count), "cuda::device");
+  if (index >= count)
+    fail("cuda::device", "expected an index below the number of GPUs, {}, got {}", count, index);
+  return own = detail::device::add_device(detail::device::make_cuda_hardware(index, &stream_of));
+}
+
+TensorView cuda::borrow(const void* data, DType dtype, const Shape& shape,
+                        const std::optional<Strides>& strides) {
+  TensorView view = strides ? TensorView(data, dtype, shape, *strides) : TensorView(data, dtype, shape);
+  if (reinterpret_cast<std::uintptr_t>(data) % size_of(dtype) != 0)
+    fail("cuda::borrow", "expected a pointer aligned for {}, got {}", to_string(dtype), data);
+  int index = 0;
+  // An empty array may have no memory to ask about.
+  data == nullptr ? require_cuda(cudaGetDevice(&index), "cuda::borrow") : void(index = gpu_that_holds(data));
+  view.set_device(device(index));
+  return view;
+}
+
+TensorRef cuda::borrow(void* data, DType dtype, const Shape& shape, const std::optional<Strides>& strides) {
+  return detail::writable(borrow(static_cast<const void*>(data), dtype, shape, strides));
+}
+
+cuda::UseStream::UseStream(Stream stream) : outer_(std::exchange(chosen_stream, stream)) {}
+cuda::UseStream::~UseStream() { chosen_stream = outer_; }
+
+Device detail::follow_stream(int index, cuda::Stream stream) {
+  const Device gpu = cuda::device(index);
+  followed_streams.at(static_cast<std::size_t>(index)) = stream;
+  return gpu;
+}
+
+}  // namespace optx

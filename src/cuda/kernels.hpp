@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "device/launch.hpp"
+
+namespace optx::detail::device {
+
+/// Each queues one kernel on the current device. The launch has work to do.
+cudaError_t launch_kernel(const PassLaunch& launch, cudaStream_t stream);
+cudaError_t launch_kernel(const TotalLaunch& launch, cudaStream_t stream);
+cudaError_t launch_kernel(const MoveLaunch& launch, cudaStream_t stream);
+
+}  // namespace optx::detail::device

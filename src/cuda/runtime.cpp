@@ -1,0 +1,124 @@
+#include "cuda/runtime.hpp"
+
+#include <array>
+
+#include "cuda/kernels.hpp"
+#include "support/fail.hpp"
+
+namespace optx::detail::device {
+namespace {
+
+/// Makes a GPU the thread's current one while it lives.
+class OnGpu {
+ public:
+  explicit OnGpu(int index) : index_(index) {
+    require_cuda(cudaGetDevice(&outer_), "cudaGetDevice");
+    if (outer_ != index_) require_cuda(cudaSetDevice(index_), "cudaSetDevice");
+  }
+  OnGpu(const OnGpu&) = delete;
+  ~OnGpu() {
+    if (outer_ != index_) cudaSetDevice(outer_);
+  }
+
+ private:
+  int index_;
+  int outer_ = 0;
+};
+
+cudaEvent_t new_event() {
+  cudaEvent_t event = nullptr;
+  require_cuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate");
+  return event;
+}
+
+class CudaHardware final : public Hardware {
+ public:
+  CudaHardware(int index, cudaStream_t (*stream_of)(int)) : index_(index), stream_of_(stream_of) {
+    const OnGpu gpu(index_);
+    latest_ = new_event();
+    for (cudaEvent_t& event : marks_) event = new_event();
+  }
+
+  std::string name() const override { return fmt::format("cuda:{}", index_); }
+
+  void* allocate(std::size_t bytes) override {
+    void* data = nullptr;
+    enqueue("cudaMallocAsync", [&](cudaStream_t stream) { return cudaMallocAsync(&data, bytes, stream); });
+    return data;
+  }
+
+  void free(void* data) noexcept override {
+    try {
+      enqueue("cudaFreeAsync", [&](cudaStream_t stream) { return cudaFreeAsync(data, stream); });
+    } catch (
+        const std::exception&) {  // NOLINT(bugprone-empty-catch): CUDA has shut down, or the next call fails.
+    }
+  }
+
+  void* allocate_staging(std::size_t bytes) override {
+    const OnGpu gpu(index_);
+    void* data = nullptr;
+    require_cuda(cudaMallocHost(&data, bytes), "cudaMallocHost");
+    return data;
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    enqueue("cudaMemcpyAsync",
+            [&](cudaStream_t stream) { return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream); });
+  }
+  void zero(void* data, std::size_t bytes) override {
+    enqueue("cudaMemsetAsync", [&](cudaStream_t stream) { return cudaMemsetAsync(data, 0, bytes, stream); });
+  }
+  void launch(const PassLaunch& launch) override { enqueue_kernel(launch); }
+  void launch(const TotalLaunch& launch) override { enqueue_kernel(launch); }
+  void launch(const MoveLaunch& launch) override { enqueue_kernel(launch); }
+
+  void mark(std::size_t number) override {
+    enqueue("cudaEventRecord",
+            [&](cudaStream_t stream) { return cudaEventRecord(marks_.at(number), stream); });
+  }
+  void wait_for(std::size_t mark) override {
+    require_cuda(cudaEventSynchronize(marks_.at(mark)), "cudaEventSynchronize");
+  }
+  void wait() override { require_cuda(cudaEventSynchronize(latest_), "cudaEventSynchronize"); }
+
+ private:
+  /// Tables and scratch are reused from call to call, so work on another stream must come after the last.
+  template <class Call>
+  void enqueue(std::string_view name, Call call) {
+    const OnGpu gpu(index_);
+    cudaStream_t stream = stream_of_(index_);
+    // A graph would replay this step's constants for ever.
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    require_cuda(cudaStreamIsCapturing(stream, &capture), "cudaStreamIsCapturing");
+    if (capture != cudaStreamCaptureStatusNone)
+      fail(this->name(), "expected a stream that is not capturing a graph");
+    require_cuda(cudaStreamWaitEvent(stream, latest_, 0), "cudaStreamWaitEvent");
+    require_cuda(call(stream), name);
+    require_cuda(cudaEventRecord(latest_, stream), "cudaEventRecord");
+  }
+
+  template <class Launch>
+  void enqueue_kernel(const Launch& launch) {
+    enqueue("cudaLaunchKernel", [&](cudaStream_t stream) { return launch_kernel(launch, stream); });
+  }
+
+  int index_;
+  cudaStream_t (*stream_of_)(int);
+  cudaEvent_t latest_ = nullptr;
+  std::array<cudaEvent_t, kMarks> marks_{};
+};
+
+}  // namespace
+
+void require_cuda(cudaError_t status, std::string_view call) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Or the user's next check would find it again.
+  fail(call, "{} ({})", cudaGetErrorString(status), cudaGetErrorName(status));
+}
+
+std::unique_ptr<Hardware> make_cuda_hardware(int index, cudaStream_t (*stream_of)(int)) {
+  return std::make_unique<CudaHardware>(index, stream_of);
+}
+
+}  // namespace optx::detail::device

@@ -1,0 +1,175 @@
+// What the CPU hands a GPU's kernels.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "optx/detail/tile.hpp"
+#include "optx/shape.hpp"
+
+namespace optx::detail::device {
+
+/// A warp is this many threads that run in step. It takes a unit of values at a time, which is as long as a
+/// block of 8-bit state, and a chunk of units in all.
+inline constexpr unsigned kWarp = 32;
+inline constexpr unsigned kUnit = 128;
+/// Each thread is a lane of its warp, and holds this many neighbouring values of the unit.
+inline constexpr unsigned kInLane = kUnit / kWarp;
+/// A warp asks for this many units at once, before it starts on the first.
+inline constexpr unsigned kUnitsFetched = 4;
+/// The most that a built-in rule takes.
+inline constexpr unsigned kMostOperands = 6;
+
+/// Tables are arrays of these, and refer to their own entries by number, so that they can be copied anywhere.
+struct alignas(16) Slot {
+  std::uint64_t words[2];
+};
+using Ref = std::uint32_t;
+
+template <class Entry>
+constexpr const Entry* entry_at(const Slot* table, Ref ref) {
+  return static_cast<const Entry*>(static_cast<const void*>(table + ref));
+}
+
+/// How an operand's values are reached.
+enum class Access : std::uint16_t {
+  /// Just the values that the pass runs over, in order. The first can be read in 16-byte pieces.
+  aligned,
+  in_order,
+  /// `Place::more` is its Axes.
+  strided,
+  /// It holds only the leaf's named rows, and the pass runs over all.
+  named_rows,
+  /// `more` is its Blocks.
+  quantized,
+  /// `more` is two Places: a half-typed parameter and its correction.
+  corrected,
+  zeros,
+  uniform_noise,
+  normal_noise,
+  update,
+};
+
+struct Axes {
+  std::uint64_t rank;
+  std::uint64_t extents[max_rank];
+  std::int64_t strides[max_rank];
+};
+
+/// One operand of one leaf.
+struct alignas(16) Place {
+  char* data;
+  Ref more;
+  Access access;
+  DType dtype;
+  /// The bytes of a value, if the values lie in order; otherwise 0.
+  std::uint8_t width;
+};
+
+// The layout of a launch is a table of what stays the same from step to step: where the leaves lie.
+
+struct LeafEntry {
+  /// Of the values that the pass runs over.
+  std::uint64_t count;
+  std::uint64_t salt;
+  std::uint64_t units;
+  std::uint64_t first_chunk;
+  std::uint64_t chunks;
+  /// It has a Partial for each of its sums, and within that for each chunk.
+  std::uint64_t first_partial;
+  /// Of its named rows, if it has any.
+  std::uint64_t row_count;
+  std::uint64_t width;
+  Ref rows;
+  /// Those of the source, of each step's operands, and of the destination.
+  Ref places;
+  /// In the program.
+  Ref pass;
+  /// Among the leaves of that pass.
+  std::uint32_t number;
+  /// The pass runs over the named rows.
+  std::uint32_t on_rows;
+  /// If not 0, each row has this many units, which end where the blocks of 8-bit state do.
+  std::uint32_t units_in_row;
+};
+
+// The program is a table of the passes' stages with this step's constants.
+
+struct StepEntry {
+  /// For the rule's dice.
+  std::uint64_t seed;
+  Ref operand_seeds;
+  /// Of the first leaf. Each further leaf's are `constants_stride` slots on.
+  Ref constants;
+  std::uint16_t constants_stride;
+  /// A RuleNumber, or 0 for a sum.
+  std::uint8_t rule;
+  SumKind sum;
+  std::uint8_t operands;
+  std::uint8_t writes;
+  bool stochastic;
+  std::uint8_t unused;
+};
+
+struct PassEntry {
+  std::uint64_t source_seed;
+  Ref steps;
+  std::uint32_t step_count;
+  /// The source and the operands.
+  std::uint32_t inputs;
+  std::uint16_t sums;
+  std::uint8_t units_in_chunk;
+  bool has_destination;
+};
+
+/// Part of a sum: small 2^-1200 + plain + large 2^1200. Only terms of f64 values need the outer two.
+struct Partial {
+  double small;
+  double plain;
+  double large;
+};
+/// The root of 2^1200, which a double can hold.
+inline constexpr double kRootOfScale = 0x1p600;
+
+/// One pass over all its leaves, with a warp for each chunk.
+struct PassLaunch {
+  DType arithmetic;
+  /// Every operand is zeros, the update, or f32 values in order. The kernel for that needs fewer registers,
+  /// so more warps run at once.
+  bool is_plain;
+  const Slot* layout;
+  const Slot* program;
+  Ref leaves;
+  std::uint32_t leaf_count;
+  std::uint64_t chunks;
+  Partial* partials;
+};
+
+/// Adds up the Partials of each sum, with a warp for each.
+struct TotalLaunch {
+  /// Where each sum's begin, and then where the last one's end.
+  const std::uint64_t* starts;
+  std::uint64_t count;
+  const Partial* partials;
+  Partial* totals;
+};
+
+/// Moves or compares values as bytes, with a thread for each of `to`.
+struct MoveLaunch {
+  const char* from;
+  char* to;
+  std::uint64_t count;
+  /// Of a value, in bytes.
+  std::uint32_t width;
+  Axes to_axes;
+  std::int64_t from_strides[max_rank];
+  /// For each axis, null or the position in `from` of each in `to`; -1 passes it over.
+  const std::int64_t* indices[max_rank];
+  /// If not null, only values that equal their counterpart here are replaced. It is laid out as `to` is.
+  const char* expected;
+  /// If not null, nothing is moved. A value that differs sets the flag of its position on `flag_axis`.
+  std::uint8_t* flags;
+  std::uint32_t flag_axis;
+};
+
+}  // namespace optx::detail::device

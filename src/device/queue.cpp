@@ -1,0 +1,103 @@
+#include "device/queue.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace optx::detail::device {
+namespace {
+
+constexpr std::size_t kStagedAtOnce = std::size_t{256} << 10;
+constexpr std::size_t kFewestSlots = std::size_t{1} << 16;
+
+}  // namespace
+
+Queue::Queue(std::unique_ptr<Hardware> hardware)
+    : hardware_(std::move(hardware)),
+      staging_(static_cast<char*>(hardware_->allocate_staging(kMarks * kStagedAtOnce))) {}
+
+std::shared_ptr<void> Queue::allocate(std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  return {hardware_->allocate(std::max<std::size_t>(bytes, 1)), [this](void* data) {
+            const std::lock_guard later(mutex_);
+            hardware_->free(data);
+          }};
+}
+
+void Queue::copy(void* to, const void* from, std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  if (bytes > 0 && to != from) hardware_->copy(to, from, bytes);
+}
+
+void Queue::zero(void* data, std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  if (bytes > 0) hardware_->zero(data, bytes);
+}
+
+void Queue::upload(void* to, const void* from, std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  for (std::size_t done = 0; done < bytes; done += kStagedAtOnce) {
+    const std::size_t part = std::exchange(next_part_, (next_part_ + 1) % kMarks);
+    const std::size_t count = std::min(kStagedAtOnce, bytes - done);
+    hardware_->wait_for(part);
+    void* const staged =
+        std::memcpy(staging_ + part * kStagedAtOnce, static_cast<const char*>(from) + done, count);
+    hardware_->copy(static_cast<char*>(to) + done, staged, count);
+    hardware_->mark(part);
+  }
+}
+
+void Queue::download(void* to, const void* from, std::size_t bytes) {
+  if (bytes == 0) return;
+  const std::lock_guard lock(mutex_);
+  hardware_->copy(to, from, bytes);
+  hardware_->wait();
+}
+
+void Queue::launch(PassLaunch launch, std::span<const Slot> layout, std::span<const Slot> program) {
+  if (launch.chunks == 0) return;
+  const std::lock_guard lock(mutex_);
+  launch.layout = place(layouts_, layout);
+  launch.program = place(programs_, program);
+  hardware_->launch(launch);
+}
+
+void Queue::launch(TotalLaunch launch, std::span<const Slot> starts) {
+  if (launch.count == 0) return;
+  const std::lock_guard lock(mutex_);
+  launch.starts = entry_at<std::uint64_t>(place(layouts_, starts), 0);
+  hardware_->launch(launch);
+}
+
+void Queue::launch(const MoveLaunch& launch) {
+  const std::lock_guard lock(mutex_);
+  if (launch.count > 0) hardware_->launch(launch);
+}
+
+const Slot* Queue::place(Tables& tables, std::span<const Slot> table) {
+  const auto on_device = [&](std::size_t start) { return static_cast<Slot*>(tables.memory.get()) + start; };
+  for (const auto& [start, end] : tables.ranges) {
+    if (end - start == table.size() &&
+        std::memcmp(&tables.copy[start], table.data(), table.size_bytes()) == 0)
+      return on_device(start);
+  }
+  if (tables.ranges.size() == tables.most || tables.copy.size() + table.size() > tables.capacity) {
+    tables.ranges.clear();
+    tables.copy.clear();
+  }
+  // Room for several, so that the passes of a step do not push each other out.
+  if (const std::size_t wanted = std::min<std::size_t>(tables.most, 8) * table.size();
+      wanted > tables.capacity) {
+    const std::size_t capacity = std::max(wanted + wanted / 2, kFewestSlots);
+    tables.memory = allocate(capacity * sizeof(Slot));
+    tables.capacity = capacity;
+    tables.ranges.clear();
+    tables.copy.clear();
+  }
+  const std::size_t start = tables.copy.size();
+  upload(on_device(start), table.data(), table.size_bytes());
+  tables.copy.insert(tables.copy.end(), table.begin(), table.end());
+  tables.ranges.emplace_back(start, tables.copy.size());
+  return on_device(start);
+}
+
+}  // namespace optx::detail::device

@@ -1,0 +1,54 @@
+// What only CUDA has: its pointers, streams and errors.
+#include <cuda_runtime_api.h>
+
+#include <optx/cuda.hpp>
+#include <optx/optx.hpp>
+
+#include "runs.hpp"
+
+namespace optx::test {
+
+Device gpu() { return cuda::device(); }
+
+TEST_CASE("a GPU that is not there is refused", "[anywhere]") {
+  CHECK_REFUSED(cuda::device(-1), "cuda::device: ", "got -1");
+  CHECK_REFUSED(cuda::device(cuda::device_count()),
+                "cuda::device: ", cuda::device_count() == 0 ? "cudaError" : "number of GPUs");
+  float value = 0;
+  CHECK_REFUSED(cuda::borrow(&value, {1}),
+                "cuda::borrow: ", cuda::device_count() == 0 ? "cudaError" : "the CPU's");
+}
+
+TEST_CASE("borrowed memory is stepped in place, on the streams that are named") {
+  constexpr std::size_t kCount = 1 << 22;
+  void* memory = nullptr;
+  cudaStream_t streams[2] = {};
+  REQUIRE(cudaMalloc(&memory, kCount * sizeof(float)) == cudaSuccess);
+  for (cudaStream_t& stream : streams)
+    REQUIRE(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking) == cudaSuccess);
+  REQUIRE(cudaMemsetAsync(memory, 0, kCount * sizeof(float), streams[0]) == cudaSuccess);
+
+  const TensorRef params = cuda::borrow(static_cast<float*>(memory), {kCount});
+  const Tensor grads = Tensor::full(DType::f32, {kCount}, 1, params.device());
+  const GradientTransformation tx = sgd(1);
+  State state = tx.init(params);
+  for (int step = 0; step < 101; ++step) {
+    const cuda::UseStream stream(streams[step % 2]);
+    tx.step(params, grads, state);
+  }
+  std::vector<float> values(kCount);
+  REQUIRE(cudaMemcpyAsync(values.data(), memory, kCount * sizeof(float), cudaMemcpyDeviceToHost,
+                          streams[0]) == cudaSuccess);
+  REQUIRE(cudaStreamSynchronize(streams[0]) == cudaSuccess);
+  CHECK(std::ranges::count(values, -101.0F) == kCount);
+  for (cudaStream_t stream : streams) CHECK(cudaStreamDestroy(stream) == cudaSuccess);
+  CHECK(cudaFree(memory) == cudaSuccess);
+}
+
+TEST_CASE("a failed call has CUDA's text, and the GPU goes on working", "[fails]") {
+  CHECK_REFUSED(Tensor::zeros(DType::u8, {std::size_t{1} << 46}, gpu()),
+                "cudaMallocAsync: ", "out of memory");
+  CHECK(sum(Tensor::full(DType::f32, {3}, 2, gpu())) == 6);
+}
+
+}  // namespace optx::test
