@@ -13,6 +13,10 @@ endfunction()
 
 optx_add_contestant(optx optx::optx)
 target_compile_definitions(optx_worker PRIVATE OPTX_VERSION_TEXT="${PROJECT_VERSION}")
+if(TARGET optx::cuda)
+  target_link_libraries(optx_worker PRIVATE optx::cuda)
+  target_compile_definitions(optx_worker PRIVATE OPTX_BENCH_HAS_CUDA)
+endif()
 
 # The limit is that of the machine at hand, so this program alone is compiled for it.
 optx_add_contestant(bytes OpenMP::OpenMP_CXX)

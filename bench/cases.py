@@ -135,6 +135,7 @@ STEPS = {
         _sgd(fused=True),
         _sgd(fused=False),
     ),
+    "copy": Step("a copy of the parameters"),
     "adamw": Step(
         "adamw",
         "1r3w",

@@ -1,4 +1,6 @@
+#include <cstdlib>
 #include <optional>
+#include <optx/cuda.hpp>
 #include <optx/optx.hpp>
 #include <random>
 
@@ -6,6 +8,16 @@
 
 namespace bench {
 namespace {
+
+optx::Device chosen_device() {
+  const char* const name = std::getenv("OPTX_BENCH_DEVICE");
+  if (name == nullptr || std::string_view(name) == "cpu") return optx::Device::cpu();
+#ifdef OPTX_BENCH_HAS_CUDA
+  return optx::cuda::device();
+#else
+  throw optx::Error("optx_worker: it was built without OPTX_BUILD_CUDA");
+#endif
+}
 
 std::optional<optx::GradientTransformation> transformation(const std::string& name) {
   if (name == "sgd") return optx::sgd(learning_rate, {.momentum = 0.9});
@@ -51,6 +63,7 @@ optx::Tree random_tree(const std::vector<Shape>& shapes, float limit, optx::DTyp
     for (float& value : leaf.values<float>()) value = limit * (static_cast<float>(random()) * 0x1p-31F - 1);
     tree[std::to_string(i)] = dtype == leaf.dtype() ? std::move(leaf) : optx::Tensor(leaf, dtype);
   }
+  if (!chosen_device().is_cpu()) tree = optx::to(tree, chosen_device());
   return tree;
 }
 
@@ -71,7 +84,16 @@ Step sparse_step(const optx::GradientTransformation& tx, const Shape& table) {
   };
 }
 
+/// As many values as the leaves have, in one piece.
+Step copy_step(const std::vector<Shape>& shapes) {
+  std::size_t count = 0;
+  for (const Shape& shape : shapes) count += optx::Shape(shape).count();
+  const optx::Tree from = random_tree({{count}}, parameter_limit);
+  return [from, into = from]() mutable { optx::TreeRef(into).copy_from(from); };
+}
+
 Step make_step(const std::string& name, const std::vector<Shape>& shapes) {
+  if (name == "copy") return copy_step(shapes);
   const std::optional<optx::GradientTransformation> tx = transformation(name);
   if (!tx) return nullptr;
   if (name.starts_with("sparse-")) return sparse_step(*tx, shapes.at(0));
@@ -98,4 +120,10 @@ Step make_step(const std::string& name, const std::vector<Shape>& shapes) {
 }  // namespace
 }  // namespace bench
 
-int main() { bench::serve(OPTX_VERSION_TEXT, bench::make_step); }
+int main() {
+  // Fetching a value waits for all that was queued before it.
+  const optx::Tensor value = optx::Tensor::zeros(optx::DType::f32, {}, bench::chosen_device());
+  const auto fetch = [&] { optx::to(value, optx::Device::cpu()); };
+  bench::serve(OPTX_VERSION_TEXT, bench::make_step,
+               value.device().is_cpu() ? std::function<void()>() : fetch);
+}

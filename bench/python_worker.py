@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from importlib import metadata
+from importlib.util import find_spec
 from typing import Any, TextIO
 
 from cases import GRADIENT_LIMIT, PARAMETER_LIMIT, SPARSE_BATCHES, SPARSE_ROWS, STEPS, Step, TorchStep
@@ -15,6 +16,8 @@ from trees import Shape
 
 # Makes that many steps, and returns when they are complete.
 Runner = Callable[[int], None]
+DEVICE = os.environ.get("OPTX_BENCH_DEVICE", "cpu")
+JAX_CUDA_PLUGINS = ("jax_cuda12_plugin", "jax_cuda13_plugin")
 
 
 def random_leaves(shapes: list[Shape], limit: float, seed: int) -> list[Any]:
@@ -28,7 +31,7 @@ def load_optax(step: Step, shapes: list[Shape]) -> Runner | None:
     import jax
     import optax
 
-    if step.optax is None:
+    if step.optax is None or (DEVICE == "cuda" and not any(map(find_spec, JAX_CUDA_PLUGINS))):
         return None
     tx = step.optax(optax)
     params = [jax.numpy.array(leaf) for leaf in random_leaves(shapes, PARAMETER_LIMIT, seed=0)]
@@ -72,20 +75,22 @@ def load_torch(peer: str, step: Step, shapes: list[Shape]) -> Runner | None:
         "HeavyBall": step.heavyball,
         "pytorch_optimizer": step.pytorch_optimizer,
     }[peer]
-    if make is None:
+    if make is None or (DEVICE == "cuda" and not torch.cuda.is_available()):
         return None
     params = [
-        torch.tensor(leaf, requires_grad=True) for leaf in random_leaves(shapes, PARAMETER_LIMIT, seed=0)
+        torch.tensor(leaf, requires_grad=True, device=DEVICE) for leaf in random_leaves(shapes, PARAMETER_LIMIT, seed=0)
     ]
     if step in (STEPS["sparse-sgd"], STEPS["sparse-adam"]):
         return sparse_runner(params[0], make(torch, params))
     for param, grad in zip(params, random_leaves(shapes, GRADIENT_LIMIT, seed=1), strict=True):
-        param.grad = torch.tensor(grad)
+        param.grad = torch.tensor(grad, device=DEVICE)
     make_step = make(torch, params)
 
     def run(count: int) -> None:
         for _ in range(count):
             make_step()
+        if DEVICE == "cuda":
+            torch.cuda.synchronize()
 
     return run
 

@@ -16,8 +16,9 @@ using Step = std::function<void()>;
 /// Builds the step `name` on f32 leaves of these shapes, or an empty Step if it has none of that name.
 using StepFactory = std::function<Step(const std::string& name, const std::vector<Shape>& shapes)>;
 
-/// Answers the driver until standard input ends.
-void serve(const std::string& version, const StepFactory& make_step);
+/// Answers the driver until standard input ends. `finish`, if any, waits for steps that were only queued.
+void serve(const std::string& version, const StepFactory& make_step,
+           const std::function<void()>& finish = {});
 
 constexpr double learning_rate = 1e-3;
 constexpr double weight_decay = 1e-4;
