@@ -27,9 +27,9 @@ void pretrain(optx::Tree& params) {
 
   const optx::CheckpointManager checkpoints("pretraining", {.max_to_keep = 2});
   const auto resumed = checkpoints.restore(params, state);
-  for (std::int64_t step = resumed ? resumed->step + 1 : 1; step <= steps; ++step) {
+  for (std::int64_t step = resumed ? resumed->step : 0; step < steps; ++step) {
     tx.step(params, gradients(params, step), state);
-    if (step % 100 == 0) checkpoints.save(step, params, state);
+    if ((step + 1) % 100 == 0) checkpoints.save(step + 1, params, state);
   }
   optx::save_tree("pretrained.safetensors", params);
 }

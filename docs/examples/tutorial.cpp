@@ -7,7 +7,12 @@
 namespace {
 
 // Of half the squared distance from the parameters to all ones.
-optx::Tree gradients(const optx::Tree& params) { return optx::add(params, optx::state_like(params, 1), -1); }
+optx::Tree gradients(const optx::Tree& params) {
+  optx::Tree grads = optx::zeros_like(params);
+  for (const char* name : {"kernel", "bias"})
+    optx::as_xtensor<float>(grads["dense"][name]) = optx::as_xtensor<float>(params["dense"][name]) - 1.0F;
+  return grads;
+}
 
 void tutorial() {
   optx::Tree params;
