@@ -11,7 +11,8 @@
 
 namespace optx {
 
-/// Each entry is a field's place in a state, then the leaf's path if it is a tree: "0/mu/dense/bias".
+/// What carry_state did. Each entry is a field's place in a state, then the leaf's path if it is a tree:
+/// "0/mu/dense/bias".
 struct CarryReport {
   std::vector<std::string> carried{};  ///< In the new state, and taken from the old one.
   std::vector<std::string> fresh{};    ///< In the new state, and left as they were.
@@ -30,7 +31,7 @@ struct CarriedRows {
   bool grows = false;
 };
 
-/// Patterns are those of `select`. One that matches no leaf is an error.
+/// How the parameters have changed. Patterns are those of `select`. One that matches no leaf is an error.
 struct CarryOptions {
   std::vector<CarriedRows> rows{};
   /// These leaves start like new ones.

@@ -33,8 +33,8 @@ auto borrow(T* data, const Shape& shape) {
   return borrow(data, dtype_of<std::remove_const_t<T>>(), shape);
 }
 
-/// While it lives, the calling thread's optx queues its work on this stream. All that optx does on one GPU
-/// runs in the order of the calls, even on different streams.
+/// While it lives, the calling thread's optx queues its work for CUDA's current GPU on this stream. All that
+/// optx does on one GPU runs in the order of the calls, even on different streams.
 class UseStream {
  public:
   explicit UseStream(Stream stream);
@@ -43,6 +43,7 @@ class UseStream {
   ~UseStream();
 
  private:
+  std::size_t gpu_;
   std::optional<Stream> outer_;
 };
 

@@ -16,7 +16,7 @@ void set_num_threads(int threads);
 std::string_view instruction_set();
 
 /// Frees the scratch memory that the calling thread keeps between steps, and the buffers kept for the results
-/// of `update`.
+/// of `update`. On a GPU it waits, and gives back the memory of dead tensors too.
 void release_scratch();
 
 }  // namespace optx

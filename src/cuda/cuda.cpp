@@ -17,11 +17,18 @@ namespace {
 constexpr int kMostGpus = 64;
 
 // Neither has a destructor, so a tensor that dies as its thread ends still finds them.
-thread_local std::optional<cuda::Stream> chosen_stream;
+thread_local std::array<std::optional<cuda::Stream>, kMostGpus> chosen_streams;
 thread_local std::array<cuda::Stream, kMostGpus> followed_streams{};
 
 cuda::Stream stream_of(int index) {
-  return chosen_stream.value_or(followed_streams.at(static_cast<std::size_t>(index)));
+  const auto own = static_cast<std::size_t>(index);
+  return chosen_streams.at(own).value_or(followed_streams.at(own));
+}
+
+int current_gpu(std::string_view function) {
+  int index = 0;
+  require_cuda(cudaGetDevice(&index), function);
+  return index;
 }
 
 int gpu_that_holds(const void* data) {
@@ -61,10 +68,8 @@ TensorView cuda::borrow(const void* data, DType dtype, const Shape& shape,
   TensorView view = strides ? TensorView(data, dtype, shape, *strides) : TensorView(data, dtype, shape);
   if (reinterpret_cast<std::uintptr_t>(data) % size_of(dtype) != 0)
     fail("cuda::borrow", "expected a pointer aligned for {}, got {}", to_string(dtype), data);
-  int index = 0;
   // An empty array may have no memory to ask about.
-  data == nullptr ? require_cuda(cudaGetDevice(&index), "cuda::borrow") : void(index = gpu_that_holds(data));
-  view.set_device(device(index));
+  view.set_device(device(data == nullptr ? current_gpu("cuda::borrow") : gpu_that_holds(data)));
   return view;
 }
 
@@ -72,8 +77,10 @@ TensorRef cuda::borrow(void* data, DType dtype, const Shape& shape, const std::o
   return detail::writable(borrow(static_cast<const void*>(data), dtype, shape, strides));
 }
 
-cuda::UseStream::UseStream(Stream stream) : outer_(std::exchange(chosen_stream, stream)) {}
-cuda::UseStream::~UseStream() { chosen_stream = outer_; }
+cuda::UseStream::UseStream(Stream stream)
+    : gpu_(static_cast<std::size_t>(current_gpu("cuda::UseStream"))),
+      outer_(std::exchange(chosen_streams.at(gpu_), stream)) {}
+cuda::UseStream::~UseStream() { chosen_streams[gpu_] = outer_; }
 
 Device detail::follow_stream(int index, cuda::Stream stream) {
   const Device gpu = cuda::device(index);

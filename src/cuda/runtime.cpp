@@ -37,13 +37,36 @@ class CudaHardware final : public Hardware {
     const OnGpu gpu(index_);
     latest_ = new_event();
     for (cudaEvent_t& event : marks_) event = new_event();
+    // CUDA's default pool gives its memory back at every wait, so each step would map its results afresh.
+    cudaMemPoolProps properties{};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location = {cudaMemLocationTypeDevice, index_};
+    require_cuda(cudaMemPoolCreate(&pool_, &properties), "cudaMemPoolCreate");
+    std::uint64_t kept = UINT64_MAX;
+    require_cuda(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &kept),
+                 "cudaMemPoolSetAttribute");
   }
 
   std::string name() const override { return fmt::format("cuda:{}", index_); }
 
+  // A graph would replay this step's constants for ever.
+  void require_ready() override {
+    const OnGpu gpu(index_);
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    require_cuda(cudaStreamIsCapturing(stream_of_(index_), &capture), "cudaStreamIsCapturing");
+    if (capture != cudaStreamCaptureStatusNone)
+      fail(name(), "expected a stream that is not capturing a graph");
+  }
+
+  void release_unused() override {
+    wait();
+    require_cuda(cudaMemPoolTrimTo(pool_, 0), "cudaMemPoolTrimTo");
+  }
+
   void* allocate(std::size_t bytes) override {
     void* data = nullptr;
-    enqueue("cudaMallocAsync", [&](cudaStream_t stream) { return cudaMallocAsync(&data, bytes, stream); });
+    enqueue("cudaMallocFromPoolAsync",
+            [&](cudaStream_t stream) { return cudaMallocFromPoolAsync(&data, bytes, pool_, stream); });
     return data;
   }
 
@@ -88,11 +111,7 @@ class CudaHardware final : public Hardware {
   void enqueue(std::string_view name, Call call) {
     const OnGpu gpu(index_);
     cudaStream_t stream = stream_of_(index_);
-    // A graph would replay this step's constants for ever.
-    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-    require_cuda(cudaStreamIsCapturing(stream, &capture), "cudaStreamIsCapturing");
-    if (capture != cudaStreamCaptureStatusNone)
-      fail(this->name(), "expected a stream that is not capturing a graph");
+    require_ready();
     require_cuda(cudaStreamWaitEvent(stream, latest_, 0), "cudaStreamWaitEvent");
     require_cuda(call(stream), name);
     require_cuda(cudaEventRecord(latest_, stream), "cudaEventRecord");
@@ -105,6 +124,7 @@ class CudaHardware final : public Hardware {
 
   int index_;
   cudaStream_t (*stream_of_)(int);
+  cudaMemPool_t pool_ = nullptr;
   cudaEvent_t latest_ = nullptr;
   std::array<cudaEvent_t, kMarks> marks_{};
 };

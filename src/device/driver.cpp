@@ -28,6 +28,8 @@ class QueuedDriver final : public Driver {
 
   std::string name() const override { return queue_.name(); }
   std::unique_ptr<Backend> make_backend() override { return make_queued_backend(queue_); }
+  void require_ready() override { queue_.require_ready(); }
+  void release_unused() override { queue_.release_unused(); }
   std::shared_ptr<void> allocate(std::size_t bytes) override { return queue_.allocate(bytes); }
   void zero(void* data, std::size_t bytes) override { queue_.zero(data, bytes); }
   void upload(void* to, const void* from, std::size_t bytes) override { queue_.upload(to, from, bytes); }

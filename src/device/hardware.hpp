@@ -19,10 +19,13 @@ class Hardware {
   virtual ~Hardware() = default;
 
   virtual std::string name() const = 0;
+  virtual void require_ready() = 0;
 
   /// Aligned to at least 16 bytes.
   virtual void* allocate(std::size_t bytes) = 0;
   virtual void free(void* data) noexcept = 0;
+  /// Waits, and gives what has been freed back to the system.
+  virtual void release_unused() = 0;
   /// Memory of the CPU that a queued copy can read. It is never given back.
   virtual void* allocate_staging(std::size_t bytes) = 0;
 

@@ -15,6 +15,16 @@ Queue::Queue(std::unique_ptr<Hardware> hardware)
     : hardware_(std::move(hardware)),
       staging_(static_cast<char*>(hardware_->allocate_staging(kMarks * kStagedAtOnce))) {}
 
+void Queue::require_ready() {
+  const std::lock_guard lock(mutex_);
+  hardware_->require_ready();
+}
+
+void Queue::release_unused() {
+  const std::lock_guard lock(mutex_);
+  hardware_->release_unused();
+}
+
 std::shared_ptr<void> Queue::allocate(std::size_t bytes) {
   const std::lock_guard lock(mutex_);
   return {hardware_->allocate(std::max<std::size_t>(bytes, 1)), [this](void* data) {
@@ -35,6 +45,7 @@ void Queue::zero(void* data, std::size_t bytes) {
 
 void Queue::upload(void* to, const void* from, std::size_t bytes) {
   const std::lock_guard lock(mutex_);
+  hardware_->require_ready();
   for (std::size_t done = 0; done < bytes; done += kStagedAtOnce) {
     const std::size_t part = std::exchange(next_part_, (next_part_ + 1) % kMarks);
     const std::size_t count = std::min(kStagedAtOnce, bytes - done);
@@ -84,9 +95,10 @@ const Slot* Queue::place(Tables& tables, std::span<const Slot> table) {
     tables.ranges.clear();
     tables.copy.clear();
   }
-  // Room for several, so that the passes of a step do not push each other out.
-  if (const std::size_t wanted = std::min<std::size_t>(tables.most, 8) * table.size();
-      wanted > tables.capacity) {
+  // Room for several, so that the passes of a step do not push each other out. A huge one is a list of rows,
+  // which changes with every step anyway.
+  const std::size_t wanted = table.size() > kFewestSlots ? table.size() + 7 * kFewestSlots : 8 * table.size();
+  if (wanted > tables.capacity) {
     const std::size_t capacity = std::max(wanted + wanted / 2, kFewestSlots);
     tables.memory = allocate(capacity * sizeof(Slot));
     tables.capacity = capacity;

@@ -15,6 +15,8 @@ class Queue {
   explicit Queue(std::unique_ptr<Hardware> hardware);
 
   std::string name() const { return hardware_->name(); }
+  void require_ready();
+  void release_unused();
   std::shared_ptr<void> allocate(std::size_t bytes);
   void copy(void* to, const void* from, std::size_t bytes);
   void zero(void* data, std::size_t bytes);

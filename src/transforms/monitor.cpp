@@ -9,6 +9,17 @@ namespace optx {
 
 using namespace detail;
 
+namespace {
+
+/// A function may give its measurement on another device than the parameters', and its average must follow.
+Device device_of(const Tree& measurement) {
+  Device device;
+  for_each_tensor(measurement, [&](const Path&, const TensorView& leaf) { device = leaf.device(); });
+  return device;
+}
+
+}  // namespace
+
 Measure measure_with_ema(std::function<Tree(const TreeView&)> measure, double decay,
                          const EmaOptions& options) {
   if (!measure) Arguments("measure_with_ema").refuse("measure", "a function", "an empty one");
@@ -53,6 +64,7 @@ Transformation<MonitorState> monitor(const std::vector<std::pair<std::string, Me
         for (const auto& [name, measure] : measures) {
           Tree result = measure.function ? measure.function(seen) : Tree(absent);
           if (measure.transformation) {
+            if (measure.function) move_state(erase(**own), device_of(result));
             result =
                 update(measure.transformation->definition(), measure.function ? result : seen, erase(**own),
                        params && !measure.function ? &*params : nullptr, updates.extra_args());

@@ -32,7 +32,8 @@ void restart_loaded_leaves(Updates& updates, ScaleByDistanceOverGradientsState& 
   for (const Leaf* leaf : starting.scope().leaves) {
     const TensorView& param = scope.plan.param_of(*leaf);
     const Tensor start(param, starts[*leaf]->dtype());
-    if (norm(add(start, *starts[*leaf], -1)) == 0) continue;
+    const TreeView kept = *starts[*leaf];
+    if (start.device().is_cpu() ? TreeView(start) == kept : norm(add(start, kept, -1)) == 0) continue;
     scope.plan.backend->copy(start, *starts[*leaf]);
     scope.plan.backend->copy(Tensor(first_distance(param, reps_rel)), *distances[*leaf]);
   }

@@ -18,12 +18,6 @@ namespace {
 std::array<std::atomic<Driver*>, 256> drivers;
 std::atomic<std::size_t> last_driver{0};
 
-bool is_all_bookkeeping(const Tree& tree) {
-  bool all = true;
-  for_each_tensor(tree, [&](const Path&, const TensorView& tensor) { all = all && is_bookkeeping(tensor); });
-  return all;
-}
-
 }  // namespace
 
 Device register_device(std::unique_ptr<Driver> driver) {
@@ -37,6 +31,12 @@ Driver& driver_of(Device device) {
   Driver* const driver = drivers[device.number()];
   if (driver == nullptr) fail("Device", "expected one that optx gave, got the number {}", device.number());
   return *driver;
+}
+
+void release_unused_on_devices() {
+  for (Driver* driver : drivers) {
+    if (driver != nullptr) driver->release_unused();
+  }
 }
 
 void copy_with_devices(const TensorView& from, const TensorView& to) {
@@ -95,9 +95,13 @@ void move_state(ErasedState state, Device device) {
   for (const StatePart& part : parts_of(state)) {
     for (const PartField& field : part.fields) {
       Tree* const tree = field.tree();
-      const bool mirrors = std::holds_alternative<Mirrored>(field.field) && !part.has_other_shapes;
-      if (tree != nullptr && (device.is_cpu() || mirrors || !is_all_bookkeeping(*tree)))
-        *tree = to(*tree, device);
+      if (tree == nullptr) continue;
+      const bool keeps_books = !device.is_cpu() && !std::holds_alternative<Mirrored>(field.field);
+      bool moves = false;
+      for_each_tensor(*tree, [&](const Path&, const TensorView& tensor) {
+        moves = moves || (tensor.device() != device && !(keeps_books && is_bookkeeping(tensor)));
+      });
+      if (moves) *tree = to(*tree, device);
     }
   }
 }

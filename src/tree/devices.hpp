@@ -24,6 +24,10 @@ class Driver {
 
   virtual std::string name() const = 0;
   virtual std::unique_ptr<Backend> make_backend() = 0;
+  /// Throws if the calling thread cannot queue work now.
+  virtual void require_ready() = 0;
+  /// Gives the memory that it keeps for later allocations back to the system.
+  virtual void release_unused() = 0;
 
   virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
   virtual void zero(void* data, std::size_t bytes) = 0;
@@ -47,6 +51,7 @@ class Driver {
 Device register_device(std::unique_ptr<Driver> driver);
 /// Of a device other than the CPU.
 Driver& driver_of(Device device);
+void release_unused_on_devices();
 
 /// TensorRef::copy_from, if either is not on the CPU.
 void copy_with_devices(const TensorView& from, const TensorView& to);

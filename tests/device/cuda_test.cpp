@@ -45,9 +45,26 @@ TEST_CASE("borrowed memory is stepped in place, on the streams that are named") 
   CHECK(cudaFree(memory) == cudaSuccess);
 }
 
+TEST_CASE("a stream that is capturing a graph is refused, and nothing changes") {
+  DeviceRun run(adam(0.1), vec({1}), gpu());
+  const DeviceRun before = run;
+  cudaStream_t stream = nullptr;
+  cudaGraph_t graph = nullptr;
+  REQUIRE(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking) == cudaSuccess);
+  REQUIRE(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal) == cudaSuccess);
+  {
+    const cuda::UseStream capturing(stream);
+    CHECK_REFUSED(run.tx.step(run.params, before.params, run.state), "capturing a graph");
+  }
+  CHECK(cudaStreamEndCapture(stream, &graph) == cudaSuccess);
+  CHECK(identical_bits(run, before));
+  cudaGraphDestroy(graph);
+  cudaStreamDestroy(stream);
+}
+
 TEST_CASE("a failed call has CUDA's text, and the GPU goes on working", "[fails]") {
   CHECK_REFUSED(Tensor::zeros(DType::u8, {std::size_t{1} << 46}, gpu()),
-                "cudaMallocAsync: ", "out of memory");
+                "cudaMallocFromPoolAsync: ", "out of memory");
   CHECK(sum(Tensor::full(DType::f32, {3}, 2, gpu())) == 6);
 }
 

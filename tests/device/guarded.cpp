@@ -4,9 +4,11 @@
 #include <unistd.h>
 
 #include <array>
+#include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <map>
+#include <span>
 #include <vector>
 
 #include "device/hardware.hpp"
@@ -21,6 +23,8 @@ using namespace detail::device;
 class GuardedHardware final : public Hardware {
  public:
   std::string name() const override { return "guarded:0"; }
+  void require_ready() override {}
+  void release_unused() override { wait(); }
 
   void* allocate(std::size_t bytes) override {
     ++traffic.allocations;
@@ -80,7 +84,29 @@ class GuardedHardware final : public Hardware {
   template <class Launch>
   void enqueue_kernel(const Launch& launch) {
     ++traffic.launches;
-    enqueue([launch] { emulate(launch); });
+    enqueue([this, launch] {
+      require_own_memory(launch);
+      emulate(launch);
+    });
+  }
+
+  /// A GPU could not read the CPU's memory either.
+  void require_own(const void* address) const {
+    if (address != nullptr && !holds(address)) std::abort();
+  }
+  void require_own_memory(const PassLaunch& launch) const {
+    for (const LeafEntry& leaf :
+         std::span(entry_at<LeafEntry>(launch.layout, launch.leaves), launch.leaf_count)) {
+      const PassEntry& pass = *entry_at<PassEntry>(launch.program, leaf.pass);
+      for (const Place& place : std::span(entry_at<Place>(launch.layout, leaf.places),
+                                          pass.inputs + (pass.has_destination ? 1 : 0)))
+        require_own(place.data);
+    }
+  }
+  void require_own_memory(const TotalLaunch& launch) const { require_own(launch.totals); }
+  void require_own_memory(const MoveLaunch& launch) const {
+    require_own(launch.from);
+    require_own(launch.to);
   }
 
   void run_until(std::size_t end) {

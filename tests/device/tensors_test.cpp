@@ -204,6 +204,16 @@ TEST_CASE("averages are swapped in, and private sums and PyTorch's state pass th
   });
 }
 
+TEST_CASE("the average of a measurement follows it to the CPU") {
+  const auto measure = [](const TreeView& updates) { return Tree(vec({norm(updates), 1})); };
+  DeviceRun run =
+      DeviceRun(monitor({{"size", measure_with_ema(measure, 0.5)}}), vec({0, 0}), Device::cpu()).on(gpu());
+  run.step(on_gpu(vec({3, 4})));
+  check_values(run.state.as<MonitorState>().measurements["size"], {5, 1});
+  release_scratch();
+  check_values(on_cpu(run.params), {3, 4});
+}
+
 TEST_CASE("threads share a GPU") {
   const auto train_with = [](int seed) {
     DeviceRun run(chain(clip_by_global_norm(1), lamb(0.1)), sample_tree(seed), gpu());

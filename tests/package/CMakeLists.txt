@@ -30,6 +30,11 @@ endif()
 add_test(NAME package.replay COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/replay.sh ${scratch}/project)
 set_tests_properties(package.replay PROPERTIES FIXTURES_REQUIRED users_project)
 
+if(TARGET optx::cuda)
+  add_test(NAME package.cuda COMMAND ${scratch}/project/with_cuda)
+  set_tests_properties(package.cuda PROPERTIES FIXTURES_REQUIRED users_project)
+endif()
+
 if(TARGET optx::mpi)
   add_test(NAME package.replay_mpi COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/replay_mpi.sh ${scratch}/project)
   set_tests_properties(package.replay_mpi PROPERTIES FIXTURES_REQUIRED users_project TIMEOUT 300)

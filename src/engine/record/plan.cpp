@@ -44,6 +44,7 @@ const ExtraArgs& no_extra_args() {
 std::string Plan::path_of(const Leaf& leaf) const { return quoted_path(paths(*structure).at(leaf.ordinal)); }
 
 void Plan::use_device(Device chosen) {
+  if (!chosen.is_cpu()) driver_of(chosen).require_ready();
   if (backends.size() <= chosen.number()) backends.resize(chosen.number() + 1U);
   std::unique_ptr<Backend>& own = backends[chosen.number()];
   if (!own) own = chosen.is_cpu() ? make_cpu_backend() : driver_of(chosen).make_backend();
@@ -131,6 +132,7 @@ void destroy_after_update(Scope& scope, void* object, void (*destroy)(void*)) {
 void release_scratch() {
   detail::idle_plans.clear();
   detail::release_recycled();
+  detail::release_unused_on_devices();
 }
 
 }  // namespace optx
