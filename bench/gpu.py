@@ -64,7 +64,9 @@ def main() -> None:
     with ExitStack() as stack:
         own = stack.enter_context(Worker(contestants[OPTX]))
         others = {name: stack.enter_context(Worker(each)) for name, each in contestants.items()}
-        print(", ".join(f"{name} {worker.version}" for name, worker in others.items()), "on", arguments.device)
+        print(
+            ", ".join(f"{name} {worker.version}" for name, worker in others.items()), "on", arguments.device
+        )
         print_table(own, others, TRANSFORMER if arguments.quick else GPT2)
 
 

@@ -78,7 +78,8 @@ def load_torch(peer: str, step: Step, shapes: list[Shape]) -> Runner | None:
     if make is None or (DEVICE == "cuda" and not torch.cuda.is_available()):
         return None
     params = [
-        torch.tensor(leaf, requires_grad=True, device=DEVICE) for leaf in random_leaves(shapes, PARAMETER_LIMIT, seed=0)
+        torch.tensor(leaf, requires_grad=True, device=DEVICE)
+        for leaf in random_leaves(shapes, PARAMETER_LIMIT, seed=0)
     ]
     if step in (STEPS["sparse-sgd"], STEPS["sparse-adam"]):
         return sparse_runner(params[0], make(torch, params))

@@ -68,7 +68,9 @@ def first_sentence(paragraph: str) -> str:
 
 def section(header: Path) -> str:
     names = declarations(header.read_text(encoding="utf-8"))
-    bare = [name for name, comment in names.items() if not comment and not name.endswith(("Options", "State"))]
+    bare = [
+        name for name, comment in names.items() if not comment and not name.endswith(("Options", "State"))
+    ]
     if bare:
         raise SystemExit(f"{header.relative_to(ROOT)}: expected a /// comment above {', '.join(bare)}")
     structs = [name for name, comment in names.items() if not comment and name.endswith(("Options", "State"))]

@@ -1,4 +1,4 @@
-"""MkDocs' hooks. They make the repository's links work in the site, and give it the README as its first page."""
+"""MkDocs' hooks. They make the repository's links work in the site, and the README its first page."""
 
 import posixpath
 import re
@@ -43,4 +43,6 @@ def on_files(files: Any, config: Any) -> None:
 
 def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
     folder = "" if page.file.src_uri == "index.md" else "docs"
-    return LINK.sub(lambda link: "](" + place_in_site(posixpath.normpath(posixpath.join(folder, link[1]))), markdown)
+    return LINK.sub(
+        lambda link: "](" + place_in_site(posixpath.normpath(posixpath.join(folder, link[1]))), markdown
+    )
