@@ -28,7 +28,7 @@ using Ref = std::uint32_t;
 
 template <class Entry>
 constexpr const Entry* entry_at(const Slot* table, Ref ref) {
-  return static_cast<const Entry*>(static_cast<const void*>(table + ref));
+  return reinterpret_cast<const Entry*>(table + ref);
 }
 
 /// How an operand's values are reached.
