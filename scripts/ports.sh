@@ -73,6 +73,7 @@ check_windows() {
   export WINEPREFIX=$environments/wine WINEDEBUG=-all LC_ALL=C.UTF-8
   WINEPATH="$folder;$(dirname "$($compiler -print-libgcc-file-name)");/usr/x86_64-w64-mingw32/lib"
   export WINEPATH
+  mkdir -p "$WINEPREFIX"
   wine wineboot --init >&2
   for shared in OFF ON; do
     configure_port windows -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD64 -DCMAKE_CXX_COMPILER=$compiler \
