@@ -78,7 +78,7 @@ TEST_CASE("leaves with any strides or alignment step as plain ones do") {
          {std::pair<std::ptrdiff_t, Strides>{1, {20, 1}}, {0, {1, 33}}, {3, {60, 3}}, {640, {-20, 1}}}) {
       CAPTURE(to_string(dtype), offset);
       const Tensor memory = Tensor::zeros(dtype, {2000}, gpu());
-      const Tensor gradient_memory = memory;
+      const Tensor gradient_memory = Tensor::zeros(dtype, {2000}, gpu());
       const TensorRef params = part_of(memory, offset, shape, strides);
       const TensorRef grads = part_of(gradient_memory, offset, shape, strides);
       params.copy_from(uniform(shape, 1, dtype));

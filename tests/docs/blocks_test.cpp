@@ -1,8 +1,10 @@
-// Every C++ or Python block of the manual must be quoted from a program that the tests build and run.
+// Every C++ or Python block of the manual must be quoted from a program that the tests build and run, and
+// every YAML block must be a config that trains.
 
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <optx/config.hpp>
 #include <sstream>
 #include <string>
 #include <vector>
@@ -74,4 +76,27 @@ TEST_CASE("every code block of the manual is quoted from an example or the demo"
       CHECK(lines.empty());
     }
   }
+}
+
+TEST_CASE("every config in the manual lowers a parameter whose gradient is positive") {
+  int configs = 0;
+  for (const fs::path& file : files_in(fs::path(OPTX_SOURCE_DIR) / "docs", ".md")) {
+    std::ifstream page(file);
+    for (std::string line; std::getline(page, line);) {
+      if (!line.starts_with("```yaml")) continue;
+      std::string text;
+      while (std::getline(page, line) && !line.starts_with("```")) text += line + '\n';
+      CAPTURE(file, text);
+      const optx::GradientTransformation tx = optx::build_optimizer(optx::parse_config(text));
+      optx::Tree params;
+      params["encoder"]["kernel"] = 1.0;
+      params["embedding"] = 1.0;
+      const optx::Tree grads = params;
+      optx::State state = tx.init(params);
+      for (int step = 0; step < 2; ++step) tx.step(params, grads, state);  // A warm-up starts at zero.
+      CHECK(params["embedding"].tensor().item() < 1);
+      ++configs;
+    }
+  }
+  CHECK(configs > 0);
 }

@@ -268,7 +268,7 @@ TEST_CASE("a config is saved to a pipe, and to a file that is already open") {
     const detail::Descriptor reader(open(path.c_str(), O_RDONLY | O_NONBLOCK));
     save_config(path == pipe ? pipe : fs::path("/dev/fd") / std::to_string(reader.get()), new_config());
     std::string text(4096, '\0');
-    text.resize(std::max<ssize_t>(read(reader.get(), text.data(), text.size()), 0));
+    text.resize(std::max<ssize_t>(read(static_cast<int>(reader.get()), text.data(), text.size()), 0));
     CHECK(text == new_text());
   }
   CHECK(fs::is_fifo(pipe));

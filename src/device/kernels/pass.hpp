@@ -99,7 +99,7 @@ OPTX_KERNEL_PART void run_unit(const Unit& unit, const Slot* program, const Pass
 
 /// A stage loads its operands only when its turn comes, which alone would keep too few bytes on their way.
 OPTX_KERNEL_PART void fetch_ahead(const Unit& unit, const PassEntry& pass) {
-  const std::uint64_t own = unit.first + std::uint64_t{first_lane()} * (kUnitsFetched * kInLane);
+  const std::uint64_t own = unit.first + std::uint64_t{first_lane()} * kUnitsFetched * kInLane;
   if (unit.leaf->on_rows != 0 || own >= unit.leaf->count) return;
   for (unsigned i = 0; i < pass.inputs; ++i) {
     const Place place = entry_at<Place>(unit.layout, unit.leaf->places)[i];
