@@ -8,6 +8,7 @@
 #include "transforms/common.hpp"
 #include "transforms/lbfgs_rules.hpp"
 #include "transforms/own_steps.hpp"
+#include "tree/elements.hpp"
 
 namespace optx {
 
