@@ -32,8 +32,8 @@ struct GuardState {
 optx::Transformation<GuardState> my_guard(const optx::GradientTransformation& inner, std::int64_t limit) {
   const auto init = [inner](const optx::TreeView& params) { return GuardState{0, inner.init(params)}; };
   const auto update = [inner](optx::Updates& updates, GuardState& state) {
-    if (std::isfinite(updates.sums({squares_of(optx::the_update)})[0]))
-      return inner.apply(updates, state.inner);
+    const bool finite = updates.sums({squares_of(optx::the_update)})[0] < INFINITY;  // A NaN is not.
+    if (finite) return inner.apply(updates, state.inner);
     ++state.skipped;
     updates.set_to_zero();
   };
