@@ -12,7 +12,8 @@ check_cuda() {
   local name=release flags=(-DOPTX_BUILD_DEMO=ON) targets=(demo_cuda)
   if [[ -n ${OPTX_ARCHIVES:-} ]]; then
     name=cuda targets=()
-    flags=(-DOPTX_ARCHIVES="$(realpath "$OPTX_ARCHIVES")" -DOPTX_INSTALL=OFF -DOPTX_BUILD_MPI=OFF
+    archives=$(realpath "$OPTX_ARCHIVES")
+    flags=(-DOPTX_ARCHIVES="$archives" -C "$archives/headers.cmake" -DOPTX_INSTALL=OFF -DOPTX_BUILD_MPI=OFF
       -DCMAKE_DISABLE_FIND_PACKAGE_Torch=ON)
   else
     install_packages "${library_packages[@]}" "${demo_packages[@]}" catch2 python3
@@ -34,13 +35,4 @@ check_cuda() {
   done
   ((${#targets[@]} == 0)) || "$folder/examples/cuda/demo_cuda" | tail -n 1 | grep -E 'accuracy: (9[6-9]|100)\.'
   "${OPTX_PYTHON:-python3}" "$root/bench/gpu.py" --programs "$folder/bench"
-}
-
-# run_archives FOLDER
-run_archives() {
-  (($# == 1)) || { echo "archives: expected one folder" >&2 && exit 2; }
-  archived+=(xtl:xtl xtensor:xtensor xsimd:xsimd)
-  archives=$(realpath -m "$1")
-  fetch_archives
-  rm -rf "$archives/apt"
 }

@@ -21,6 +21,28 @@ fetch_archives() (
   touch "$archives/complete"
 )
 
+# copy_header_libraries FOLDER
+# Debian's xtensor, xtl and xsimd serve any system. `cmake -C FOLDER/headers.cmake` takes the copies.
+copy_header_libraries() {
+  local each package
+  mkdir -p "$1"
+  for each in xtensor xtl xsimd; do
+    package=$(find /usr/lib/*/cmake /usr/share/cmake -maxdepth 1 -name $each)
+    cp -ru --parents "/usr/include/$each" "$package" "$1"
+    echo "set(${each}_DIR \${CMAKE_CURRENT_LIST_DIR}$package CACHE PATH \"\" FORCE)"
+  done >"$1/headers.cmake"
+}
+
+# run_archives FOLDER
+run_archives() {
+  (($# == 1)) || { echo "archives: expected one folder" >&2 && exit 2; }
+  install_packages "${library_packages[@]}"
+  archives=$(realpath -m "$1")
+  fetch_archives
+  rm -rf "$archives/apt"
+  copy_header_libraries "$archives"
+}
+
 # configure_port NAME CMAKE_FLAG...
 # It installs nothing, since yaml-cpp 0.7 cannot be installed as a subproject.
 configure_port() {
@@ -62,14 +84,8 @@ check_no_openmp() {
 # Cross-compiled with mingw-w64 and run under Wine, without BLAS: first static, then as a DLL.
 check_windows() {
   install_packages "${library_packages[@]}" g++-mingw-w64-x86-64-posix wine wine64
-  local compiler=x86_64-w64-mingw32-g++-posix folder=$root/build/windows each shared package packages=()
-  # The compiler must not see the rest of /usr/include, so the header-only libraries get a prefix of their own.
-  mkdir -p "$folder/prefix"
-  for each in xtensor xtl xsimd; do
-    package=$(find /usr/lib/*/cmake /usr/share/cmake -maxdepth 1 -name $each)
-    cp -ru --parents "/usr/include/$each" "$package" "$folder/prefix"
-    packages+=("-D${each}_DIR=$folder/prefix$package")
-  done
+  local compiler=x86_64-w64-mingw32-g++-posix folder=$root/build/windows shared
+  copy_header_libraries "$folder/prefix" # The compiler must not see the rest of /usr/include.
   export WINEPREFIX=$environments/wine WINEDEBUG=-all LC_ALL=C.UTF-8
   WINEPATH="$folder;$(dirname "$($compiler -print-libgcc-file-name)");/usr/x86_64-w64-mingw32/lib"
   export WINEPATH
@@ -78,7 +94,7 @@ check_windows() {
   for shared in OFF ON; do
     configure_port windows -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD64 -DCMAKE_CXX_COMPILER=$compiler \
       -DCMAKE_CXX_FLAGS=-O1 -DCMAKE_CROSSCOMPILING_EMULATOR=wine -DBUILD_SHARED_LIBS=$shared \
-      -DCMAKE_DISABLE_FIND_PACKAGE_BLAS=ON "${packages[@]}"
+      -DCMAKE_DISABLE_FIND_PACKAGE_BLAS=ON -C "$folder/prefix/headers.cmake"
     build windows
     run_ctest windows
   done
