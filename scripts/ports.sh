@@ -92,9 +92,8 @@ check_windows() {
   mkdir -p "$WINEPREFIX"
   wine wineboot --init >&2
   for shared in OFF ON; do
-    configure_port windows -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD64 -DCMAKE_CXX_COMPILER=$compiler \
-      -DCMAKE_CXX_FLAGS=-O1 -DCMAKE_CROSSCOMPILING_EMULATOR=wine -DBUILD_SHARED_LIBS=$shared \
-      -DCMAKE_DISABLE_FIND_PACKAGE_BLAS=ON -C "$folder/prefix/headers.cmake"
+    configure_port windows --toolchain "$root/cmake/mingw-w64.cmake" -C "$folder/prefix/headers.cmake" \
+      -DCMAKE_CXX_FLAGS=-O1 -DBUILD_SHARED_LIBS=$shared
     build windows
     run_ctest windows
   done
