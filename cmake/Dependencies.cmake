@@ -38,7 +38,11 @@ if(OPTX_USE_OPENMP)
   find_package(OpenMP COMPONENTS CXX)
 endif()
 set(optx_threads Threads::Threads)
-if(OPTX_USE_OPENMP AND OpenMP_FOUND)
+if(OPTX_USE_OPENMP AND OpenMP_FOUND AND MINGW)
+  # CMake's target insists on OpenMP's DLL, even with -static. The flag leaves the choice to the compiler.
+  set(optx_openmp_flag ${OpenMP_CXX_FLAGS})
+  list(APPEND optx_threads ${optx_openmp_flag})
+elseif(OPTX_USE_OPENMP AND OpenMP_FOUND)
   list(APPEND optx_threads OpenMP::OpenMP_CXX)
 endif()
 # Only the matrix optimizers use these, with integers of either width. -DCMAKE_DISABLE_FIND_PACKAGE_BLAS=ON leaves

@@ -39,7 +39,7 @@ install(FILES ${PROJECT_BINARY_DIR}/optxConfig.cmake ${PROJECT_BINARY_DIR}/optxC
 if(NOT BUILD_SHARED_LIBS)
   set(optx_pc_requires "fmt yaml-cpp")
   set(optx_pc_libraries ${LAPACK_LIBRARIES} ${BLAS_LIBRARIES} ${CMAKE_THREAD_LIBS_INIT})
-  if(optx_threads MATCHES OpenMP)
+  if(OPTX_USE_OPENMP AND OpenMP_FOUND)
     list(APPEND optx_pc_libraries ${OpenMP_CXX_FLAGS})
   endif()
   list(JOIN optx_pc_libraries " " optx_pc_libraries)

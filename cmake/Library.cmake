@@ -47,7 +47,7 @@ set_target_properties(optx PROPERTIES UNITY_BUILD ${OPTX_UNITY_BUILD} UNITY_BUIL
 if(OPTX_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   set(optx_unity_flags -Wno-subobject-linkage) # It takes the files for headers.
 endif()
-target_compile_options(optx PRIVATE ${optx_unity_flags})
+target_compile_options(optx PRIVATE ${optx_unity_flags} ${optx_openmp_flag})
 foreach(source IN LISTS optx_sources)
   if(NOT source MATCHES "/(blas|windows)\\.cpp$" AND source MATCHES "^.*/src/(.*)/[^/]*$")
     string(MAKE_C_IDENTIFIER ${CMAKE_MATCH_1} folder)

@@ -81,20 +81,25 @@ check_no_openmp() {
   "$tests/release/release_test"
 }
 
+# try_windows CMAKE_FLAG...
+try_windows() {
+  configure_port windows --toolchain "$root/cmake/mingw-w64.cmake" -C "$root/build/windows/prefix/headers.cmake" \
+    -DCMAKE_CXX_FLAGS=-O1 "$@"
+  build windows
+  run_ctest windows
+}
+
 # Cross-compiled with mingw-w64 and run under Wine, without BLAS: first static, then as a DLL.
 check_windows() {
   install_packages "${library_packages[@]}" g++-mingw-w64-x86-64-posix wine wine64
-  local compiler=x86_64-w64-mingw32-g++-posix folder=$root/build/windows shared
+  local compiler=x86_64-w64-mingw32-g++-posix folder=$root/build/windows
   copy_header_libraries "$folder/prefix" # The compiler must not see the rest of /usr/include.
   export WINEPREFIX=$environments/wine WINEDEBUG=-all LC_ALL=C.UTF-8
-  WINEPATH="$folder;$(dirname "$($compiler -print-libgcc-file-name)");/usr/x86_64-w64-mingw32/lib"
-  export WINEPATH
   mkdir -p "$WINEPREFIX"
   wine wineboot --init >&2
-  for shared in OFF ON; do
-    configure_port windows --toolchain "$root/cmake/mingw-w64.cmake" -C "$folder/prefix/headers.cmake" \
-      -DCMAKE_CXX_FLAGS=-O1 -DBUILD_SHARED_LIBS=$shared
-    build windows
-    run_ctest windows
-  done
+  # The static programs must run without the compiler's DLLs.
+  try_windows -DBUILD_SHARED_LIBS=OFF -DCMAKE_EXE_LINKER_FLAGS=-static
+  WINEPATH="$folder;$(dirname "$($compiler -print-libgcc-file-name)");/usr/x86_64-w64-mingw32/lib"
+  export WINEPATH
+  try_windows -DBUILD_SHARED_LIBS=ON -DCMAKE_EXE_LINKER_FLAGS=
 }
