@@ -143,7 +143,16 @@ TEST_CASE("a mask is a value, a prefix tree, a function or patterns") {
   CHECK_REFUSED(select({.exclude = {"(a{99}){300}"}}), "repetitions");
   CHECK(selected(select({.include = {"^[a-z]{1,99}/[0-9]{1,99}$"}})) == Values{3, 4});
   CHECK_REFUSED(select({.exclude = {std::string(2000, 'a')}}), "at most 1024");
-  CHECK(flat(filter(Tree{{std::string(200, 'a'), 1.0F}}, select({.exclude = {"(a*)*b"}}))) == Values{1});
+}
+
+TEST_CASE("a pattern that backtracks without end does not hang") {
+  const Tree params{{std::string(200, 'a'), 1.0F}};
+  const Mask mask = select({.exclude = {"(a*)*b"}});
+#ifdef __GLIBCXX__
+  CHECK(flat(filter(params, mask)) == Values{1});
+#else
+  CHECK_REFUSED(filter(params, mask), "reasonable time", "(a*)*b");
+#endif
 }
 
 struct Moments {
