@@ -13,12 +13,9 @@ include_directories(${root}/include ${root}/src)
 add_compile_options(-O1 -gline-tables-only -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
 add_link_options(-fsanitize=fuzzer,address,undefined)
 
-set(io_sources archive file flat_state flatten foreign_file format header json match messages restore spelling
-               state_restore token_list token_match unflatten vocabulary_file vocabulary_json vocabulary_lines
-               vocabulary_lookalikes vocabulary_tiktoken)
-list(TRANSFORM io_sources REPLACE ".+" "${root}/src/io/\\0.cpp")
-set(config_sources config input node node_builder parse_json parse_yaml write)
-list(TRANSFORM config_sources REPLACE ".+" "${root}/src/config/\\0.cpp")
+# Whole folders, since the library has each as one object file.
+file(GLOB io_sources CONFIGURE_DEPENDS ${root}/src/io/*.cpp)
+file(GLOB config_sources CONFIGURE_DEPENDS ${root}/src/config/*.cpp)
 add_library(io_readers OBJECT ${io_sources})
 add_library(config_readers OBJECT ${config_sources})
 
