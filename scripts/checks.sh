@@ -74,6 +74,7 @@ check_nehalem() {
   configure release -DBUILD_TESTING=ON
   build release --target "${emulated_suites[@]/%/_test}"
   local suite
+  unset OPENBLAS_CORETYPE # It would name the kernels of the real CPU.
   for suite in "${emulated_suites[@]}"; do
     OPENBLAS_NUM_THREADS=1 qemu-x86_64 -cpu Nehalem "$root/build/release/tests/${suite}_test"
   done
