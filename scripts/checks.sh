@@ -68,15 +68,16 @@ check_arm() {
   done
 }
 
-# The programs of `./run test` on an x86 CPU without AVX, where a stray wide instruction is fatal.
+# A release build on an x86 CPU without AVX, where a stray wide instruction is fatal. BLAS is left out, since
+# OPENBLAS_CORETYPE may hold it to the real CPU's kernels.
 check_nehalem() {
   install_packages "${library_packages[@]}" "${test_packages[@]}" qemu-user
-  configure release -DBUILD_TESTING=ON
-  build release --target "${emulated_suites[@]/%/_test}"
+  configure nehalem -DBUILD_TESTING=ON -DOPTX_BUILD_MPI=OFF -DCMAKE_DISABLE_FIND_PACKAGE_BLAS=ON \
+    -DCMAKE_DISABLE_FIND_PACKAGE_Torch=ON
+  build nehalem --target "${emulated_suites[@]/%/_test}"
   local suite
-  unset OPENBLAS_CORETYPE # It would name the kernels of the real CPU.
   for suite in "${emulated_suites[@]}"; do
-    OPENBLAS_NUM_THREADS=1 qemu-x86_64 -cpu Nehalem "$root/build/release/tests/${suite}_test"
+    qemu-x86_64 -cpu Nehalem "$root/build/nehalem/tests/${suite}_test"
   done
 }
 
