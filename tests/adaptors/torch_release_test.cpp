@@ -1,16 +1,17 @@
-// The libtorch archives of the release open, and their runs go on as they did. See ../release/README.md.
+// The libtorch archives of each release open, and their runs go on as they did. See ../release/README.md.
 #include <optx/torch.hpp>
 
+#include "release/format-2/torch_runs.hpp"
 #include "release/torch_runs.hpp"
 
 // libtorch has logging macros of this name.
 #undef CHECK
-#include "support/catch.hpp"
+#include "release/stored.hpp"
 
 namespace optx::test::release {
 
-TEST_CASE("every archive of the release opens and continues as it did") {
-  const std::filesystem::path folder = OPTX_SOURCE_DIR "/tests/release/archives";
+TEST_CASE("every archive of format 1 opens and continues as it did") {
+  const fs::path folder = kFolder / "archives";
   const Tree weights = load_tree(folder / "weights.safetensors");
   for (const auto& each : torch_transformations()) {
     const std::string& name = each.first;
@@ -22,6 +23,26 @@ TEST_CASE("every archive of the release opens and continues as it did") {
     train(layer, optimizer, kStepsAfter);
     CHECK(allclose(libtorch::read_parameters(layer), weights[name]["later"], 1e-9, 1e-10));
   }
+}
+
+TEST_CASE("every archive of format 2 opens and continues as it did") {
+  const Tree weights = load_tree(kFormat2 / "archived_weights.safetensors");
+  const Tree later = later_weights();
+  int count = 0;
+  for (const fs::directory_entry& entry : fs::directory_iterator(kFormat2 / "archives")) {
+    const std::string name = entry.path().stem().string();
+    CAPTURE(name);
+    ++count;
+    if (!can_build(name)) continue;
+    StoredModel model;
+    libtorch::Optimizer optimizer(
+        model, transformation_in(load_metadata(kFormat2 / "checkpoints" / (name + ".safetensors"))));
+    libtorch::parameters(model).copy_from(weights[name]);
+    torch::load(optimizer, entry.path().string());
+    model.train_from(kStepsBefore, kStepsAfter, optimizer);
+    check_close(libtorch::read_parameters(model), later["archives"][name]);
+  }
+  CHECK(count == 245);
 }
 
 }  // namespace optx::test::release

@@ -1,15 +1,11 @@
-// What users stored with the release opens, and its runs go on as they did. See README.md.
+// The checkpoints of format 1 and the recipe files open, and their runs go on as they did. See README.md.
 #include "runs.hpp"
-#include "support/catch.hpp"
+#include "stored.hpp"
 #include "support/folder.hpp"
 #include "support/isa.hpp"
 
 namespace optx::test::release {
 namespace {
-
-namespace fs = std::filesystem;
-
-const fs::path kFolder = fs::path(OPTX_SOURCE_DIR) / "tests/release";
 
 struct Resumed {
   explicit Resumed(const fs::path& file)
@@ -24,21 +20,13 @@ struct Resumed {
   Tree recorded;
 };
 
-/// Instruction sets differ in their last bits, which can send a bf16 value to its neighbour.
-void check_close(const TreeView& actual, const TreeView& expected) {
-  const Mask is_half = [](const LeafInfo& leaf) { return leaf.path == "dense/bias"; };
-  const Mask is_wide = [](const LeafInfo& leaf) { return leaf.path != "dense/bias"; };
-  CHECK(allclose(filter(actual, is_wide), filter(expected, is_wide), 1e-5, 1e-6));
-  CHECK(allclose(filter(actual, is_half), filter(expected, is_half), 0x1p-7, 1e-6));
-}
-
 /// With other draws for its bf16 moments, each step of 0.05 may differ by their spacing.
 void settle_other_draws(Tree& actual, const Tree& expected) {
   CHECK(allclose(actual, expected, 0, kStepsAfter * 0.05 * 0x1p-6));
   actual = expected;
 }
 
-TEST_CASE("every checkpoint of the release opens and continues as it did") {
+TEST_CASE("every checkpoint of format 1 opens and continues as it did") {
   const Folder folder;
   int count = 0;
   for (const fs::directory_entry& entry : fs::directory_iterator(kFolder / "checkpoints")) {

@@ -1,0 +1,37 @@
+// Comparing a continued run with the one that a release recorded.
+#pragma once
+
+#include <optx/optx.hpp>
+
+#include "linalg/blas.hpp"
+#include "support/catch.hpp"
+
+namespace optx::test::release {
+
+namespace fs = std::filesystem;
+
+inline const fs::path kFolder = fs::path(OPTX_SOURCE_DIR) / "tests/release";
+inline const fs::path kFormat2 = kFolder / "format-2";
+
+/// Where the runs of format 2 ended with this instruction set, which decides stochastic rounding's draws.
+inline Tree later_weights() {
+  return load_tree(kFormat2 / ("later_" + std::string(instruction_set()) + ".safetensors"));
+}
+
+/// False, with a notice, for a run that needs LAPACK in a build without it.
+inline bool can_build(const std::string& name) {
+  const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
+  if (detail::blas::has_lapack() || !(has("soap") || has("shampoo") || has("galore"))) return true;
+  WARN("skipped without LAPACK: " << name);
+  return false;
+}
+
+/// Processors differ in their last bits, which can send a bf16 value to its neighbour.
+inline void check_close(const TreeView& actual, const TreeView& expected) {
+  const Mask is_half = [](const LeafInfo& leaf) { return leaf.path.ends_with("bias"); };
+  const Mask is_wide = [](const LeafInfo& leaf) { return !leaf.path.ends_with("bias"); };
+  CHECK(allclose(filter(actual, is_wide), filter(expected, is_wide), 1e-5, 1e-6));
+  CHECK(allclose(filter(actual, is_half), filter(expected, is_half), 0x1p-7, 1e-6));
+}
+
+}  // namespace optx::test::release
