@@ -3,7 +3,7 @@
 int main() {
   xt::xarray<float> weights{0, 0};
   const xt::xarray<float> per_example{{3, 4}, {0, 0.5}, {-1, 1}};  // Three gradients of the weights.
-  const auto tx = optx::chain(optx::differentially_private_aggregate(1.0, 0.1, {.key = 42}), optx::adam(0.1));
+  const auto tx = optx::chain(optx::differentially_private_aggregate(1.0, 0.1), optx::adam(0.1));
   auto state = tx.init(weights);
   tx.step(weights, per_example, state);
 

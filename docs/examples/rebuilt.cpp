@@ -35,7 +35,7 @@ optx::Transformation<GuardState> my_guard(const optx::GradientTransformation& in
     const bool finite = updates.sums({squares_of(optx::the_update)})[0] < INFINITY;  // A NaN is not.
     if (finite) return inner.apply(updates, state.inner);
     ++state.skipped;
-    updates.set_to_zero();
+    inner.skip(updates, state.inner);
   };
   const auto check = [limit](const optx::Updates&, const GuardState& state) {
     if (state.skipped >= limit) throw optx::Error("my_guard: too many steps were not finite");

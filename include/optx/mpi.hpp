@@ -33,12 +33,15 @@ struct DataParallelState {
   /// With shard_state, the leaves of other ranks are absent from its trees.
   State inner_state{};
   LeafValues<detail::Placement> placements{};
+  std::size_t calls = 0;  ///< Since `init`. It chooses the values that the ranks compare.
+  StateLedger ledger{};
   OPTX_STATE(DataParallelState, inner_state)
 };
 
 /// Runs `inner` on the mean of the ranks' gradients, and gives every rank the same updates, bit for bit.
 /// A gradient that is absent on some ranks counts as zero there. The extra arguments `value` and `grad`, and
-/// the results of the callback `value_fn`, are averaged too. `comm` must outlive the transformation's use.
+/// the results of the callback `value_fn`, are averaged too. Weights that differ between ranks are an error.
+/// `comm` must outlive the transformation's use.
 ///
 ///     u = inner((g[0] + ... + g[ranks - 1]) / ranks)
 Transformation<DataParallelState> data_parallel(const GradientTransformation& inner, MPI_Comm comm,
@@ -49,7 +52,8 @@ void broadcast(const TreeRef& tree, MPI_Comm comm, int root = 0);
 
 /// Writes the one file that optx::save_checkpoint would for the state of data_parallel's inner
 /// transformation, atomically. Rank 0 writes it, and fetches other ranks' state a piece at a time. The
-/// parameters, `options` and whatever else all ranks hold are rank 0's.
+/// parameters and `options` are rank 0's. State outside data_parallel is saved for each rank where it
+/// differs.
 void save_checkpoint(const std::filesystem::path& path, const TreeView& params, const StateView& state,
                      MPI_Comm comm, const SaveCheckpointOptions& options = {});
 

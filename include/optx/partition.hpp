@@ -50,10 +50,11 @@ struct MaskedState {
   OPTX_STATE(MaskedState, inner_state)
 };
 
-/// Runs `inner` on the selected leaves. The others pass through unchanged: they are not frozen.
+/// Runs `inner` on the selected leaves. The others pass unchanged to the next link; selective_transform
+/// freezes them.
 Transformation<MaskedState> masked(const GradientTransformation& inner, const Mask& mask);
 
-/// Makes the updates of the selected leaves zero. Later links still run on them, so put it last.
+/// Makes the updates of the selected leaves zero, wherever it stands in a chain.
 Transformation<MaskedState> freeze(const Mask& mask);
 
 /// Runs `inner` on the leaves that `freeze_mask` does not select, as the group "train". The others are the

@@ -21,8 +21,7 @@ namespace optx {
 struct Traits {
   /// For errors and `describe`.
   std::string name = "custom";
-  /// It reads the parameters. It then also runs after an earlier lookahead, schedule_free or clip_variables
-  /// has moved them, which otherwise wait until it has run.
+  /// It reads the parameters.
   bool needs_params = false;
   /// The extra arguments that it cannot do without.
   std::vector<std::string> extra_args{};
@@ -49,6 +48,7 @@ Tree update(const DefinitionPtr& definition, const TreeView& grads, ErasedState 
 void step(const DefinitionPtr& definition, const TreeRef& params, const TreeView& grads, ErasedState state,
           const ExtraArgs& extra_args);
 void apply(const DefinitionPtr& definition, Updates& updates, ErasedState state);
+void skip(const DefinitionPtr& definition, Updates& updates, ErasedState state);
 
 template <class Init, class Update, class S>
 concept DefinesState = std::is_invocable_r_v<S, const Init&, const TreeView&> &&
@@ -154,6 +154,10 @@ class Transformation {
   /// Runs this transformation from the `update` function of another that wraps it. Its stages may still be
   /// pending afterwards, so call `updates.flush()` before reading, replacing or destroying the state's trees.
   void apply(Updates& updates, S& state) const { detail::apply(definition_, updates, detail::erase(state)); }
+
+  /// For a guard that drops this call's gradients, in place of `apply`. It makes the updates zero, and `sam`
+  /// gives up its round.
+  void skip(Updates& updates, S& state) const { detail::skip(definition_, updates, detail::erase(state)); }
 
   /// For optx's own use.
   explicit Transformation(detail::DefinitionPtr definition) : definition_(std::move(definition)) {}

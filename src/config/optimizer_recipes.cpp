@@ -68,7 +68,8 @@ TransformationRecipes optimizer_recipes() {
       added_after_release(OPTX_TRANSFORMATION(cocob, learning_rate = 1.0)),
       added_after_release(OPTX_TRANSFORMATION(dog, learning_rate = 1.0)),
       added_after_release(OPTX_TRANSFORMATION(dowg, learning_rate = 1.0)),
-      added_after_release(OPTX_TRANSFORMATION(dpsgd, learning_rate, l2_norm_clip, noise_multiplier, seed)),
+      added_after_release(
+          OPTX_TRANSFORMATION(dpsgd, learning_rate, l2_norm_clip, noise_multiplier, seed = null)),
       added_after_release(OPTX_TRANSFORMATION(galore, learning_rate)),
       added_after_release(OPTX_TRANSFORMATION(madgrad, learning_rate)),
       added_after_release(OPTX_TRANSFORMATION(simplified_ademamix, learning_rate)),

@@ -90,6 +90,19 @@ void require_same_names(std::string_view where, const Metadata& stored, const Me
   }
 }
 
+void require_whole(std::string_view where, const std::vector<StatePart>& parts) {
+  std::vector<bool> is_share;
+  for (const StatePart& part : parts) {
+    is_share.push_back((part.origin() != nullptr && part.origin()->sharded) ||
+                       (part.parent && is_share[*part.parent]));
+    if (!is_share.back() || part.leaf_tree() == nullptr) continue;
+    fail(where,
+         "expected a whole state, got one rank's share of {} under shard_state; call mpi::save_checkpoint or "
+         "mpi::CheckpointManager on all ranks",
+         in_quotes(name_of(part)));
+  }
+}
+
 std::vector<StateTensor> missed_steps(const std::vector<StateTensor>& tensors) {
   std::vector<StateTensor> found;
   const StatePart* part = nullptr;
@@ -140,7 +153,8 @@ FlatState::FlatState(std::string_view where, const StateView& state) : parts(par
   }
 }
 
-FlatState::Stored FlatState::stored(std::string_view where, DormantTensors dormant) const {
+FlatState::Stored FlatState::stored(std::string_view where, Savers savers) const {
+  if (savers == Savers::one_process) require_whole(where, parts);
   Metadata entries{{kFormatKey, kCheckpointFormat}, {kStateKey, json_object(where, struct_names(parts))}};
   if (const Metadata rules = rule_names(parts); !rules.empty())
     entries[kRulesKey] = json_object(where, rules);
@@ -149,7 +163,7 @@ FlatState::Stored FlatState::stored(std::string_view where, DormantTensors dorma
   std::vector<StateTensor> written;
   Metadata zeros;
   for (const StateTensor& tensor : tensors) {
-    if (dormant == DormantTensors::named && !tensor.field->holds("any_layout") && is_dormant(tensor.memory)) {
+    if (savers == Savers::one_process && !tensor.field->holds("any_layout") && is_dormant(tensor.memory)) {
       zeros[tensor.name] = to_string(tensor.memory.shape());
     } else {
       written.push_back(tensor);

@@ -13,6 +13,9 @@ namespace optx::detail {
 /// What the names of a state's tensors start with.
 inline constexpr std::string_view kStatePrefix = "state/";
 
+/// Where a checkpoint has what only MPI's ranks read; see mpi/own_state.hpp.
+inline constexpr std::string_view kRanksName = "ranks";
+
 struct StateTensor {
   /// "state/FIELDS/PATH".
   std::string name;
@@ -30,8 +33,9 @@ struct StateTensor {
 std::string name_of(const StatePart& part);
 std::string name_of(const StatePart& part, const PartField& field);
 
-/// Whether a file has the zeros of frozen parameters, or only their names.
-enum class DormantTensors : std::uint8_t { named, written };
+/// Who saves a state. All ranks write the zeros of frozen parameters out, since the metadata, which would
+/// name them, is rank 0's.
+enum class Savers : std::uint8_t { one_process, all_ranks };
 
 /// It borrows the state. An absent leaf costs it no name, so a group costs nothing for other groups' leaves.
 struct FlatState {
@@ -45,7 +49,7 @@ struct FlatState {
     Metadata metadata;
   };
   /// What a file holds of it.
-  Stored stored(std::string_view where, DormantTensors dormant) const;
+  Stored stored(std::string_view where, Savers savers) const;
 
   const std::vector<StatePart> parts;
   /// Of the listed fields.

@@ -84,12 +84,12 @@ FileContents tree_contents(std::string_view where, const TreeView& tree, const M
 }
 
 FileContents checkpoint_contents(std::string_view where, const TreeView& params, const StateView& state,
-                                 const TreeView& extra, const Metadata& metadata, DormantTensors dormant) {
+                                 const TreeView& extra, const Metadata& metadata, Savers savers) {
   require_user_metadata(where, metadata);
   NamedLeaves own = named_leaves(where, params, "params");
   const NamedLeaves more = named_leaves(where, extra, "extra");
   const FlatState flat(where, state);
-  FlatState::Stored stored = flat.stored(where, dormant);
+  FlatState::Stored stored = flat.stored(where, savers);
   FileContents contents{std::move(own.leaves), metadata};
   for (FileLeaf& leaf : contents.leaves) {
     if (leaf.memory) leaf.memory = trained_values(*leaf.memory);

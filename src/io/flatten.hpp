@@ -48,7 +48,7 @@ FileContents tree_contents(std::string_view where, const TreeView& tree, const M
 /// The leaves are "params/PATH", then "state/FIELDS/PATH", then "extra/PATH".
 FileContents checkpoint_contents(std::string_view where, const TreeView& params, const StateView& state,
                                  const TreeView& extra, const Metadata& metadata,
-                                 DormantTensors dormant = DormantTensors::named);
+                                 Savers savers = Savers::one_process);
 
 void write_contents(std::string_view function, const std::filesystem::path& path,
                     const FileContents& contents, bool with_checksums);

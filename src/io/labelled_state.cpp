@@ -45,7 +45,7 @@ Metadata save_labelled(const StateView& state,
                        FunctionRef<void(const std::string&, std::span<const char>)> store) {
   constexpr std::string_view kSave = "libtorch::Optimizer::save";
   const FlatState flat(kSave, state);
-  const auto [tensors, metadata] = flat.stored(kSave, DormantTensors::named);
+  const auto [tensors, metadata] = flat.stored(kSave, Savers::one_process);
   for (const StateTensor& each : tensors) {
     Tensor fetched;
     const TensorView& memory =
@@ -77,7 +77,7 @@ std::vector<ChangedHyperparam> load_labelled(const StateRef& state, const Metada
     const std::optional<TensorView> stored =
         label != labels.end() ? std::optional(view_of(*label->second, arrays.at(*label->second)))
                               : std::nullopt;
-    if (!stored || !is_restorable({stored->dtype(), stored->shape()}, tensor->memory) ||
+    if (!stored || !is_restorable({stored->dtype(), stored->shape()}, tensor->memory, tensor->field) ||
         unused.erase(label_of(*tensor, stored->dtype())) == 0)
       fail(kLoad, "the archive lacks {}", printable(label_of(*tensor, tensor->memory.dtype())));
     copies.emplace_back(tensor->memory, *stored);

@@ -11,9 +11,10 @@
 namespace optx::detail {
 namespace {
 
-void require_same_type(const Archive& archive, const StoredTensor& stored, const TensorView& memory) {
+void require_same_type(const Archive& archive, const StoredTensor& stored, const TensorView& memory,
+                       const PartField* field) {
   const LeafType type = stored.type();
-  if (is_restorable(type, memory)) return;
+  if (is_restorable(type, memory, field)) return;
   fail(archive.where, "tensor {}: expected {}{}, but the file has {}{}{}", in_quotes(stored.name),
        to_string(memory.dtype()), to_string(memory.shape()), to_string(type.dtype), to_string(type.shape),
        type.shape != memory.shape() ? "; load_shapes gives the shapes of its parameters" : "");
@@ -52,10 +53,11 @@ PendingRestore::PendingRestore(std::string_view function, const std::filesystem:
   const StateRestore& own = state_.emplace(state, saved);
 
   std::set<std::string_view> matched;
-  const auto match = [&](const std::string& name, const TensorView& memory) {
+  const auto match = [&](const std::string& name, const TensorView& memory,
+                         const PartField* field = nullptr) {
     const StoredTensor* stored = archive_.find(name);
     if (stored == nullptr) return result_.missing.push_back(name), false;
-    require_same_type(archive_, *stored, memory);
+    require_same_type(archive_, *stored, memory, field);
     transfers_.push_back({stored, memory});
     matched.insert(stored->name);
     return true;
@@ -66,11 +68,12 @@ PendingRestore::PendingRestore(std::string_view function, const std::filesystem:
     const auto& [name, memory] = *next++;
     if (memory && match(name, *memory)) restored_params_.emplace(place.hash, *memory);
   });
-  for (const StateTensor* tensor : own.tensors()) match(tensor->name, tensor->memory);
+  for (const StateTensor* tensor : own.tensors()) match(tensor->name, tensor->memory, tensor->field);
 
   std::vector<const StoredTensor*> to_verify;
   for (const StoredTensor& stored : archive_.tensors) {
-    if (is_within(stored.name, "extra") || own.has_read(stored.name)) continue;
+    if (is_within(stored.name, "extra") || is_within(stored.name, kRanksName) || own.has_read(stored.name))
+      continue;
     if (!matched.contains(stored.name)) {
       if (absent_state == AbsentState::pass_over && is_within(stored.name, "state")) {
         passed_over_.push_back(stored.name);

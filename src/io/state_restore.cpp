@@ -13,16 +13,20 @@
 namespace optx::detail {
 namespace {
 
-/// The numbers that states gained with format 2. For an older file they are 0.
-bool came_with_format_2(const StateTensor& tensor) {
-  constexpr std::pair<std::string_view, std::string_view> kFields[] = {
-      {"MasterWeightsState", "count"},
-      {"ScaleByBacktrackingLinesearchState", "point"},
-      {"ScaleByLBFGSState", "skipped"},
-      {"ScaleByZoomLinesearchState", "point"}};
-  const std::pair<std::string_view, std::string_view> field{tensor.part->state.type->name,
-                                                            tensor.field->name};
-  return std::count(std::begin(kFields), std::end(kFields), field) > 0;
+using FieldName = std::pair<std::string_view, std::string_view>;
+
+/// The numbers that states gained with format 2, and those that they have gained since. For a file without
+/// one, it is 0.
+constexpr FieldName kSinceFormat2[] = {{"MasterWeightsState", "count"},
+                                       {"ScaleByBacktrackingLinesearchState", "point"},
+                                       {"ScaleByLBFGSState", "skipped"},
+                                       {"ScaleByZoomLinesearchState", "point"}};
+constexpr FieldName kOptional[] = {{"MultiStepsState", "acc_divisor"}, {"SAMState", "skips_round"}};
+/// The numbers that older files have, and that are not restored.
+constexpr FieldName kDropped[] = {{"DifferentiallyPrivateAggregateState", "rng_key"}};
+
+bool is_among(const StateTensor& tensor, std::span<const FieldName> fields) {
+  return std::ranges::count(fields, FieldName{tensor.part->state.type->name, tensor.field->name}) > 0;
 }
 
 /// Only one of a file and a state may have it, if the run takes quantized_state on or off.
@@ -69,9 +73,11 @@ std::vector<std::pair<double*, ChangedHyperparam>> constant_hyperparams(const Fl
   return found;
 }
 
-bool is_restorable(const LeafType& saved, const TensorView& memory) {
+bool is_restorable(const LeafType& saved, const TensorView& memory, const PartField* field) {
+  const bool was_f16 = field != nullptr && field->holds("mean_square") && saved.dtype == DType::f16 &&
+                       memory.dtype() == DType::bf16;
   return saved.shape == memory.shape() &&
-         (saved.dtype == memory.dtype() || differ_by_quantizing(saved.dtype, memory.dtype()));
+         (saved.dtype == memory.dtype() || was_f16 || differ_by_quantizing(saved.dtype, memory.dtype()));
 }
 
 bool starts_from_params(const StateTensor& tensor) {
@@ -97,13 +103,20 @@ StateRestore::StateRestore(const StateRef& state, const SavedState& saved) : fla
       continue;
     }
     const bool is_saved = saved.names.contains(tensor.name);
-    const bool is_new =
-        (is_first_format && came_with_format_2(tensor)) || (!is_saved && is_count_of_quantizing(tensor.name));
+    const bool is_new = (is_first_format && is_among(tensor, kSinceFormat2)) ||
+                        (!is_saved && (is_among(tensor, kOptional) || is_count_of_quantizing(tensor.name)));
     (is_new ? zeros_ : tensors_).push_back(&tensor);
     if (!is_saved) missing_.push_back(&tensor);
     dropped_counts.erase(tensor.name);
   }
   read_.merge(dropped_counts);
+  for (const StatePart& part : flat_.parts) {
+    for (const auto& [type, field] : kDropped) {
+      if (part.state.type->name != type) continue;
+      const auto name = saved.names.find(fmt::format("{}/{}", name_of(part), field));
+      if (name != saved.names.end()) read_.insert(*name);
+    }
+  }
   read_ledgers(saved);
   constants_ = constant_hyperparams(flat_);
 }

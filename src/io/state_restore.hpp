@@ -36,8 +36,9 @@ void keep_own_count(std::map<const StatePart*, PendingLedger>& ledgers, const St
 /// Where the injected hyperparameters that are not scheduled lie, with what they are now.
 std::vector<std::pair<double*, ChangedHyperparam>> constant_hyperparams(const FlatState& state);
 
-/// True for the same shape, and the same dtype or a change to or from 8 bits.
-bool is_restorable(const LeafType& saved, const TensorView& memory);
+/// True for the same shape, and the same dtype or a change to or from 8 bits. A state's `field` of squares
+/// may also go from f16, in which older files have them, to bf16.
+bool is_restorable(const LeafType& saved, const TensorView& memory, const PartField* field);
 
 /// True for a copy of the parameters that is to start from them.
 bool starts_from_params(const StateTensor& tensor);

@@ -8,9 +8,10 @@
 #include "io/messages.hpp"
 #include "io/restore.hpp"
 #include "io/writer.hpp"
-#include "mpi/ranks.hpp"
+#include "mpi/own_state.hpp"
 #include "optx/mpi.hpp"
 #include "tree/devices.hpp"
+#include "tree/elements.hpp"
 
 namespace optx::mpi {
 
@@ -49,7 +50,8 @@ class SharedWriter {
     std::vector<std::string> details;
     for (std::size_t i = 0; i < own.leaves.size(); ++i) {
       const auto& [name, memory] = own.leaves[i];
-      if (!memory || (ranks.own() != 0 && !is_within(name, "state"))) continue;
+      if (!memory || (ranks.own() != 0 && !is_within(name, "state") && !is_within(name, kRanksName)))
+        continue;
       const Listing listing{i, memory->dtype(), memory->shape()};
       names.push_back(name);
       details.emplace_back(reinterpret_cast<const char*>(&listing), sizeof(listing));
@@ -175,10 +177,10 @@ void save_checkpoint(const std::filesystem::path& path, const TreeView& params, 
   ranks.together([&] {
     require_cpu(ranks.function(), params);
     require_cpu(ranks.function(), options.extra);
-    // The metadata is rank 0's, so it could not name the zeros of the others.
     contents = checkpoint_contents(in_file(ranks.function(), path), params, inner, options.extra,
-                                   options.metadata, DormantTensors::written);
+                                   options.metadata, Savers::all_ranks);
   });
+  const std::list<Tensor> means = add_own_state(ranks, state, contents);
   SharedWriter writer(ranks, contents);
   ranks.together([&] { ranks.own() == 0 ? writer.write(path) : writer.serve(); });
 }
@@ -190,8 +192,11 @@ RestoredCheckpoint restore_checkpoint(const std::filesystem::path& path, const T
   const StateRef inner = unwrapped(state.erased());
   require_same_run(ranks, params, inner);
   std::optional<PendingRestore> pending;
-  ranks.together(
-      [&] { pending.emplace(ranks.function(), path, params, inner, options, AbsentState::pass_over); });
+  std::vector<std::pair<TensorView, Tensor>> own;
+  ranks.together([&] {
+    pending.emplace(ranks.function(), path, params, inner, options, AbsentState::pass_over);
+    own = load_own_state(ranks, state, pending->archive());
+  });
   ranks.require_same({describe_file(pending->archive())});
   const std::vector<std::string> unheld = held_by_none(ranks, *pending);
   ranks.together([&] {
@@ -200,7 +205,10 @@ RestoredCheckpoint restore_checkpoint(const std::filesystem::path& path, const T
   });
 
   RestoredCheckpoint result;
-  ranks.together([&] { result = pending->write(); });
+  ranks.together([&] {
+    result = pending->write();
+    for (const auto& [memory, values] : own) writable(memory).copy_from(values);
+  });
   result.unexpected.insert(result.unexpected.end(), unheld.begin(), unheld.end());
   result.missing = union_of(ranks, result.missing);
   result.unexpected = union_of(ranks, result.unexpected);

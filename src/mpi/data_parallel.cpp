@@ -4,6 +4,7 @@
 #include "engine/record/sweep.hpp"
 #include "linalg/blas.hpp"
 #include "mpi/exchange.hpp"
+#include "mpi/replicas.hpp"
 #include "optx/mpi.hpp"
 #include "optx/runtime.hpp"
 #include "support/fail.hpp"
@@ -119,46 +120,55 @@ void add_across_ranks(const void* ranks, Sums& sums) {
 
 Transformation<DataParallelState> data_parallel(const GradientTransformation& inner, MPI_Comm comm,
                                                 const DataParallelOptions& options) {
-  if (require_defined(inner.definition(), kName).agree)
+  if (require_defined(inner.definition(), kName).peers)
     Arguments(kName).refuse("inner", "a transformation for one process", "one that holds a data_parallel");
   const Ranks ranks(kName, comm);
   const bool sharded = options.shard_state;
-  const auto stage =
-      Builder<DataParallelState>("data_parallel")
-          .needs_cpu("MPI")
-          .init([=](const TreeView& params) {
-            return first_state(ranks, *inner.definition(), sharded, params);
-          })
-          .check([=](Updates& updates, DataParallelState& state) {
-            fit_leaves(updates, state.placements);
-            for (const auto& entry : state.placements.resolved->entries) {
-              const int owner = static_cast<const Placement*>(entry.value.get())->owner;
-              if ((owner != kEveryRank) != sharded || owner >= ranks.count())
-                fail(updates.scope().where(), "the state was made with another shard_state or communicator");
-            }
-            check_extra_args(updates.scope());
-          })
-          .links([=](Updates& updates, DataParallelState& state, LinkVisitor visit) {
-            InnerUpdates held = held_updates(ranks, updates, state);
-            held.scope().sharded = sharded;
-            visit({}, inner.definition(), held, erase(state.inner_state));
-          })
-          .update([=](Updates& updates, DataParallelState& state) {
-            Exchange exchange(ranks, updates, state.placements);
-            InnerUpdates held = held_updates(ranks, updates, state);
-            held.scope().extra_args = &average_inputs(ranks, exchange, updates.scope());
-            const Combiner combiner{add_across_ranks, &ranks};
-            if (sharded) held.scope().combiner = &combiner;
-            Plan& plan = updates.scope().plan;
-            const std::size_t first = plan.deferred.size();
-            run(inner, held, state.inner_state);
-            if (!sharded) return;
-            finish_deferred(plan, first);
-            exchange.share_updates();
-          });
-  auto definition = std::make_shared<Definition>(*stage.definition());
-  definition->agree = [ranks](const std::exception* refusal) { ranks.agree(refusal); };
-  return Transformation<DataParallelState>(std::move(definition));
+  const auto visit_inner = [=](Updates& updates, DataParallelState& state, LinkVisitor visit) {
+    InnerUpdates held = held_updates(ranks, updates, state);
+    held.scope().shares = sharded ? ranks.count() : 0;
+    visit({}, inner.definition(), held, erase(state.inner_state));
+  };
+  // With `why`, the call is skipped, and only sam's way back is left to be shared.
+  const auto advance = [=](Updates& updates, DataParallelState& state, std::optional<Skip> why = {}) {
+    Plan& plan = updates.scope().plan;
+    Exchange exchange(ranks, updates, state.placements);
+    InnerUpdates held = held_updates(ranks, updates, state);
+    if (!why) held.scope().extra_args = &average_inputs(ranks, exchange, updates.scope());
+    plan.rank = 0;
+    const Combiner combiner{add_across_ranks, &ranks};
+    if (sharded) held.scope().combiner = &combiner;
+    const std::size_t first = plan.deferred.size();
+    const RoundWatch round(updates.scope());
+    why ? skip(inner, held, state.inner_state, *why) : run(inner, held, state.inner_state);
+    if (!sharded) return;
+    finish_deferred(plan, first);
+    exchange.share_updates();
+    if (round.is_open()) leave_round_open(updates.scope());
+  };
+  return Builder<DataParallelState>("data_parallel")
+      .contains(inner)
+      .effect(Effect::rewrites)
+      .spans(peers_of(ranks), sharded && ranks.count() > 1)
+      .needs_cpu("MPI")
+      .init([=](const TreeView& params) { return first_state(ranks, *inner.definition(), sharded, params); })
+      .check([=](Updates& updates, DataParallelState& state) {
+        const Scope& scope = updates.scope();
+        fit_leaves(updates, state.placements);
+        for (const auto& entry : state.placements.resolved->entries) {
+          const int owner = static_cast<const Placement*>(entry.value.get())->owner;
+          if ((owner != kEveryRank) != sharded || owner >= ranks.count())
+            fail(scope.where(), "the state was made with another shard_state or communicator");
+        }
+        check_extra_args(scope);
+        if (state.calls == 0 && scope.plan.has_params) require_same_start(ranks, scope);
+      })
+      .links(visit_inner)
+      .when_skipped([=](Updates& updates, DataParallelState& state, Skip why) {
+        // Without sam, an owner has nothing to do that would be worth sending.
+        if (!sharded || inner.definition()->contents().has_rounds) advance(updates, state, why);
+      })
+      .update(advance);
 }
 
 }  // namespace optx::mpi

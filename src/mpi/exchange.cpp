@@ -51,11 +51,6 @@ Exchange::Exchange(const Ranks& ranks, const Updates& updates, const LeafValues<
   }
 }
 
-void Exchange::combine(std::span<std::int64_t> numbers) const {
-  ranks_.require_success(MPI_Allreduce(MPI_IN_PLACE, numbers.data(), static_cast<int>(numbers.size()),
-                                       MPI_INT64_T, MPI_MAX, ranks_.comm()));
-}
-
 double Exchange::average(Purpose purpose, double number, std::uint64_t signature) {
   // Stages before this one may throw, which they must do before the meeting.
   InnerUpdates all(updates_);
@@ -69,7 +64,7 @@ double Exchange::average(Purpose purpose, double number, std::uint64_t signature
             static_cast<std::uint64_t>(owner));
   }
   const WideFloat total = ranks_.meet(purpose, {number}, signature)[0];
-  combine(forms);
+  ranks_.take_largest(forms);
 
   // Dividing first keeps the sum of finite gradients finite.
   scale_wide(all, WideFloat{1} / ranks_.count());
@@ -149,7 +144,7 @@ void Exchange::share_updates() {
     if (leaf->rows != nullptr) facts[2 * i + 1] = static_cast<std::int64_t>(leaf->rows->index.size());
   }
   ranks_.meet(Purpose::updates);
-  combine(facts);
+  ranks_.take_largest(facts);
 
   const std::span<Parcel> dense = plan().arena.array<Parcel>(parcels_.size());
   const std::span<Parcel> others = plan().arena.array<Parcel>(parcels_.size());

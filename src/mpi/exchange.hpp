@@ -25,7 +25,6 @@ class Exchange {
  private:
   void average_rows(const Parcel& parcel) const;
   void share_rows(const Parcel& parcel, std::size_t count) const;
-  void combine(std::span<std::int64_t> numbers) const;
   Plan& plan() const { return updates_.scope().plan; }
 
   const Ranks& ranks_;

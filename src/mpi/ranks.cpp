@@ -21,8 +21,9 @@ using SharedError = Shared<Error>;
 
 std::string_view activity(Purpose purpose) {
   constexpr std::string_view kActivities[] = {
-      "starting or ending a call",         "comparing trees",  "averaging gradients",
-      "averaging the results of value_fn", "adding up a norm", "sharing updates"};
+      "starting or ending a call", "comparing trees",     "averaging the value",
+      "comparing weights",         "averaging gradients", "averaging the results of value_fn",
+      "adding up a norm",          "sharing updates"};
   return kActivities[static_cast<int>(purpose)];
 }
 
@@ -112,6 +113,16 @@ Sums Ranks::meet(Purpose purpose, const Sums& sums, std::uint64_t signature) con
   return totals;
 }
 
+bool Ranks::have_same(Purpose purpose, std::uint64_t digest) const {
+  return std::ranges::all_of(gather({.signature = digest, .purpose = purpose}, ""),
+                             [&](const Attendee& each) { return each.signature == digest; });
+}
+
+void Ranks::take_largest(std::span<std::int64_t> numbers) const {
+  require_success(MPI_Allreduce(MPI_IN_PLACE, numbers.data(), static_cast<int>(numbers.size()), MPI_INT64_T,
+                                MPI_MAX, comm_));
+}
+
 void Ranks::agree(const std::exception* refusal) const {
   if (refusal == nullptr) return void(meet(Purpose::verdict));
   if (dynamic_cast<const KnownToAll*>(refusal) != nullptr) return;
@@ -133,14 +144,14 @@ void Ranks::together(FunctionRef<void()> part) const {
   agree(nullptr);
 }
 
-void Ranks::require_same(const std::vector<std::string>& lines) const {
+void Ranks::require_same(const std::vector<std::string>& lines, std::string_view advice) const {
   meet(Purpose::comparison);
   const std::vector<std::string> first = lines_of(0, lines);
   together([&] {
     if (lines == first) return;
     const auto [own, other] = std::mismatch(lines.begin(), lines.end(), first.begin(), first.end());
-    fail(function_, "the ranks differ: rank {} has {} where rank 0 has {}", own_,
-         own != lines.end() ? *own : "nothing more", other != first.end() ? *other : "nothing more");
+    fail(function_, "the ranks differ: rank {} has {} where rank 0 has {}{}", own_,
+         own != lines.end() ? *own : "nothing more", other != first.end() ? *other : "nothing more", advice);
   });
 }
 

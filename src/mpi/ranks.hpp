@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <exception>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,7 +17,7 @@
 namespace optx::detail {
 
 /// What the ranks meet for.
-enum class Purpose : std::uint8_t { verdict, comparison, gradients, callback, sums, updates };
+enum class Purpose : std::uint8_t { verdict, comparison, value, weights, gradients, callback, sums, updates };
 
 /// Ranks meet before each transfer. All meetings are the same small collective, so a rank that fails attends
 /// whichever the others reach next, and all leave it with the same Error.
@@ -34,7 +35,10 @@ class Ranks {
   /// failed, or comes for another purpose or with another `signature`.
   Sums meet(Purpose purpose, const Sums& sums = {}, std::uint64_t signature = 0) const;
 
-  /// As Definition::agree. It returns if this rank's refusal is to be thrown again as it is: one that the
+  /// Meets, and says whether all ranks passed the same digest.
+  bool have_same(Purpose purpose, std::uint64_t digest) const;
+
+  /// As Peers::agree. It returns if this rank's refusal is to be thrown again as it is: one that the
   /// others already know of, or a user's own exception.
   void agree(const std::exception* refusal) const;
 
@@ -42,7 +46,11 @@ class Ranks {
   void together(FunctionRef<void()> part) const;
 
   /// Refuses, on all ranks, lists that differ from rank 0's. A line reads like "'bias' as f32[3]".
-  void require_same(const std::vector<std::string>& lines) const;
+  /// `advice` ends the message.
+  void require_same(const std::vector<std::string>& lines, std::string_view advice = {}) const;
+
+  /// Replaces each number by its largest value on any rank.
+  void take_largest(std::span<std::int64_t> numbers) const;
 
   /// The lines that `root` passes.
   std::vector<std::string> lines_of(int root, const std::vector<std::string>& lines) const;

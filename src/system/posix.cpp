@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -151,6 +152,8 @@ void advise_huge_pages([[maybe_unused]] char* data, [[maybe_unused]] std::size_t
 void on_fork(void (*before)(), void (*in_child)()) { pthread_atfork(before, nullptr, in_child); }
 
 bool errors_go_to_terminal() { return isatty(STDERR_FILENO) != 0; }
+
+bool random_bytes(void* out, std::size_t bytes) { return getentropy(out, bytes) == 0; }
 
 }  // namespace optx::detail::os
 

@@ -73,4 +73,9 @@ void on_fork(void (*before)(), void (*in_child)());
 /// Whether standard error is a terminal that takes ANSI escapes.
 bool errors_go_to_terminal();
 
+/// The most that `random_bytes` gives at once.
+inline constexpr std::size_t kMaxRandomBytes = 256;
+/// From the system's cryptographic generator.
+bool random_bytes(void* out, std::size_t bytes);
+
 }  // namespace optx::detail::os

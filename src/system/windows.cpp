@@ -7,6 +7,8 @@
 #define NOMINMAX
 #endif
 #include <windows.h>
+// It needs the types of windows.h.
+#include <ntsecapi.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -182,6 +184,11 @@ bool errors_go_to_terminal() {
   const HANDLE errors = GetStdHandle(STD_ERROR_HANDLE);
   DWORD mode = 0;
   return GetConsoleMode(errors, &mode) && SetConsoleMode(errors, mode | ENABLE_VIRTUAL_TERMINAL_PROCESSING);
+}
+
+bool random_bytes(void* out, std::size_t bytes) {
+  errno = EIO;
+  return RtlGenRandom(out, static_cast<ULONG>(bytes)) != 0;
 }
 
 }  // namespace optx::detail::os

@@ -70,10 +70,12 @@ Transformation<ParamsEmaState> params_ema(const ScalarOrSchedule& decay, const P
       })
       .check([=](Updates& updates, ParamsEmaState& state) { decay_at(updates, decay, state.count); })
       .update([=](Updates& updates, ParamsEmaState& state) {
-        const double now = decay_at(updates, decay, state.count);
-        const double earlier_weight = std::exchange(state.total_weight, now * state.total_weight + (1 - now));
-        const AverageStep step{++state.count, now, earlier_weight, state.total_weight, options.debias};
-        updates.when_final([&state, step](Updates& final) { step.run(final, state); });
+        updates.when_final([&state, now = decay_at(updates, decay, state.count), options](Updates& final) {
+          const double earlier_weight =
+              std::exchange(state.total_weight, now * state.total_weight + (1 - now));
+          AverageStep{++state.count, now, earlier_weight, state.total_weight, options.debias}.run(final,
+                                                                                                  state);
+        });
       });
 }
 

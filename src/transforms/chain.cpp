@@ -13,12 +13,41 @@ namespace detail {
 
 namespace {
 
-/// The number, from 1, of the last link that alters the update; 0 if none does.
-std::size_t last_altering(const std::vector<GradientTransformation>& links) {
-  std::size_t count = links.size();
-  while (count > 0 && !links[count - 1].definition()->alters()) --count;
-  return count;
+/// For each position, and for the end, what the links from there on contain.
+std::vector<Contents> contents_from(const std::vector<GradientTransformation>& links) {
+  std::vector<Contents> rest(links.size() + 1);
+  for (std::size_t i = links.size(); i-- > 0;) (rest[i] = rest[i + 1]) |= links[i].definition()->contents();
+  return rest;
 }
+
+/// The LinkVisitor that runs the links of a chain. Each is told what is still to come, since a move, such as
+/// lookahead's, must wait for the last link that alters the update.
+class RunInOrder {
+ public:
+  RunInOrder(const Updates& updates, const std::vector<Contents>& rest)
+      : first_deferred_(updates.scope().plan.deferred.size()), round_(updates.scope()), rest_(rest.data()) {}
+
+  void operator()(std::string_view, const DefinitionPtr& link, Updates& updates, ErasedState state) {
+    Scope& scope = updates.scope();
+    const Contents outside = scope.later;
+    const Contents& inside = *++rest_;
+    scope.later |= inside;
+    if (!round_.is_open()) {
+      link->run(updates, state);
+    } else if (round_.holds_all() && !link->contents().has_rounds) {
+      skip(link, updates, state, Skip::waits);
+    } else {
+      without_open_rounds(scope, [&] { link->run(updates, state); });
+    }
+    scope.later = outside;
+    if (!inside.alters) finish_moves(scope, first_deferred_);
+  }
+
+ private:
+  std::size_t first_deferred_;
+  RoundWatch round_;
+  const Contents* rest_;
+};
 
 std::shared_ptr<const Unstack> unstack_of(const std::vector<GradientTransformation>& links) {
   return links.empty() ? nullptr : links.front().definition()->unstack;
@@ -28,11 +57,11 @@ std::shared_ptr<const Unstack> unstack_of(const std::vector<GradientTransformati
 
 DefinitionPtr define_chain(std::string name, std::vector<GradientTransformation> links,
                            State (*pack)(std::vector<State>&)) {
-  decltype(Definition::agree) agree;
+  std::shared_ptr<const Peers> peers;
   for (const GradientTransformation& link : links) {
-    if (require_defined(link.definition(), name, "links").agree) agree = link.definition()->agree;
+    if (require_defined(link.definition(), name, "links").peers) peers = link.definition()->peers;
   }
-  const std::size_t altering = last_altering(links);
+  const std::vector<Contents> rest = contents_from(links);
   // A tuple and a vector of the same links serve alike, so the state is read through its field list.
   const auto visit_links = [links](Updates& updates, ErasedState state, LinkVisitor visit) {
     auto link = links.begin();
@@ -50,9 +79,9 @@ DefinitionPtr define_chain(std::string name, std::vector<GradientTransformation>
               states.push_back(link.definition()->init(params));
             return pack(states);
           },
-      .update = [visit_links, altering](
+      .update = [visit_links, rest](
                     Updates& updates,
-                    ErasedState state) { visit_links(updates, state, RunInOrder(updates, altering)); },
+                    ErasedState state) { visit_links(updates, state, RunInOrder(updates, rest)); },
       .check =
           [length = links.size()](Updates& updates, ErasedState state) {
             std::size_t count = 0;
@@ -66,9 +95,9 @@ DefinitionPtr define_chain(std::string name, std::vector<GradientTransformation>
                  is_chain ? fmt::format("that of a chain of {}", count) : std::string(state.type->name));
           },
       .links = visit_links,
-      .agree = agree,
+      .peers = peers,
       .effect = Effect::none,
-      .inner_alters = altering > 0,
+      .inner = rest.front(),
       .unstack = unstack_of(links)});
 }
 
@@ -139,10 +168,9 @@ Transformation<NamedStates> named_chain(std::vector<NamedTransformation> links) 
         return states;
       })
       .links(visit_links)
-      .update(
-          [visit_links, altering = detail::last_altering(in_order)](Updates& updates, NamedStates& states) {
-            visit_links(updates, states, detail::RunInOrder(updates, altering));
-          });
+      .update([visit_links, rest = detail::contents_from(in_order)](Updates& updates, NamedStates& states) {
+        visit_links(updates, states, detail::RunInOrder(updates, rest));
+      });
 }
 
 }  // namespace optx

@@ -8,7 +8,8 @@ detail::DefinitionPtr detail::needing_all_leaves(const DefinitionPtr& definition
   auto marked = std::make_shared<Definition>(*definition);
   marked->needs_all_leaves = true;
   marked->likely_links = nullptr;  // It has no Updates to apply them to.
-  marked->effect = Effect::none;   // It is given the parameters, whatever its traits say.
+  // It is given the parameters, whatever its traits say.
+  marked->may_bound = marked->state_type->id == typeid(EmptyState);
   return marked;
 }
 

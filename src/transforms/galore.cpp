@@ -89,7 +89,7 @@ class Galore {
       : options_(options),
         base_(options.base_optimizer ? *options.base_optimizer : GradientTransformation(scale_by_adam())),
         reader_{kGalore, options.weight_dimension_numbers} {
-    if (require_defined(base_.definition(), kGalore, "base_optimizer").agree)
+    if (require_defined(base_.definition(), kGalore, "base_optimizer").peers)
       Arguments(kGalore).refuse("base_optimizer", "a transformation for one process", "a data_parallel");
   }
 
@@ -128,7 +128,7 @@ class Galore {
       check_call(*base_.definition(), inner, erase(state.base_optimizer_state));
       walk(*base_.definition(), inner, erase(state.base_optimizer_state),
            [&](const Definition& each, Updates&, ErasedState) {
-             if (scope.sharded && each.needs_all_leaves)
+             if (scope.shares > 0 && each.needs_all_leaves)
                fail(scope.where(),
                     "its {} needs all the leaves on one rank, so it cannot run with shard_state",
                     each.traits.name);

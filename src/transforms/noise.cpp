@@ -1,5 +1,6 @@
 #include "optx/transforms/noise.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "engine/record/definition.hpp"
@@ -14,11 +15,21 @@ Transformation<AddNoiseState> add_noise(double eta, double gamma, const AddNoise
   return Builder<AddNoiseState>("add_noise")
       .effect(Effect::trims)
       .init([=](const TreeView&) { return AddNoiseState{.rng_key = options.key}; })
+      // Every stage is checked on every call, so its place in this list does not depend on which ones run.
+      .check([](Updates& updates, AddNoiseState& state) {
+        std::vector<const std::int64_t*>& keys = updates.scope().plan.noise_keys;
+        if (std::ranges::count(keys, &state.rng_key) == 0) keys.push_back(&state.rng_key);
+      })
       .update([=](Updates& updates, AddNoiseState& state) {
         const double deviation = std::sqrt(eta / std::pow(static_cast<double>(++state.count), gamma));
+        const Plan& plan = updates.scope().plan;
+        const auto twins =
+            std::count_if(plan.noise_keys.begin(), std::ranges::find(plan.noise_keys, &state.rng_key),
+                          [&](const std::int64_t* key) { return *key == state.rng_key; });
         if (deviation > 0)
-          map_rule(SeededUpdates(updates, state.rng_key, state.count, "add_noise"),
-                   NoiseRule{.deviation = deviation});
+          map_rule(
+              SeededUpdates(updates, distinct_key(state.rng_key, plan.rank, twins), state.count, "add_noise"),
+              NoiseRule{.deviation = deviation});
       });
 }
 

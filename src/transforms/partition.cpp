@@ -98,8 +98,15 @@ Transformation<PartitionState> grouped(const std::string& function,
   Positions positions;
   for (const auto& group : groups) positions.emplace(group.name, positions.size());
   detail::Builder<PartitionState> stage(function);
-  for (const auto& [name, inner] : groups) stage.contains(inner);
+  bool some_group_passes = false;
+  for (const auto& [name, inner] : groups) {
+    stage.contains(inner);
+    some_group_passes |= !inner.definition()->contents().negates && !inner.definition()->freezes;
+  }
   return stage
+      .check([=](Updates& updates, PartitionState&) {
+        updates.scope().plan.may_pass_gradients |= some_group_passes;
+      })
       .init([=](const TreeView& params) {
         PartitionState state{.labels = checked_labels(function, groups, positions, params, resolve(params))};
         const auto blank = std::make_shared<const Tree>(map_leaves(
@@ -125,10 +132,24 @@ Transformation<PartitionState> grouped(const std::string& function,
       });
 }
 
+/// set_to_zero, whose zeros outlast the links that follow it, such as a decay.
+GradientTransformation hold_still() {
+  detail::Definition stage = *set_to_zero().definition();
+  stage.update = [zero = stage.update](Updates& updates, detail::ErasedState state) {
+    zero(updates, state);
+    if (updates.scope().later.alters)
+      detail::move_when_final(updates, [](Updates& last) { last.set_to_zero(); });
+  };
+  return GradientTransformation(std::make_shared<const detail::Definition>(std::move(stage)));
+}
+
 Transformation<MaskedState> masked_as(const std::string& function, const GradientTransformation& inner,
                                       const Mask& mask) {
   return detail::Builder<MaskedState>(function)
       .contains(inner)
+      .check([descends = inner.definition()->contents().negates](Updates& updates, MaskedState&) {
+        updates.scope().plan.may_pass_gradients |= descends;
+      })
       .init([=](const TreeView& params) {
         const LeafValues<bool> selected = mask.resolve(params, function + ": mask");
         return MaskedState{inner.definition()->init(detail::leaves_where(params, selected, std::identity())),
@@ -161,11 +182,11 @@ Transformation<MaskedState> masked(const GradientTransformation& inner, const Ma
   return masked_as("masked", inner, mask);
 }
 
-Transformation<MaskedState> freeze(const Mask& mask) { return masked_as("freeze", set_to_zero(), mask); }
+Transformation<MaskedState> freeze(const Mask& mask) { return masked_as("freeze", hold_still(), mask); }
 
 Transformation<PartitionState> selective_transform(const GradientTransformation& inner,
                                                    const Mask& freeze_mask) {
-  return grouped("selective_transform", {{"train", inner}, {"freeze", set_to_zero()}},
+  return grouped("selective_transform", {{"train", inner}, {"freeze", hold_still()}},
                  [=](const TreeView& params) {
                    detail::ResolvedLeaves labels =
                        *freeze_mask.resolve(params, "selective_transform: freeze_mask").resolved;

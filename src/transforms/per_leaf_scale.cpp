@@ -33,7 +33,8 @@ void require_own_leaves(const std::vector<Pattern>& layers, const TreeView& para
   }
 }
 
-Transformation<ScalePerLeafState> scale_leaves(const std::string& function, const PerLeaf<double>& factors) {
+Transformation<ScalePerLeafState> scale_leaves(const std::string& function, const PerLeaf<double>& factors,
+                                               bool may_be_rates) {
   using S = ScalePerLeafState;
   const auto factors_in = [](const Updates& updates, const S& state) {
     return [values = bind_values(updates.scope(), state.factors.resolved.get())](std::size_t i) {
@@ -42,6 +43,7 @@ Transformation<ScalePerLeafState> scale_leaves(const std::string& function, cons
   };
   return Builder<S>(function)
       .effect(Effect::trims)
+      .has_unknown_factor(may_be_rates)
       .init([=](const TreeView& params) {
         S state{factors.resolve(params, function)};
         for_each_value(params, state.factors, [&](const Path& path, const TensorView&, double factor) {
@@ -64,7 +66,7 @@ Transformation<ScalePerLeafState> scale_leaves(const std::string& function, cons
 }  // namespace
 
 Transformation<ScalePerLeafState> scale_per_leaf(const PerLeaf<double>& factors) {
-  return scale_leaves("scale_per_leaf", factors);
+  return scale_leaves("scale_per_leaf", factors, true);
 }
 
 Transformation<ScalePerLeafState> layerwise_decay(const std::vector<std::string>& layers, double decay) {
@@ -78,10 +80,11 @@ Transformation<ScalePerLeafState> layerwise_decay(const std::vector<std::string>
   std::vector<Pattern> patterns;
   patterns.reserve(layers.size());
   for (const std::string& layer : layers) patterns.emplace_back(layer, "layerwise_decay", "layers");
-  return scale_leaves("layerwise_decay", [=](const TreeView& params) {
+  const auto checked = [=](const TreeView& params) {
     require_own_leaves(patterns, params);
     return PerLeaf<double>(factors);
-  });
+  };
+  return scale_leaves("layerwise_decay", checked, false);
 }
 
 }  // namespace optx

@@ -58,6 +58,7 @@
   RULE(ClipRule)                 \
   RULE(CocobRule)                \
   RULE(CopyParamRule)            \
+  RULE(UphillRule)               \
   RULE(CorrectedMeanRule)        \
   RULE(CorrectedRule)            \
   RULE(CorrectionRule)           \

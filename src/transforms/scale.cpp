@@ -31,12 +31,10 @@ Transformation<EmptyState> identity() {
 }
 
 Transformation<EmptyState> set_to_zero() {
-  return Builder<EmptyState>("set_to_zero")
-      .effect(detail::Effect::trims)
-      .update([](Updates& updates, EmptyState&) {
-        updates.set_to_zero();
-        cancel_moves(updates.scope());
-      });
+  return Builder<EmptyState>("set_to_zero").freezes().update([](Updates& updates, EmptyState&) {
+    updates.set_to_zero();
+    cancel_moves(updates.scope());
+  });
 }
 
 Transformation<EmptyState> scale(double step_size) {
@@ -50,6 +48,7 @@ Transformation<ScaleByScheduleState> scale_by_schedule(const ScalarOrSchedule& s
   // A schedule's sign is not known here, so its result counts as being in units of its own.
   Builder<ScaleByScheduleState> stage("scale_by_schedule");
   if (const std::optional<double> factor = step_size_fn.constant()) stage.scales_by(*factor);
+  stage.has_unknown_factor(!step_size_fn.constant());
   return scheduled(stage, "step_size_fn", step_size_fn, 1, false);
 }
 

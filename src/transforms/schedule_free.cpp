@@ -26,11 +26,12 @@ Transformation<ScheduleFreeState> schedule_free(const GradientTransformation& ba
   using S = ScheduleFreeState;
   const auto next_max_lr = [=](Updates& updates, const S& state) {
     require_count(updates, "step_count", state.step_count);
-    return std::max(state.max_lr, rate_at(updates, learning_rate, state.step_count));
+    return std::max(state.max_lr, rate_at(updates, learning_rate, steps_between(state.step_count, 1)));
   };
   return Builder<S>("schedule_free")
       .needs_params()
       .defers()
+      .overshoots()
       .wraps(base_optimizer, &S::base_optimizer_state, "base_optimizer")
       .init([=](const TreeView& params) {
         return S{.b1 = options.b1,
@@ -40,7 +41,7 @@ Transformation<ScheduleFreeState> schedule_free(const GradientTransformation& ba
       .check(next_max_lr)
       .notes([](Updates& updates, S&, NoteVisitor note) { note(updates, {"schedule_free"}); })
       .update([=](Updates& updates, S& state) {
-        run(base_optimizer, updates, state.base_optimizer_state);
+        if (!run_to_step(base_optimizer, updates, state.base_optimizer_state)) return;
         state.b1 = options.b1;
         state.max_lr = next_max_lr(updates, state);
         const double weight = std::pow(state.max_lr, options.weight_lr_power);

@@ -1,10 +1,12 @@
 #include "optx/wrappers/accumulation.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "engine/record/definition.hpp"
 #include "support/fail.hpp"
 #include "wrappers/accumulator.hpp"
+#include "wrappers/guard.hpp"
 
 namespace optx {
 
@@ -23,12 +25,34 @@ std::int64_t round_length(const Updates& updates, const ScalarOrSchedule& schedu
   return std::llround(k);
 }
 
+Accumulator accumulator_of(MultiStepsState& state) {
+  return {state.acc_grads, state.received, static_cast<double>(std::max<std::int64_t>(state.acc_divisor, 1))};
+}
+
+void end_round(Updates& updates, MultiStepsState& state, double weight) {
+  accumulator_of(state).drain(updates, weight);
+  state.mini_step = state.acc_divisor = 0;
+  ++state.gradient_step;
+}
+
+/// For a call whose gradient does not enter the sum. Around sam it still counts as one of the k, so that a
+/// loop over batches stays in step with sam's rounds.
+void pass_over(const GradientTransformation& inner, const ScalarOrSchedule& schedule, Updates& updates,
+               MultiStepsState& state, Skip why) {
+  if (!inner.definition()->contents().has_rounds) why = Skip::waits;
+  if (why == Skip::drops_gradient && ++state.mini_step < round_length(updates, schedule, state.gradient_step))
+    why = Skip::drops_part;
+  if (why == Skip::drops_gradient) {
+    end_round(updates, state, 1);
+    updates.set_to_zero();
+  }
+  skip(inner, updates, state.inner_state, why);
+}
+
 }  // namespace
 
 ShouldSkipUpdate skip_not_finite() {
-  return [](Updates& updates, std::int64_t) {
-    return !wide::isfinite(tree_sums(updates, {squares_of(the_update)})[0]);
-  };
+  return [](Updates& updates, std::int64_t) { return !is_finite(updates); };
 }
 
 ShouldSkipUpdate skip_large_updates(double max_squared_norm) {
@@ -46,9 +70,13 @@ Transformation<MultiStepsState> multi_steps(const GradientTransformation& inner,
       .schedule("every_k_schedule", every_k_schedule)
       .require(is_count(constant), "every_k_schedule", "a whole number of at least 1", constant)
       .float_dtype("accumulator_dtype", options.accumulator_dtype);
-  return Builder<MultiStepsState>("multi_steps")
-      .wraps(inner)
-      .mixes_rows()
+  // A half type holds the mean so far, since a sum would outgrow its range or its precision.
+  const bool keeps_mean = size_of(options.accumulator_dtype.value_or(DType::f32)) == 2;
+  Builder<MultiStepsState> stage("multi_steps");
+  stage.wraps(inner);
+  if (inner.definition()->contents().has_rounds)
+    stage.when_skipped(std::bind_front(&pass_over, inner, every_k_schedule));
+  return stage.mixes_rows()
       .facts(Accumulator::facts())
       .init([=](const TreeView& params) {
         return MultiStepsState{.inner_state = inner.definition()->init(params),
@@ -59,20 +87,24 @@ Transformation<MultiStepsState> multi_steps(const GradientTransformation& inner,
         require_count(updates, "mini_step", state.mini_step);
         require_count(updates, "gradient_step", state.gradient_step);
         round_length(updates, every_k_schedule, state.gradient_step);
-        Accumulator{state.acc_grads, state.received}.check(updates);
+        accumulator_of(state).check(updates);
       })
       .update([=](Updates& updates, MultiStepsState& state) {
-        const Accumulator accumulator{state.acc_grads, state.received};
         const bool skipped =
             options.should_skip_update_fn && options.should_skip_update_fn(updates, state.gradient_step);
         state.has_updated =
             !skipped && ++state.mini_step >= round_length(updates, every_k_schedule, state.gradient_step);
-        if (skipped) return updates.set_to_zero();
-        if (!state.has_updated) return accumulator.absorb(updates);
-        accumulator.drain(updates, options.use_grad_mean ? 1 / static_cast<double>(state.mini_step) : 1);
-        state.mini_step = 0;
-        ++state.gradient_step;
-        run(inner, updates, state.inner_state);
+        if (skipped) {
+          updates.set_to_zero();
+          pass_over(inner, every_k_schedule, updates, state, Skip::drops_gradient);
+        } else if (!state.has_updated) {
+          accumulator_of(state).absorb(updates, keeps_mean ? static_cast<double>(state.mini_step) : 1);
+          state.acc_divisor = keeps_mean ? state.mini_step : 0;
+          skip(inner, updates, state.inner_state, Skip::waits);
+        } else {
+          end_round(updates, state, options.use_grad_mean ? 1 / static_cast<double>(state.mini_step) : 1);
+          run(inner, updates, state.inner_state);
+        }
       });
 }
 

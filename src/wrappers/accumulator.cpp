@@ -51,13 +51,27 @@ void Accumulator::check(const Updates& updates) const {
   bind_shaped(updates.scope(), received, "received", [](const Shape& param) { return flags_shape(param); });
 }
 
-void Accumulator::absorb(Updates& updates) const {
+void Accumulator::absorb(Updates& updates, double next_divisor) const {
   const Scope& scope = updates.scope();
   const Column flags = bind_any_shape(scope, received);
   for (const Leaf* leaf : scope.leaves) {
     if (flags[*leaf] != nullptr) record(*leaf, flags_of(*flags[*leaf]));
   }
-  map_rule(on_own_rows(updates, std::mem_fn(&Leaf::has_values)), AccumulateRule{}, bind_mirror(scope, sums));
+  const Column all_sums = bind_mirror(scope, sums);
+  const AccumulateRule add{.keep = divisor / next_divisor, .weight = 1 / next_divisor};
+  const auto is_dense = [](const Leaf& leaf) { return leaf.group->form == Form::dense; };
+  map_rule(InnerUpdates(updates, is_dense), add, all_sums);
+  if (add.keep != 1) {  // Values that this call has no update for take the new divisor too.
+    const InnerUpdates others(updates,
+                              [&](const Leaf& leaf) { return !is_dense(leaf) && all_sums[leaf] != nullptr; });
+    with_stand_ins(others.scope(), Form::zero, [&] {
+      map_rule(others, add, all_sums);
+      InnerUpdates(others).set_to_zero();
+      store(others.scope());
+    });
+  }
+  map_rule(on_own_rows(updates, [](const Leaf& leaf) { return leaf.group->form == Form::rows; }),
+           AccumulateRule{.weight = add.weight}, all_sums);
   updates.set_to_zero();
 }
 
@@ -68,7 +82,7 @@ void Accumulator::drain(Updates& updates, double weight) const {
 
   // This call's rows are added first, because the stage that drains runs over those of the whole round.
   InnerUpdates sparse = on_own_rows(updates, std::mem_fn(&Leaf::on_rows));
-  map_rule(sparse, AccumulateRule{}, all_sums);
+  map_rule(sparse, AccumulateRule{.weight = 1 / divisor}, all_sums);
   sparse.set_to_zero();
   const auto starts_afresh = [&](const Leaf& leaf) {
     return all_flags[leaf] != nullptr && (leaf.is_absent() || leaf.on_rows());
@@ -94,7 +108,8 @@ void Accumulator::drain(Updates& updates, double weight) const {
   }
   restart(afresh.scope(),
           [&](std::size_t i) { return start_from_scratch(*afresh.scope().leaves[i], forms[i]); });
-  map_rule(on_own_rows(updates, [](const Leaf&) { return true; }), DrainRule{.weight = weight}, all_sums);
+  map_rule(on_own_rows(updates, [](const Leaf&) { return true; }),
+           DrainRule{.keep = divisor, .weight = weight}, all_sums);
 }
 
 }  // namespace optx::detail

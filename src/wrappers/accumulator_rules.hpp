@@ -5,18 +5,23 @@
 namespace optx::detail {
 
 struct AccumulateRule {
+  /// Factors on what has been accumulated, and on the update.
+  double keep = 1;
+  double weight = 1;
+
   template <class V>
   OPTX_ANYWHERE V operator()(V update, V& sum) const {
-    return sum += update;
+    return sum = fma(V(weight), update, sum * keep);
   }
 };
 
 struct DrainRule {
+  double keep;
   double weight;
 
   template <class V>
   OPTX_ANYWHERE V operator()(V update, V& sum) const {
-    const V total = sum + update;
+    const V total = fma(V(keep), sum, update);
     sum = 0.0;
     return total * weight;
   }

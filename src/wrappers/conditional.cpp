@@ -1,7 +1,6 @@
 #include "optx/wrappers/conditional.hpp"
 
-#include "engine/record/definition.hpp"
-#include "optx/wrappers/accumulation.hpp"
+#include "wrappers/guard.hpp"
 
 namespace optx {
 
@@ -23,11 +22,10 @@ Transformation<ConditionalState> conditional(const char* function, const Gradien
         condition.holds(state.step, updates.extra_args());  // It may ask for an argument that is missing.
       })
       .update([=](Updates& updates, ConditionalState& state) {
-        if (condition.holds(state.step++, updates.extra_args())) {
-          run(inner, updates, state.inner_state);
-        } else if (zero_otherwise) {
-          updates.set_to_zero();
-        }
+        if (condition.holds(state.step++, updates.extra_args()))
+          return run(inner, updates, state.inner_state);
+        if (zero_otherwise) updates.set_to_zero();
+        skip(inner, updates, state.inner_state, zero_otherwise ? Skip::drops_gradient : Skip::waits);
       });
 }
 
@@ -45,13 +43,15 @@ Transformation<ApplyIfFiniteState> apply_if_finite(const GradientTransformation&
         require_count(updates, "notfinite_count", state.notfinite_count);
         require_count(updates, "total_notfinite", state.total_notfinite);
       })
-      .update([=, not_finite = skip_not_finite()](Updates& updates, ApplyIfFiniteState& state) {
-        state.last_finite = !not_finite(updates, 0);
+      .update([=](Updates& updates, ApplyIfFiniteState& state) {
+        if (state.notfinite_count < max_consecutive_errors) {
+          state.last_finite = run_if_finite(inner, updates, state.inner_state);
+        } else {
+          state.last_finite = is_finite(updates);
+          run(inner, updates, state.inner_state);
+        }
         state.notfinite_count = state.last_finite ? 0 : state.notfinite_count + 1;
         state.total_notfinite += state.last_finite ? 0 : 1;
-        if (!state.last_finite && state.notfinite_count <= max_consecutive_errors)
-          return updates.set_to_zero();
-        run(inner, updates, state.inner_state);
       });
 }
 

@@ -58,7 +58,7 @@ ByLeaf<std::optional<AxisSet>> listed_axes(const Scope& scope, const ClipVariabl
           }};
 }
 
-void clip_listed(Updates& updates, const ClipVariablesState& state, double max_norm) {
+void clip_listed(const Updates& updates, const ClipVariablesState& state, double max_norm) {
   const auto axes = listed_axes(updates.scope(), state);
   const InnerUpdates listed(updates, [&](const Leaf& leaf) { return axes[leaf.index].has_value(); });
   const auto mixes_rows = [&](const Leaf& leaf) { return (*axes[leaf.index])[0]; };
@@ -111,6 +111,12 @@ Transformation<ClipVariablesState> clip_variables(const GradientTransformation& 
       .check([](Updates& updates, S& state) { listed_axes(updates.scope(), state); })
       .notes([](Updates& updates, S& state, NoteVisitor note) {
         note(updates_where(updates, state.axes, [](const Axes&) { return true; }), {"clip_variables"});
+      })
+      .when_skipped([=](Updates& updates, S& state, Skip why) {
+        skip(inner, updates, state.inner_state, why);
+        move_when_final(updates, [&state, max_norm](Updates& final) {
+          clip_listed(InnerUpdates(final, std::mem_fn(&Leaf::has_values)), state, max_norm);
+        });
       })
       .update([=](Updates& updates, S& state) {
         run(inner, updates, state.inner_state);

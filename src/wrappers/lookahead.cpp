@@ -42,8 +42,7 @@ Transformation<LookaheadState> lookahead(const GradientTransformation& inner, st
       .update([=](Updates& updates, LookaheadState& state) {
         const OwnSteps steps = OwnSteps::take_uncounted(updates, state.ledger, state.steps_since_sync > 0);
         steps.start_from_params(state.slow, state.steps_since_sync == 0);
-        run(inner, updates, state.inner_state);
-        if (++state.steps_since_sync < sync_period) return;
+        if (!run_to_step(inner, updates, state.inner_state) || ++state.steps_since_sync < sync_period) return;
         state.steps_since_sync = 0;
         move_when_final(updates, [steps, &slow = state.slow, slow_step_size](Updates& final) {
           pull(final, steps, slow, slow_step_size);

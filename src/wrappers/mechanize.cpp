@@ -61,6 +61,9 @@ Transformation<MechanicState> mechanize(const GradientTransformation& base_optim
       .positive("s_init", options.s_init)
       .require(options.num_betas >= 1 && options.num_betas <= 15, "num_betas", "from 1 to 15",
                static_cast<double>(options.num_betas));
+  if (base_optimizer.definition() && base_optimizer.definition()->contents().has_rounds)
+    Arguments("mechanize")
+        .refuse("base_optimizer", "one that steps on each call", "sam, which goes around mechanize");
   const Shape tuners{static_cast<std::size_t>(options.num_betas)};
   return Builder<MechanicState>("mechanize")
       .wraps(base_optimizer, &MechanicState::base_optimizer_state, "base_optimizer")

@@ -4,9 +4,9 @@
 
 #include "engine/record/definition.hpp"
 #include "engine/record/masters.hpp"
-#include "optx/wrappers/accumulation.hpp"
 #include "support/fail.hpp"
 #include "tree/surroundings.hpp"
+#include "wrappers/guard.hpp"
 
 namespace optx {
 
@@ -82,6 +82,24 @@ void check_kept(const Scope& halves, DType kept, const MasterWeightsState& state
   }
 }
 
+/// Has `round(Updates&)` called on the final update. Each call that draws numbers has its own `count`, and
+/// one that a wrapper skipped draws them only if a later stage has moved the parameters.
+template <class Round>
+void round_when_final(const Updates& halves, std::int64_t* count, bool is_skipped, Round round) {
+  defer(halves, Deferred::Kind::rounding, [=](Updates& final) {
+    if (count != nullptr &&
+        (!is_skipped || std::ranges::any_of(groups_of(final.scope()), &Group::has_values)))
+      ++*count;
+    round(final);
+  });
+}
+
+/// Runs `inner`, or tells it why it is skipped.
+void run_or_skip(const GradientTransformation& inner, Updates& updates, State& state,
+                 std::optional<Skip> why) {
+  why ? skip(inner, updates, state, *why) : run(inner, updates, state);
+}
+
 }  // namespace
 
 Transformation<MasterWeightsState> master_weights(const GradientTransformation& inner) {
@@ -94,6 +112,15 @@ Transformation<MasterWeightsState> master_weights(const GradientTransformation& 
   if (bits && bits != 8 && bits != 16)
     Arguments("master_weights").refuse("extra_bits", "8 or 16", std::to_string(*bits));
   const DType kept = !bits ? DType::f32 : bits == 8 ? DType::i8 : DType::i16;
+  const auto advance = [=](Updates& updates, MasterWeightsState& state, std::optional<Skip> why = {}) {
+    const SeededUpdates halves(half_leaves(updates), options.key, bits ? state.count : 0, "master_weights");
+    const Masters masters = masters_of(halves.scope(), kept, state);
+    MastersInPlace wide(halves.scope(), masters);
+    run_or_skip(inner, updates, state.inner_state, why);
+    wide.leave_in_place();
+    round_when_final(halves, bits ? &state.count : nullptr, why.has_value(),
+                     [masters](Updates& final) { update_masters(final.scope(), masters); });
+  };
   return Builder<MasterWeightsState>("master_weights")
       .contains(inner)
       .links([=](Updates& updates, MasterWeightsState& state, LinkVisitor visit) {
@@ -103,22 +130,22 @@ Transformation<MasterWeightsState> master_weights(const GradientTransformation& 
       })
       .needs_params()
       .defers(Defers::half_leaves)
+      .keeps_masters()
       .init([=](const TreeView& params) { return first_state(inner, kept, params); })
       .check([=](Updates& updates, MasterWeightsState& state) {
         check_kept(half_leaves(updates).scope(), kept, state);
       })
-      .update([=](Updates& updates, MasterWeightsState& state) {
-        SeededUpdates halves(half_leaves(updates), options.key, bits ? state.count++ : 0, "master_weights");
-        const Masters masters = masters_of(halves.scope(), kept, state);
-        MastersInPlace wide(halves.scope(), masters);
-        run(inner, updates, state.inner_state);
-        wide.leave_in_place();
-        halves.when_final([masters](Updates& final) { update_masters(final.scope(), masters); });
-      });
+      .when_skipped(advance)
+      .update(advance);
 }
 
 Transformation<StochasticRoundingState> stochastic_rounding(const GradientTransformation& inner,
                                                             const StochasticRoundingOptions& options) {
+  const auto advance = [=](Updates& updates, StochasticRoundingState& state, std::optional<Skip> why = {}) {
+    run_or_skip(inner, updates, state.inner_state, why);
+    round_when_final(SeededUpdates(half_leaves(updates), options.key, state.count, "stochastic_rounding"),
+                     &state.count, why.has_value(), &round_at_random);
+  };
   return Builder<StochasticRoundingState>("stochastic_rounding")
       .wraps(inner)
       .needs_params()
@@ -126,11 +153,8 @@ Transformation<StochasticRoundingState> stochastic_rounding(const GradientTransf
       .init([=](const TreeView& params) {
         return StochasticRoundingState{0, inner.definition()->init(params)};
       })
-      .update([=](Updates& updates, StochasticRoundingState& state) {
-        run(inner, updates, state.inner_state);
-        SeededUpdates(half_leaves(updates), options.key, state.count++, "stochastic_rounding")
-            .when_final(&round_at_random);
-      });
+      .when_skipped(advance)
+      .update(advance);
 }
 
 Transformation<DynamicLossScaleState> dynamic_loss_scale(const GradientTransformation& inner,
@@ -148,6 +172,7 @@ Transformation<DynamicLossScaleState> dynamic_loss_scale(const GradientTransform
       .fraction("backoff_factor", options.backoff_factor);
   return Builder<S>("dynamic_loss_scale")
       .wraps(inner)
+      .unstacks(inner.definition()->unstack)
       .init([=](const TreeView& params) {
         return S{.scale = options.initial_scale, .inner_state = inner.definition()->init(params)};
       })
@@ -157,20 +182,17 @@ Transformation<DynamicLossScaleState> dynamic_loss_scale(const GradientTransform
         require_count(updates, "finite_steps", state.finite_steps);
         require_count(updates, "total_notfinite", state.total_notfinite);
       })
-      .update([=, not_finite = skip_not_finite()](Updates& updates, S& state) {
+      .update([=](Updates& updates, S& state) {
         updates.scale(1 / state.scale);
-        state.last_finite = !not_finite(updates, 0);
+        state.last_finite = run_if_finite(inner, updates, state.inner_state);
         if (!state.last_finite) {
           state.scale = std::max(state.scale * options.backoff_factor, options.min_scale);
           state.finite_steps = 0;
           ++state.total_notfinite;
-          return updates.set_to_zero();
-        }
-        if (++state.finite_steps >= options.growth_interval) {
+        } else if (++state.finite_steps >= options.growth_interval) {
           state.scale = std::min(state.scale * options.growth_factor, options.max_scale);
           state.finite_steps = 0;
         }
-        run(inner, updates, state.inner_state);
       });
 }
 

@@ -24,7 +24,7 @@ void restart_inner(const Definition& inner, Updates& updates, State& state) {
     auto* old = before[i].as<MasterWeightsState>();
     auto* next = after[i].as<MasterWeightsState>();
     if (old == nullptr || next == nullptr) continue;
-    updates.when_final([old, next](Updates& final) {
+    defer(updates, Deferred::Kind::rounding, [old, next](Updates& final) {
       final.flush();
       next->master = old->master;
       next->correction = old->correction;

@@ -1,8 +1,8 @@
 #include "optx/wrappers/sam.hpp"
 
+#include <cmath>
+
 #include "engine/record/masters.hpp"
-#include "optx/wrappers/precision.hpp"
-#include "support/fail.hpp"
 #include "transforms/common.hpp"
 #include "transforms/line.hpp"
 #include "transforms/tracking.hpp"
@@ -17,13 +17,6 @@ using namespace detail;
 
 namespace {
 
-/// What the inner transformation puts off, as lookahead does, must not see what is then made of its update.
-void run_to_the_end(const GradientTransformation& inner, Updates& updates, State& state) {
-  const std::size_t first = updates.scope().plan.deferred.size();
-  run(inner, updates, state);
-  finish_deferred(updates.scope().plan, first);
-}
-
 struct HiddenRates : Surrounded {
   HiddenRates() { surroundings().hides_rates = true; }
 };
@@ -34,18 +27,8 @@ struct Sam {
   SamOptions options;
 
   SAMState first_state(const TreeView& params) const {
-    SAMState state{0, optimizer.definition()->init(params), adversary.definition()->init(params),
-                   options.opaque_mode ? Tree() : state_copy_of(params)};
-    // They would add the way back to weights that never went uphill.
-    for (const MasterWeightsState* inner : StateView(state).find_all<MasterWeightsState>()) {
-      for (const Tree* kept : {&inner->master, &inner->correction}) {
-        for_each_tensor(*kept, [](const Path& path, const TensorView&) {
-          fail("sam", "expected the master weights of {} to be kept around sam, got master_weights inside it",
-               path.quoted());
-        });
-      }
-    }
-    return state;
+    return {0, optimizer.definition()->init(params), adversary.definition()->init(params),
+            options.opaque_mode ? Tree() : state_copy_of(params)};
   }
 
   void check(Updates& updates, SAMState& state) const {
@@ -54,23 +37,48 @@ struct Sam {
                         : void(bind_mirror(updates.scope(), state.cache, "cache"));
   }
 
+  void go_uphill(Updates& updates, SAMState& state) const {
+    const HiddenRates hidden;
+    InnerUpdates own(updates);
+    own.scope().later = {};
+    const std::size_t first = updates.scope().plan.deferred.size();
+    run(adversary, own, state.adv_state);
+    finish_deferred(updates.scope().plan, first);
+    map_rule(updates, UphillRule{});
+  }
+
   void take_one_gradient(Updates& updates, SAMState& state) const {
-    if (options.sync_period == 1) return run(optimizer, updates, state.opt_state);
     if (state.steps_since_sync == 0)
       observe_all_leaves(updates, [&] { map_rule(updates, CopyParamRule{}, parameters, state.cache); });
-    if (++state.steps_since_sync < options.sync_period) {
-      const HiddenRates hidden;
-      run_to_the_end(adversary, updates, state.adv_state);
-      return updates.scale(-1);
-    }
-    state.steps_since_sync = 0;
+    const bool is_last = ++state.steps_since_sync >= options.sync_period;
+    if (state.skips_round) updates.set_to_zero();
+    if (state.skips_round || !is_last) leave_round_open(updates.scope());
+    if (!is_last) return state.skips_round ? void() : go_uphill(updates, state);
+
+    // Until the way back, the optimizer and all that follows it see the parameters as the round found them.
     const Column cache = bind_mirror(updates.scope(), state.cache);
-    {
-      const OtherParams as_cached(updates.scope(), cache);
-      run_to_the_end(optimizer, updates, state.opt_state);
-    }
-    fill_absent(updates);  // A leaf may have gone uphill on an earlier gradient.
-    map_rule(updates, AnchorRule{.scale = 1, .share = 1}, parameters, cache);
+    const OtherParams as_cached(updates.scope(), cache);
+    state.steps_since_sync = 0;
+    if (!std::exchange(state.skips_round, false)) run(optimizer, updates, state.opt_state);
+    defer(updates, Deferred::Kind::way_back, [cache, as_cached](Updates& final) {
+      as_cached.restore(final.scope());
+      fill_absent(final);  // A leaf may have gone uphill on an earlier gradient.
+      map_rule(final, AnchorRule{.scale = 1, .share = 1}, parameters, cache);
+    });
+  }
+
+  void advance(Updates& updates, SAMState& state) const {
+    if (options.sync_period == 1) return run(optimizer, updates, state.opt_state);
+    options.opaque_mode ? take_whole_round(updates, state) : take_one_gradient(updates, state);
+    if (state.steps_since_sync == 0 && options.reset_state)
+      restart_inner(*adversary.definition(), updates, state.adv_state);
+  }
+
+  // A dropped gradient still counts as one of the round's, or a loop over batches would fall out of step.
+  void pass(Updates& updates, SAMState& state, Skip why) const {
+    if (why != Skip::waits) state.skips_round = true;
+    if (why == Skip::drops_gradient) return advance(updates, state);
+    if (state.steps_since_sync > 0) leave_round_open(updates.scope());
   }
 
   void take_whole_round(Updates& updates, SAMState& state) const {
@@ -87,6 +95,11 @@ struct Sam {
       Tree found = zeros_like(point);
       callback_argument(updates, "grad_fn")(point, found);
       TreeRef(grads).copy_from(found);
+      if (bool* is_finite = updates.scope().is_finite; is_finite != nullptr && !std::isfinite(norm(grads))) {
+        *is_finite = false;
+        updates.set_to_zero();
+        return leave_round_open(updates.scope());
+      }
     }
     updates.assign(std::move(grads));
     run(optimizer, updates, state.opt_state);
@@ -101,6 +114,8 @@ Transformation<SAMState> sam(const GradientTransformation& optimizer,
   const Sam rounds{optimizer, adv_optimizer, options};
   Builder<SAMState> stage("sam");
   if (options.opaque_mode) stage.needs_extra_args({"grad_fn"}).needs_all_leaves();
+  if (!options.opaque_mode && options.sync_period > 1)
+    stage.has_rounds().defers().when_skipped(std::bind_front(&Sam::pass, rounds));
   return stage.contains(optimizer, "optimizer")
       .contains(adv_optimizer, "adv_optimizer")
       .needs_params()
@@ -112,12 +127,7 @@ Transformation<SAMState> sam(const GradientTransformation& optimizer,
         const HiddenRates hidden;
         visit("adv_optimizer", adv_optimizer.definition(), updates, erase(state.adv_state));
       })
-      .update([rounds](Updates& updates, SAMState& state) {
-        rounds.options.opaque_mode ? rounds.take_whole_round(updates, state)
-                                   : rounds.take_one_gradient(updates, state);
-        if (state.steps_since_sync == 0 && rounds.options.reset_state)
-          restart_inner(*rounds.adversary.definition(), updates, state.adv_state);
-      });
+      .update(std::bind_front(&Sam::advance, rounds));
 }
 
 }  // namespace optx

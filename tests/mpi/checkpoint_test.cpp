@@ -174,3 +174,37 @@ TEST_CASE("each leaf's own count passes through a sharded checkpoint") {
   resumed.advance(4, 6);
   CHECK(resumed.params == expected.params);
 }
+
+TEST_CASE("a round of accumulation outside data_parallel survives a checkpoint, on any number of ranks") {
+  const SharedFolder folder;
+  const bool sharded = GENERATE(false, true);
+  const auto accumulating = [&](MPI_Comm comm) {
+    return multi_steps(mpi::data_parallel(adamw(0.01), comm, {.shard_state = sharded}), 3);
+  };
+  Run unbroken(accumulating(world().comm)), resumed(unbroken.tx);
+  for (int step = 0; step < 6; ++step) {
+    if (step == 5) mpi::save_checkpoint(folder.path / "run", unbroken.params, unbroken.state, world().comm);
+    unbroken.tx.step(unbroken.params, mixed_gradient(world().rank, step), unbroken.state);
+  }
+  mpi::restore_checkpoint(folder.path / "run", resumed.params, resumed.state, world().comm);
+  resumed.tx.step(resumed.params, mixed_gradient(world().rank, 5), resumed.state);
+  CHECK((resumed.params == unbroken.params && resumed.state == unbroken.state));
+
+  Run alone(accumulating(MPI_COMM_SELF));
+  mpi::restore_checkpoint(folder.path / "run", alone.params, alone.state, MPI_COMM_SELF);
+  alone.tx.step(alone.params, mean_mixed_gradient(5), alone.state);
+  CHECK(allclose(alone.params, unbroken.params, 1e-6, 1e-7));
+}
+
+TEST_CASE("one rank cannot save its share of a state as the whole") {
+  if (world().ranks == 1) return;
+  const Folder folder;
+  const Run run(chain(clip(1), parallel(adam(0.1), true))), replicated(parallel(adam(0.1), false));
+  CHECK_REFUSED(save_checkpoint(folder.path() / "run", run.params, run.state), "shard_state",
+                "mpi::save_checkpoint");
+  CHECK_REFUSED(CheckpointManager(folder.path())
+                    .save(1, run.params, run.state.find<mpi::DataParallelState>().inner_state),
+                "shard_state");
+  CHECK(!fs::exists(folder.path() / "run"));
+  CHECK_NOTHROW(save_checkpoint(folder.path() / "run", replicated.params, replicated.state));
+}

@@ -2,7 +2,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "optx/chain.hpp"
 #include "optx/transforms/noise.hpp"
+#include "optx/wrappers/accumulation.hpp"
 #include "support/catch.hpp"
 #include "support/values.hpp"
 
@@ -51,6 +53,16 @@ TEST_CASE("noise is independent between values, leaves, steps and seeds") {
     std::rotate(shifted.begin(), shifted.begin() + lag, shifted.end());
     CHECK(correlation(shifted) < kMargin);
   }
+}
+
+TEST_CASE("stages with one key draw their own noise, also when one of them is skipped") {
+  const Tree zeros = Tensor::zeros(DType::f32, {kCount});
+  const auto variance = [&](const GradientTransformation& tx) {
+    const Tree moved = train(tx, zeros, {zeros, zeros});
+    return dot(moved, moved) / kCount;
+  };
+  CHECK(variance(chain(add_noise(1, 0), add_noise(1, 0), add_noise(1, 0))) == Approx(6).epsilon(2 * kMargin));
+  CHECK(variance(chain(multi_steps(add_noise(1, 0), 2), add_noise(1, 0))) == Approx(3).epsilon(2 * kMargin));
 }
 
 TEST_CASE("noise repeats for a seed on any number of threads") {

@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "config/reference.hpp"
 #include "optx/optx.hpp"
@@ -53,10 +55,73 @@ TEST_CASE("the noise has the deviation of the formula, and follows the seed, the
   State state = private_sgd(7).init(params);
   private_sgd(7).step(params, stacked, state);
   save_checkpoint(folder.path() / "run", params, state);
-  state = private_sgd(0).init(params);
-  restore_checkpoint(folder.path() / "run", params, state);
-  private_sgd(0).step(params, stacked, state);
-  CHECK(identical_bits(params, twice));
+  for (const std::int64_t seed : {7, 8}) {
+    restore_checkpoint(folder.path() / "run", params, state = private_sgd(seed).init(params));
+    private_sgd(seed).step(params, stacked, state);
+    CHECK(identical_bits(params, twice) == (seed == 7));
+  }
+}
+
+TEST_CASE("no file holds the key") {
+  const Folder folder;
+  const auto saved_with = [&](std::int64_t seed) {
+    save_checkpoint(folder.path() / "run", vec({1}), dpsgd(1, 1, 1, seed).init(vec({1})));
+    return read_text(folder.path() / "run");
+  };
+  CHECK(saved_with(7361529408117) == saved_with(1));
+}
+
+TEST_CASE("without a key the noise is normal, and never repeats") {
+  constexpr std::size_t kValues = 50'001;
+  const DType dtype = GENERATE(DType::f32, DType::f64, DType::bf16);
+  const Tree start = Tensor::zeros(dtype, {kValues}), stacked = Tensor::zeros(dtype, {4, kValues});
+  const GradientTransformation tx =
+      build_optimizer(parse_config("dpsgd: {learning_rate: 1, l2_norm_clip: 2, noise_multiplier: 2}"));
+  const State state = tx.init(start);
+  const Tree one = tx.update(stacked, state).first, other = tx.update(stacked, state).first;
+  // This noise has no seed, so each bound is one that chance passes less than once in 10^10 runs.
+  const double margin = 7 / std::sqrt(double{kValues});
+  CHECK(std::abs(dot(one, other)) / kValues < margin);
+  Values values = flat(one);
+  CHECK(std::abs(std::inner_product(values.begin() + 1, values.end(), values.begin(), 0.0)) / kValues <
+        margin);
+  std::ranges::sort(values);
+  std::size_t far = 0;
+  for (std::size_t i = 0; i < kValues; ++i)
+    far += std::abs(std::erfc(-values[i] / std::sqrt(2.0)) / 2 - (static_cast<double>(i) + 0.5) / kValues) <
+                   margin / 2
+               ? 0
+               : 1;
+  CHECK(far == 0);
+}
+
+TEST_CASE("an empty batch is noise alone, and an expected size divides every batch") {
+  const Tree empty{{"a", Tensor::zeros(DType::f32, {0, 40000})}},
+      start{{"a", Tensor::zeros(DType::f32, {40000})}};
+  CHECK(per_example_global_norm_clip(empty, 1) == std::pair(start, std::int64_t{0}));
+  CHECK(per_example_layer_norm_clip(empty, 1).first == start);
+  CHECK(norm(train(dpsgd(1, 3, 2, 7), start, {empty})) / 200 == Approx(6).epsilon(0.02));
+  CHECK(norm(train(dpsgd(1, 3, 2, 7, {.expected_batch_size = 12}), start, {empty})) / 200 ==
+        Approx(0.5).epsilon(0.02));
+  check_values(
+      train(dpsgd(1, 2.5, 0, {}, {.expected_batch_size = 4}), vec({0, 0}), {array({2, 2}, {3, 4, 0, 0.5})}),
+      {-0.375, -0.625});
+}
+
+TEST_CASE("under a loss scale the limit and the noise are those of the true gradients") {
+  const Tree start = vec({0, 0}), stacked = array({2, 2}, {3, 4, 0, 0.5});
+  const auto aggregate = differentially_private_aggregate(2.5, 1, {.key = 7});
+  const Tree expected = train(chain(aggregate, sgd(1)), start, {stacked});
+  const DynamicLossScaleOptions options{.initial_scale = 1024};
+  for (const GradientTransformation& tx :
+       std::vector<GradientTransformation>{chain(aggregate, dynamic_loss_scale(sgd(1), options)),
+                                           dynamic_loss_scale(dpsgd(1, 2.5, 1, 7), options)}) {
+    CHECK(allclose(train(tx, start, {scale(stacked, 1024)}), expected, 1e-6, 0));
+    // An overflow skips the step, and halves the scale.
+    CHECK(train(tx, start, {array({2, 2}, {INFINITY, 0, 0, 0})}) == start);
+    const Tree next = train(tx, start, {array({2, 2}, {INFINITY, 0, 0, 0}), scale(stacked, 512)});
+    CHECK((norm(next) > 0.1 && norm(next) < 10));
+  }
 }
 
 TEST_CASE("the aggregate leads any chain, and nothing may come before it") {
@@ -84,7 +149,8 @@ TEST_CASE("gradients that are not stacked are refused, and nothing changes") {
   CHECK_REFUSED(tx.step(params, {{"a", vec({1, 2})}, {"b", absent}}, state), "'a'", "shape");
   CHECK_REFUSED(tx.step(params, {{"a", rows_of({0}, array({1, 2}, {1, 2}), 2)}, {"b", absent}}, state),
                 "row-sparse");
-  CHECK_REFUSED(per_example_global_norm_clip(Tensor::zeros(DType::f32, {0, 2}), 1), "1 or more examples");
+  CHECK_REFUSED(per_example_global_norm_clip(1.0, 1), "first axis of examples");
+  CHECK_REFUSED(dpsgd(1, 1, 1, {}, {.expected_batch_size = 0}), "dpsgd: expected_batch_size");
   CHECK_REFUSED(dpsgd(1, 1, -1, 0), "dpsgd: noise_multiplier");
   CHECK((state == tx.init(params) && flat(params) == Values{1, 2, 3}));
 }

@@ -1,4 +1,5 @@
 // Stages that must see the final update, with other stages after them.
+#include <cmath>
 #include <numeric>
 
 #include "state/run.hpp"
@@ -30,19 +31,24 @@ struct SeenState {
   OPTX_STATE(SeenState, position)
 };
 
-/// Keeps where the update would take the parameters.
-Tx users_observer(bool waits) {
+/// Keeps where the update takes the parameters.
+Tx users_observer() {
   const auto look = [](Updates& updates, SeenState& state) {
-    updates.map([](auto u, auto p, auto& position) { return position = p + u, u; }, parameters,
+    updates.when_final([&state](Updates& final) {
+      final.map([](auto u, auto p, auto& position) { return position = p + u, u; }, parameters,
                 state.position);
+    });
   };
-  return Transformation<SeenState>(
-      [](const TreeView& params) { return SeenState{state_like(params)}; },
-      [=](Updates& updates, SeenState& state) {
-        if (!waits) return look(updates, state);
-        updates.when_final([&state, look](Updates& final) { look(final, state); });
-      },
-      {.needs_params = true});
+  return Transformation<SeenState>([](const TreeView& params) { return SeenState{state_like(params)}; }, look,
+                                   {.needs_params = true});
+}
+
+Tx users_decay() {
+  const auto decay = [](Updates& updates, PassState&) {
+    updates.map([](auto u, auto p) { return u - 0.125 * p; }, parameters);
+  };
+  return Transformation<PassState>([](const TreeView&) { return PassState{}; }, decay,
+                                   {.needs_params = true});
 }
 
 const std::vector<Wrap> kWrappers{
@@ -79,7 +85,10 @@ TEST_CASE("a stage after one that must see the final update acts as if it were i
                           clip_by_global_norm(0.25),
                           masked(scale(0.25), {{"half", true}, {"table", false}}),
                           multi_steps(trace(0.5), 2),
-                          stateless_with_tree_map([](auto u) { return 0.25 * u; })};
+                          stateless_with_tree_map([](auto u) { return 0.25 * u; }),
+                          users_decay(),
+                          from_trees([](const TreeView&) { return PassState{}; },
+                                     [](const Tree& u, auto&, auto&) { return scale(u, 0.25); })};
   const Tx inner = adam(0.1);
   for (const Wrap& wrap : kWrappers) {
     for (const Tx& later : followers) {
@@ -92,20 +101,42 @@ TEST_CASE("a stage after one that must see the final update acts as if it were i
   }
 }
 
-TEST_CASE("master weights, rounding and averages wait for a function of trees too") {
+TEST_CASE("a function of trees that may be a factor or a bound acts as if inside, or is refused") {
   const Tx later = stateless([](const Tree& u, const std::optional<TreeView>&) { return scale(u, 0.25); });
-  for (const Wrap& wrap : std::span(kWrappers).first(3))
-    CHECK((Outcome(chain(wrap(adam(0.1)), later)) == Outcome(wrap(chain(adam(0.1), later)))));
+  for (const std::size_t i : {0, 1, 2, 3, 5})
+    CHECK((Outcome(chain(kWrappers[i](adam(0.1)), later)) == Outcome(kWrappers[i](chain(adam(0.1), later)))));
+  CHECK_REFUSED(Outcome(chain(schedule_free_sgd(0.1), later)), "stateless", "inside schedule_free", "'half'");
+  CHECK_NOTHROW(Outcome(schedule_free(chain(sgd(0.1), later), 0.1)));
 }
 
 TEST_CASE("a bound after a move holds") {
   const Tx own_bound = stateless([](const Tree& u, const std::optional<TreeView>& params) {
     return add(projection_non_negative(add(params.value(), u)), params.value(), -1);
   });
-  for (const Tx& bound :
-       {own_bound, Tx(keep_params_nonnegative()), Tx(chain(keep_params_nonnegative(), zero_nans()))}) {
+  SteadyRun own(chain(lookahead(sgd(0.1), 2, 0.5), own_bound), {{"w", 0.25}});
+  for (int step = 0; step < 20; ++step) CHECK(own.step()["w"] >= 0);
+  for (const Tx& bound : {Tx(keep_params_nonnegative()), Tx(chain(keep_params_nonnegative(), zero_nans()))}) {
     SteadyRun run(chain(schedule_free(sgd(0.1), 0.1), bound), {{"w", 0.25}});
     CHECK(run.step(7)["w"] == 0);
+  }
+}
+
+TEST_CASE("master weights, rounding and clipping see a later stage on calls that skip them") {
+  const Tx decay = chain(scale(-1), add_decayed_weights(1e-3), scale(-1));
+  const auto never = [](std::int64_t) { return false; };
+  for (const Wrap& skipping :
+       std::vector<Wrap>{[](const Tx& inner) -> Tx { return multi_steps(inner, 4); },
+                         [&](const Tx& inner) -> Tx { return conditionally_mask(inner, never); }}) {
+    for (const Tx& keeper : {Tx(master_weights(sgd(0))), Tx(master_weights(sgd(0), {.extra_bits = 8})),
+                             Tx(stochastic_rounding(sgd(0)))}) {
+      const Values values =
+          flat(SteadyRun(chain(skipping(keeper), decay), {{"w", half(1, 1024)}}).step(400).params);
+      CHECK(std::accumulate(values.begin(), values.end(), 0.0) / 1024 ==
+            Approx(std::pow(0.999, 400)).margin(0.005));
+    }
+    SteadyRun growing(chain(skipping(clip_variables(sgd(0), Axes{}, 2)), add_decayed_weights(0.5)),
+                      {{"w", 1.0}});
+    CHECK(growing.step(3)["w"] == 2);
   }
 }
 
@@ -132,9 +163,9 @@ TEST_CASE("averages and master weights see the moves of the wrappers around them
 TEST_CASE("a stage that only looks sees where the parameters end up") {
   for (const Wrap& wrap : kWrappers) {
     CAPTURE(&wrap - kWrappers.data());
-    for (const Tx& tx : {Tx(chain(wrap(sgd(0.5)), users_observer(false))),
-                         Tx(chain(wrap(sgd(0.5)), scale(0.5), users_observer(false))),
-                         Tx(chain(users_observer(true), wrap(sgd(0.5)), scale(0.5)))}) {
+    for (const Tx& tx : {Tx(chain(wrap(sgd(0.5)), users_observer())),
+                         Tx(chain(wrap(sgd(0.5)), scale(0.5), users_observer())),
+                         Tx(chain(users_observer(), wrap(sgd(0.5)), scale(0.5)))}) {
       SteadyRun run = SteadyRun(tx, {{"w", vec({1})}}).step(2);
       CHECK(run.state.find<SeenState>().position == run.params);
     }
@@ -158,6 +189,18 @@ TEST_CASE("a leaf that a later link freezes stays as it is") {
       SteadyRun stopped(chain(moving.tx, stop), moving.params);
       carry_state(moving.state, stopped.state);
       CHECK(stopped.step(3).params == moving.params);
+    }
+  }
+}
+
+TEST_CASE("a leaf that an earlier link freezes stays as it is") {
+  const Mask frozen = select({.include = {"frozen"}});
+  const Tx decaying = chain(add_noise(1, 0), adamw(0.125, {.weight_decay = 0.5}));
+  for (const Wrap& wrap : std::span(kWrappers).first(5)) {
+    for (const Tx& tx : {Tx(chain(freeze(frozen), wrap(decaying))),
+                         wrap(chain(selective_transform(clip(1), frozen), decaying))}) {
+      const SteadyRun run = SteadyRun(tx, {{"frozen", half(3)}, {"w", half(3)}}).step(4);
+      CHECK((run["frozen"] == 3 && run["w"] < 3));
     }
   }
 }

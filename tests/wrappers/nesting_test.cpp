@@ -91,10 +91,12 @@ class Nesting {
           inner, [=](const LeafInfo& leaf) { return leaf.shape.rank() > 1 ? axes : Axes{}; }, 0.75);
     };
     switch (choice) {
+      // The factors of 1 tell `step` that every leaf is meant to go the way it does.
       case 0:
-        return masked(inner, is_table);
+        return chain(masked(inner, is_table), scale_per_leaf(1.0));
       case 1:
-        return multi_transform({{true, inner}, {false, build(depth, lazy)}}, is_table);
+        return chain(multi_transform({{true, inner}, {false, build(depth, lazy)}}, is_table),
+                     scale_per_leaf(1.0));
       case 2:
         return lazy ? inner : multi_steps(inner, 2);
       case 3:

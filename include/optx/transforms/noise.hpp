@@ -18,7 +18,8 @@ struct AddNoiseState {
 };
 
 /// Adds Gaussian noise of variance eta / t^gamma at step t, from 1 (Neelakantan et al. 2015,
-/// arXiv:1511.06807). A value's noise depends only on the seed, the step, the leaf's path and its index.
+/// arXiv:1511.06807). A run repeats for a seed, so for privacy use differentially_private_aggregate. Two
+/// stages draw different noise, and so do MPI's ranks before their gradients are averaged.
 Transformation<AddNoiseState> add_noise(double eta, double gamma, const AddNoiseOptions& options = {});
 
 }  // namespace optx

@@ -23,7 +23,7 @@ struct MultiStepsOptions {
   bool use_grad_mean = true;  ///< Hands on the mean of the gradients, not their sum.
   /// A gradient that it skips does not count as one of the k.
   ShouldSkipUpdate should_skip_update_fn{};
-  std::optional<DType> accumulator_dtype{};  ///< Storage type of the sum.
+  std::optional<DType> accumulator_dtype{};  ///< Storage type of the sum. A half type holds the mean so far.
   OPTX_FIELDS(use_grad_mean, accumulator_dtype)
 };
 
@@ -32,11 +32,12 @@ struct MultiStepsState {
   std::int64_t gradient_step = 0;  ///< Rounds completed.
   bool has_updated = false;        ///< Whether the last call ran `inner`.
   State inner_state{};
-  Tree acc_grads{};  ///< The sum of the round's gradients.
-  Tree received{};   ///< Which leaves and rows have had one.
+  Tree acc_grads{};              ///< The sum of the round's gradients.
+  Tree received{};               ///< Which leaves and rows have had one.
+  std::int64_t acc_divisor = 0;  ///< If not 0, `acc_grads` is that sum divided by this.
   StateLedger ledger{};
   OPTX_STATE(MultiStepsState, mini_step, gradient_step, has_updated, inner_state, holds::mean(acc_grads),
-             unmirrored(received))
+             unmirrored(received), acc_divisor)
   OPTX_DETAIL_BINDS(mini_step, gradient_step, has_updated, inner_state, acc_grads, received)
 };
 

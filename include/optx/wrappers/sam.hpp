@@ -19,17 +19,19 @@ struct SAMState {
   std::int64_t steps_since_sync = 0;  ///< At 0 the parameters are those to evaluate and export.
   State opt_state{};
   State adv_state{};
-  Tree cache{};  ///< The parameters as the round found them; empty in opaque mode.
+  Tree cache{};              ///< The parameters as the round found them; empty in opaque mode.
+  bool skips_round = false;  ///< A guard has dropped one of this round's gradients.
   StateLedger ledger{};
-  OPTX_STATE(SAMState, steps_since_sync, opt_state, adv_state, holds::parameters(unmirrored(cache)))
+  OPTX_STATE(SAMState, steps_since_sync, opt_state, adv_state, holds::parameters(unmirrored(cache)),
+             skips_round)
 };
 
 /// Sharpness-aware minimization (Foret et al. 2021, arXiv:2010.01412). A round takes sync_period - 1 steps
 /// against the updates of `adv_optimizer`, returns, and takes one step of `optimizer` with the gradient found
 /// up there. The paper's `adv_optimizer` is chain(normalize(), sgd(rho)). Needs `params`.
 ///
-/// A stage after it would change the way back too, so put such stages in `optimizer`. master_weights goes
-/// around it.
+/// Later links, averages and moves act once a round, as if they were inside `optimizer`. If a guard around
+/// it drops a gradient, the round takes no step and ends where it began. master_weights goes around it.
 Transformation<SAMState> sam(const GradientTransformation& optimizer,
                              const GradientTransformation& adv_optimizer, const SamOptions& options = {});
 

@@ -1,9 +1,11 @@
 #include "engine/record/definition.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <optional>
 
+#include "engine/record/order.hpp"
 #include "engine/record/sweep.hpp"
 #include "engine/record/users.hpp"
 #include "support/fail.hpp"
@@ -36,18 +38,18 @@ void check_one(const Definition& definition, Updates& updates, ErasedState state
 
 // Runs one part of a call. If the transformation spans processes, it fails on all of them or on none.
 void together(const Definition& definition, FunctionRef<void()> part) {
-  if (!definition.agree) return part();
+  if (!definition.peers) return part();
   try {
     part();
   } catch (const std::exception& refusal) {
-    definition.agree(&refusal);
+    definition.peers->agree(&refusal);
     throw;
   } catch (...) {
     const std::runtime_error refusal("an exception of an unknown type");
-    definition.agree(&refusal);
+    definition.peers->agree(&refusal);
     throw;
   }
-  definition.agree(nullptr);
+  definition.peers->agree(nullptr);
 }
 
 /// The scope in which a link is visited.
@@ -90,6 +92,24 @@ void walk_link(std::string_view label, const Definition& definition, Updates& up
         });
 }
 
+bool has_users_rule(const Group* group) {
+  return std::ranges::any_of(group->stages, [](const Stage& stage) {
+    return stage.kind == Stage::Kind::function || (stage.kernels != nullptr && stage.kernels->number == 0);
+  });
+}
+
+/// Checks and then runs a transformation from within a user's wrapper.
+void call_inner(const DefinitionPtr& definition, Updates& updates, ErasedState state,
+                FunctionRef<void(Updates&)> run) {
+  keep_for_update(updates.scope(), definition);  // Pending stages refer to it, and it may be a temporary.
+  InnerUpdates inner(updates);
+  inner.scope().first_own_deferred = SIZE_MAX;
+  const Definition& own = require_defined(definition, updates.scope().plan.function, "this");
+  forget_bindings(inner.scope().plan);
+  together(own, [&] { check({}, own, inner, state); });
+  together(own, [&] { run(inner); });
+}
+
 TreeView float_leaves(const TreeView& params) {
   return hide_leaves(params, [](const Path& path, const Node& leaf) {
     if (leaf.kind() == TreeKind::row_sparse)
@@ -129,27 +149,44 @@ void record(const DefinitionPtr& definition, std::optional<OpenPlan>& plan, cons
   const Definition& root = require_defined(definition, call.function, "this");
   together(root, [&] {
     if (call.function == "step") require_not_swapped(call.function, state);
+    const int rank = root.peers ? root.peers->rank() : 0;
     if (root.unstack) {
-      Unstacked one = (*root.unstack)(call.grads);
-      auto grads = std::make_unique<const TreeView>(std::move(one.grads));
+      auto grads = std::make_unique<const TreeView>((*root.unstack)(call.grads, StateView(state), rank));
       Scope& scope = plan.emplace(call.function, *grads, call.params, &call.extra_args).scope();
       keep_for_update(scope, std::move(grads));
       scope.plan.unstacked_by = root.unstack.get();
-      scope.plan.examples = one.examples;
     } else {
       plan.emplace(call.function, call.grads, call.params, &call.extra_args);
     }
+    plan->scope().plan.rank = rank;
     check({}, root, plan->updates(), state);
+    if (call.function == "step" && plan->scope().plan.may_pass_gradients)
+      require_descent(root, plan->updates(), state);
+    if (root.peers) root.peers->share_value(plan->scope());
   });
   std::optional<CopyOfState> copy;
   if (plan->scope().plan.may_be_refused) copy.emplace(state);
   try {
-    together(root, [&] { root.run(plan->updates(), state); });
-    finish_deferred(plan->scope().plan);
+    together(root, [&] {
+      root.run(plan->updates(), state);
+      finish_deferred(plan->scope().plan);
+      // A user's rule may throw on one process, and must do so before any has written its parameters.
+      if (root.peers && std::ranges::any_of(groups_of(plan->scope()), has_users_rule)) store(plan->scope());
+    });
   } catch (const Error&) {
     if (copy) put_back(copy->state, state);
     throw;
   }
+}
+
+void skip(const DefinitionPtr& definition, Updates& updates, ErasedState state, Skip why) {
+  if (!definition->contents().sees_skips) return;
+  keep_for_update(updates.scope(), definition);  // Pending stages refer to it, and it may be a temporary.
+  if (definition->skip) return definition->skip(updates, state, why);
+  definition->links(updates, state,
+                    [&](std::string_view, const DefinitionPtr& link, Updates& seen, ErasedState own) {
+                      skip(link, seen, own, why);
+                    });
 }
 
 double value_at(const Updates& updates, std::string_view argument, const ScalarOrSchedule& schedule,
@@ -173,6 +210,7 @@ State init(const DefinitionPtr& definition, const TreeView& params) {
     state = definition->init(stepped);
     OpenPlan plan("init", stepped, &stepped);
     if (!plan.scope().plan.device.is_cpu()) walk(*definition, plan.updates(), erase(state), &check_device);
+    require_order(*definition, plan.updates(), erase(state));
     open_ledgers(*definition, plan.updates(), erase(state));
     note_init(definition, state, plan.scope().fingerprint);
   });
@@ -180,20 +218,22 @@ State init(const DefinitionPtr& definition, const TreeView& params) {
 }
 
 void apply(const DefinitionPtr& definition, Updates& updates, ErasedState state) {
-  keep_for_update(updates.scope(), definition);  // Pending stages refer to it, and it may be a temporary.
-  InnerUpdates inner(updates);
-  inner.scope().first_own_deferred = SIZE_MAX;
-  const Definition& own = require_defined(definition, updates.scope().plan.function, "this");
-  forget_bindings(inner.scope().plan);
-  together(own, [&] { check({}, own, inner, state); });
-  together(own, [&] { own.run(inner, state); });
+  call_inner(definition, updates, state, [&](Updates& inner) { definition->run(inner, state); });
+}
+
+void skip(const DefinitionPtr& definition, Updates& updates, ErasedState state) {
+  updates.set_to_zero();
+  call_inner(definition, updates, state,
+             [&](Updates& inner) { skip(definition, inner, state, Skip::drops_gradient); });
 }
 
 Tree update(const DefinitionPtr& definition, const TreeView& grads, ErasedState state, const TreeView* params,
             const ExtraArgs& extra_args) {
   std::optional<OpenPlan> plan;
   record(definition, plan, {"update", grads, params, extra_args}, state);
-  return into_tree(plan->scope(), true);
+  Tree updates = into_tree(plan->scope(), true);
+  if (definition->peers) definition->peers->require_alike(plan->scope(), &updates, state);
+  return updates;
 }
 
 void step(const DefinitionPtr& definition, const TreeRef& params, const TreeView& grads, ErasedState state,
@@ -201,6 +241,7 @@ void step(const DefinitionPtr& definition, const TreeRef& params, const TreeView
   std::optional<OpenPlan> plan;
   record(definition, plan, {"step", grads, &params, extra_args}, state);
   finish_in_place(plan->scope());
+  if (definition->peers) definition->peers->require_alike(plan->scope(), nullptr, state);
 }
 
 }  // namespace optx::detail

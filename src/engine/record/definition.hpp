@@ -43,6 +43,29 @@ enum class Effect : std::uint8_t {
 /// The leaves for which a stage puts work off until the update is final.
 enum class Defers : std::uint8_t { none, half_leaves, all };
 
+/// Why a wrapper does not run its inner transformation on a call.
+enum class Skip : std::uint8_t {
+  /// The gradient is kept for a later call.
+  waits,
+  /// One of the gradients that are being summed for a later call is dropped.
+  drops_part,
+  drops_gradient,
+};
+
+/// The processes that a transformation spans. Each makes the same calls.
+class Peers {
+ public:
+  virtual ~Peers() = default;
+
+  virtual int rank() const = 0;
+  /// Each process passes its own refusal or null. It throws if any process refused.
+  virtual void agree(const std::exception* refusal) const = 0;
+  /// Gives the scope the processes' mean of the extra argument `value`, so that all its stages decide alike.
+  virtual void share_value(Scope& scope) const = 0;
+  /// Throws on all processes if a finished call's `updates`, or without them its parameters, differ.
+  virtual void require_alike(const Scope& scope, const Tree* updates, ErasedState state) const = 0;
+};
+
 /// The learning rate of a stage that has one.
 struct OwnRate {
   ScalarOrSchedule schedule;
@@ -51,12 +74,8 @@ struct OwnRate {
   bool can_change = true;
 };
 
-/// One gradient for each leaf, made from those of several examples.
-struct Unstacked {
-  Tree grads;
-  std::size_t examples;
-};
-using Unstack = std::function<Unstacked(const TreeView& stacked)>;
+/// Makes one gradient for each leaf out of those of several examples. `state` is the whole composition's.
+using Unstack = std::function<Tree(const TreeView& stacked, const StateView& state, int rank)>;
 
 struct Definition {
   Traits traits{};
@@ -75,9 +94,13 @@ struct Definition {
   /// For `describe`. Without it, a transformation that has no links is listed by name on all its leaves.
   std::function<void(Updates&, ErasedState, NoteVisitor)> notes{};
 
-  /// For transformations that span processes, and those that contain one. Every process calls it once a call,
-  /// before anything is written, with its own refusal or null; it throws if any process refused.
-  std::function<void(const std::exception* refusal)> agree{};
+  /// Runs in place of `update` on a call that a wrapper skips. Without it the links are told.
+  std::function<void(Updates&, ErasedState, Skip)> skip{};
+
+  /// For transformations that span processes, and those that contain one.
+  std::shared_ptr<const Peers> peers{};
+  /// Other processes hold a part of its inner state.
+  bool shards = false;
 
   /// It needs all the rows of a leaf, or keeps updates from one step to another, so it cannot be lazy.
   bool mixes_rows = false;
@@ -91,9 +114,20 @@ struct Definition {
   bool built_in = true;
   Effect effect = Effect::rewrites;
   bool negates = false;
-  /// An inner transformation changes the update.
-  bool inner_alters = false;
+  /// It may multiply by a factor of any size and sign.
+  bool has_unknown_factor = false;
+  /// It makes the update zero.
+  bool freezes = false;
+  bool has_rounds = false;
+  /// Of its inner transformations.
+  Contents inner{};
   Defers defers = Defers::none;
+  /// It puts copies of half-typed parameters in their place.
+  bool keeps_masters = false;
+  /// Its move can leave a set that the parameters and their update stay in.
+  bool overshoots = false;
+  /// A user's function without a state that may read the parameters, and so may be a bound on them.
+  bool may_bound = false;
   /// Its state has no count, but its ledger tells which leaves are yet to take a step.
   bool notes_first_steps = false;
   StateFacts facts{};
@@ -102,12 +136,17 @@ struct Definition {
   /// transformation has it, it runs before the call is lined up with the parameters.
   std::shared_ptr<const Unstack> unstack{};
 
-  bool alters() const { return effect != Effect::none || inner_alters; }
+  Contents contents() const {
+    Contents all{effect != Effect::none, effect == Effect::scales || has_unknown_factor,
+                 negates || has_unknown_factor, has_rounds, skip != nullptr};
+    return all |= inner;
+  }
 
   void run(Updates& updates, ErasedState state) const {
     const std::string_view outer = std::exchange(updates.scope().recorder, traits.name);
     update(updates, state);
     updates.scope().recorder = outer;
+    if (peers) updates.scope().plan.rank = 0;
   }
 };
 
@@ -127,6 +166,9 @@ void walk(const Definition& definition, Updates& updates, ErasedState state,
 
 /// Fills in the ledgers of a state that is fresh from `definition.init`.
 void open_ledgers(const Definition& definition, Updates& updates, ErasedState state);
+
+/// Tells a transformation that a wrapper skips it on this call.
+void skip(const DefinitionPtr& definition, Updates& updates, ErasedState state, Skip why);
 
 /// The arguments of a public call.
 struct StepArguments {
@@ -154,15 +196,25 @@ void run(const Transformation<S>& inner, Updates& updates, InnerState& state) {
   inner.definition()->run(updates, erase(state));
 }
 
-/// The same, and then `alter()`, which the inner transformation's moves wait for.
-template <class S, class InnerState>
-void run_then_alter(const Transformation<S>& inner, Updates& updates, InnerState& state,
-                    FunctionRef<void()> alter) {
+/// Tells such a transformation that it does not run on this call.
+inline void skip(const GradientTransformation& inner, Updates& updates, State& state, Skip why) {
+  skip(inner.definition(), updates, erase(state), why);
+}
+
+/// As `run`. False if the call is no step, because it leaves a round of sam open.
+[[nodiscard]] inline bool run_to_step(const GradientTransformation& inner, Updates& updates, State& state) {
+  const RoundWatch round(updates.scope());
+  run(inner, updates, state);
+  return !round.holds_all();
+}
+
+/// As `run`, and then `alter()`, which the inner transformation's moves wait for.
+inline void run_then_alter(const GradientTransformation& inner, Updates& updates, State& state,
+                           FunctionRef<void()> alter) {
   const std::size_t first = updates.scope().plan.deferred.size();
   InnerUpdates unfinished(updates);
-  unfinished.scope().altered_later = true;
-  run(inner, unfinished, state);
-  alter();
+  unfinished.scope().later.alters = true;
+  if (run_to_step(inner, unfinished, state)) alter();
   finish_moves(updates.scope(), first);
 }
 
@@ -171,30 +223,6 @@ struct RunLink {
   void operator()(std::string_view, const DefinitionPtr& link, Updates& updates, ErasedState state) const {
     link->run(updates, state);
   }
-};
-
-/// The LinkVisitor that runs the links of a chain. A move, such as lookahead's, must wait for the last link
-/// that alters the update, so each is told whether one is still to come. That last one is number `altering`,
-/// from 1.
-class RunInOrder {
- public:
-  RunInOrder(const Updates& updates, std::size_t altering)
-      : first_deferred_(updates.scope().plan.deferred.size()), altering_(altering) {}
-
-  void operator()(std::string_view, const DefinitionPtr& link, Updates& updates, ErasedState state) {
-    Scope& scope = updates.scope();
-    const bool outside = scope.altered_later;
-    const bool inside = ++started_ < altering_;
-    scope.altered_later = outside || inside;
-    link->run(updates, state);
-    scope.altered_later = outside;
-    if (!inside) finish_moves(scope, first_deferred_);
-  }
-
- private:
-  std::size_t first_deferred_;
-  std::size_t altering_;
-  std::size_t started_ = 0;
 };
 
 /// Builds a transformation:
@@ -242,8 +270,8 @@ class Builder {
   Builder& contains(const GradientTransformation& inner, std::string_view argument = "inner") {
     const Definition& contained = require_defined(inner.definition(), definition_->traits.name, argument);
     if (definition_->effect == Effect::rewrites) definition_->effect = Effect::trims;
-    definition_->inner_alters |= contained.alters();
-    return contained.agree ? set(definition_->agree, contained.agree) : *this;
+    definition_->inner |= contained.contents();
+    return contained.peers ? set(definition_->peers, contained.peers) : *this;
   }
 
   /// For a wrapper that hands all its leaves to one transformation, whose state is `S::inner_state`.
@@ -264,6 +292,13 @@ class Builder {
     return *this;
   }
 
+  /// `pass(Updates&, S&, Skip)`; see Definition::skip.
+  template <class Pass>
+  Builder& when_skipped(Pass pass) {
+    definition_->skip = typed<Skip>(std::move(pass));
+    return *this;
+  }
+
   Builder& needs_params(bool needed = true) { return set(definition_->traits.needs_params, needed); }
   Builder& needs_extra_args(std::vector<std::string> names) {
     return set(definition_->traits.extra_args, std::move(names));
@@ -277,6 +312,14 @@ class Builder {
   }
   /// For a stage that turns gradients into finished updates.
   Builder& descends() { return set(definition_->negates, true); }
+  Builder& has_unknown_factor(bool has = true) { return set(definition_->has_unknown_factor, has); }
+  Builder& freezes() { return effect(Effect::trims).set(definition_->freezes, true); }
+  Builder& has_rounds() { return set(definition_->has_rounds, true); }
+  Builder& keeps_masters() { return set(definition_->keeps_masters, true); }
+  Builder& overshoots() { return set(definition_->overshoots, true); }
+  Builder& spans(std::shared_ptr<const Peers> peers, bool shards) {
+    return set(definition_->peers, std::move(peers)).set(definition_->shards, shards);
+  }
   Builder& unstacks(std::shared_ptr<const Unstack> unstack) {
     return set(definition_->unstack, std::move(unstack));
   }

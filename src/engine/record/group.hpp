@@ -75,6 +75,8 @@ struct Leaf {
   /// How many of the plan's deferred actions came before the stage that froze this leaf.
   std::uint32_t frozen_after = 0;
   WeightLayout layout = WeightLayout::outputs_last;
+  /// Its update in this call is part of a round of sam, and no step; see deferred.hpp.
+  bool mid_round = false;
 
   bool is_absent() const { return group->is_absent(); }
   bool is_zero() const { return group->is_zero(); }

@@ -89,8 +89,7 @@ MastersInPlace::~MastersInPlace() {
   }
 }
 
-OtherParams::OtherParams(const Scope& scope, const Column& values)
-    : scope_(scope), before_(copies_of_groups(scope)) {
+OtherParams::OtherParams(const Scope& scope, const Column& values) : before_(copies_of_groups(scope)) {
   const auto dtype_at = [&](std::size_t i) {
     return static_cast<std::uint64_t>(values[*scope.leaves[i]]->dtype());
   };
@@ -100,8 +99,8 @@ OtherParams::OtherParams(const Scope& scope, const Column& values)
   }
 }
 
-OtherParams::~OtherParams() {
-  for (Group* group : groups_of(scope_)) {
+void OtherParams::restore(const Scope& scope) const {
+  for (Group* group : groups_of(scope)) {
     group->params = before_[group->sample]->params;
     group->stored = before_[group->sample]->stored;
   }

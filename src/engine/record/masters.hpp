@@ -32,15 +32,15 @@ class MastersInPlace {
   bool stays_ = false;
 };
 
-/// While it lives, stages that read the parameters of these leaves read this column instead.
+/// Until `restore`, stages that read the parameters of these leaves read this column instead.
 class OtherParams {
  public:
   OtherParams(const Scope& scope, const Column& values);
-  OtherParams(const OtherParams&) = delete;
-  ~OtherParams();
+
+  /// `scope` has the same leaves.
+  void restore(const Scope& scope) const;
 
  private:
-  const Scope& scope_;
   ByLeaf<const Group*> before_;
 };
 

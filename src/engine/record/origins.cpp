@@ -1,36 +1,15 @@
 // Follows each leaf's update through a new composition, and notes in the ledgers what reaches each stage.
 #include "engine/record/definition.hpp"
-#include "support/fail.hpp"
 #include "tree/state_parts.hpp"
 
 namespace optx::detail {
 namespace {
-
-struct Flow {
-  Signal signal{.known = true};
-  /// A stage under shard_state that has taken the update to be final.
-  std::string finished_by{};
-};
 
 void pass_through(const Definition& stage, Signal& signal) {
   signal.negated = signal.negated != stage.negates;
   signal.scaled = signal.scaled || stage.effect == Effect::scales;
   if (stage.effect == Effect::rewrites) signal.rules += hash_text(0, stage.traits.name);
   if (!stage.built_in) signal.unknown += hash_text(0, stage.traits.name);
-}
-
-// Only the process that holds a leaf's state can do its deferred work, and it sends the update on at once.
-void require_order(const Definition& stage, const Scope& scope, const Leaf& leaf, Flow& flow) {
-  if (scope.sharded) {
-    if (stage.defers == Defers::all || (stage.defers == Defers::half_leaves && size_of(leaf.dtype()) == 2))
-      flow.finished_by = stage.traits.name;
-  } else if (!flow.finished_by.empty() && stage.built_in && stage.effect != Effect::none && !stage.links &&
-             stage.traits.name != "set_to_zero") {
-    fail(scope.where(),
-         "cannot follow {} under shard_state, which must see the final update of {}; put it "
-         "inside data_parallel",
-         flow.finished_by, scope.plan.path_of(leaf));
-  }
 }
 
 /// For a state whose own `init` took the update that reaches it for the gradient.
@@ -68,18 +47,16 @@ void open_ledgers(const Definition& definition, Updates& updates, ErasedState st
     bool built_in;
     bool notes_first_steps;
   };
-  std::vector<Flow> flows(updates.scope().plan.leaves.size());
-  const auto flow_of = [&](const Leaf* leaf) -> Flow& { return flows[leaf->index]; };
+  std::vector<Signal> signals(updates.scope().plan.leaves.size(), {.known = true});
   std::vector<Visited> visited;
   const auto params = std::make_shared<std::vector<ParamOutline>>();
   const auto follow = [&](const Definition& stage, Updates& seen, ErasedState own) {
     const Scope& scope = seen.scope();
-    Origin origin{stage.traits.name, stage.facts, scope.sharded, {}, {}, params};
+    Origin origin{stage.traits.name, stage.facts, scope.shares > 1 || stage.shards, {}, {}, params};
     for (const Leaf* leaf : scope.leaves) {
-      require_order(stage, scope, *leaf, flow_of(leaf));
       origin.leaves.push_back(leaf->path);
-      origin.inputs.push_back(flow_of(leaf).signal);
-      pass_through(stage, flow_of(leaf).signal);
+      origin.inputs.push_back(signals[leaf->index]);
+      pass_through(stage, signals[leaf->index]);
     }
     if (!stage.built_in || own.type->ledger(own.object) != nullptr)
       visited.push_back({own, std::move(origin), scope.leaves, stage.built_in, stage.notes_first_steps});
@@ -91,7 +68,7 @@ void open_ledgers(const Definition& definition, Updates& updates, ErasedState st
   });
   for (Visited& each : visited) {
     for (std::size_t i = 0; i < each.leaves.size(); ++i)
-      each.origin.inputs[i].descends = flow_of(each.leaves[i]).signal.negated;
+      each.origin.inputs[i].descends = signals[each.leaves[i]->index].negated;
     if (!each.built_in) nest_ledgers(each.state, each.origin);
     StateLedger* ledger = each.state.type->ledger(each.state.object);
     if (ledger == nullptr || ledger->origin) continue;

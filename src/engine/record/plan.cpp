@@ -115,7 +115,11 @@ void OpenPlan::GiveBack::operator()(Plan* plan) const {
   plan->next_binding = 0;
   plan->next_outline = 2;
   plan->may_be_refused = false;
+  plan->may_pass_gradients = false;
   plan->unstacked_by = nullptr;
+  plan->rank = 0;
+  plan->open_rounds = 0;
+  plan->noise_keys.clear();
   plan->arena.reset();
   if (plan->backend != nullptr) plan->backend->release();
   idle_plans.emplace_back(plan);

@@ -41,10 +41,30 @@ struct Binding {
 
 /// Work that a stage has put off; see deferred.hpp.
 struct Deferred {
+  enum class Kind : std::uint8_t { move, way_back, observer, rounding };
+
   const Scope* scope;
   Action action;
-  bool is_move;
+  Kind kind;
   bool done = false;
+};
+
+/// What is true of some stage among several, at any depth.
+struct Contents {
+  bool alters = false;
+  /// It may be a learning rate.
+  bool scales = false;
+  /// It may turn the update's sign.
+  bool negates = false;
+  /// It takes several calls for one step, as sam does.
+  bool has_rounds = false;
+  /// It has work to do on a call that a wrapper skips.
+  bool sees_skips = false;
+
+  Contents& operator|=(const Contents& other) {
+    return *this = {alters || other.alters, scales || other.scales, negates || other.negates,
+                    has_rounds || other.has_rounds, sees_skips || other.sees_skips};
+  }
 };
 
 /// Its memory is reused by the calling thread's next call.
@@ -56,9 +76,16 @@ struct Plan {
   bool has_params = false;
   /// A user's wrapper may yet refuse the call in mid-update.
   bool may_be_refused = false;
-  /// What made the gradients out of those of several examples, if anything did, and of how many.
+  /// A wrapper gives some leaves to an optimizer, and may leave the others' gradients as they are.
+  bool may_pass_gradients = false;
+  /// What made the gradients out of those of several examples, if anything did.
   const void* unstacked_by = nullptr;
-  std::size_t examples = 0;
+  /// This process's rank while the updates are its own, and 0 once the processes have averaged them.
+  int rank = 0;
+  /// How many stages have ended this call in the middle of a round.
+  std::size_t open_rounds = 0;
+  /// The keys of the stages that add noise, in the order of the composition.
+  std::vector<const std::int64_t*> noise_keys;
   /// The float leaves, in the tree's order.
   std::vector<Leaf> leaves;
   /// Parameters that are to be told before they are written.
@@ -140,12 +167,13 @@ struct Scope {
   std::string_view recorder{};
   /// Row-sparse updates stay on their rows whatever the stage.
   bool lazy_rows = false;
-  /// A later transformation may change the update.
-  bool altered_later = false;
-  /// Within a user's transformation, `altered_later` as it is outside.
+  /// Of the transformations that are still to run on these leaves.
+  Contents later{};
+  /// Within a user's transformation, `later.alters` as it is outside.
   bool altered_outside = false;
-  /// The leaves are this process's share, and their updates leave it when the inner transformation returns.
-  bool sharded = false;
+  /// If not 0, the leaves are this process's share among so many, and their updates leave it when the inner
+  /// transformation returns.
+  int shares = 0;
   /// State of a half type is rounded stochastically.
   bool stochastic = false;
   /// Within a user's transformation, the first of the plan's deferred actions that it may own.
@@ -155,6 +183,8 @@ struct Scope {
   /// The same for rounding quantized state. Where it is 0, such state is refused.
   std::uint64_t quantizing_seed = 0;
   const Combiner* combiner = nullptr;
+  /// Within a guard: a stage that gets a further gradient, and finds it not finite, skips and clears this.
+  bool* is_finite = nullptr;
   /// Collects, for `describe`, the exclusion patterns that match nothing.
   std::vector<std::string>* unmatched_patterns = nullptr;
 

@@ -96,6 +96,13 @@ inline std::uint64_t seed_for(std::int64_t key, std::int64_t step, std::string_v
          1U;
 }
 
+/// A key of its own for each rank and for each further stage that was given `key`.
+inline std::int64_t distinct_key(std::int64_t key, int rank, std::uint64_t stage) {
+  if (rank == 0 && stage == 0) return key;
+  return static_cast<std::int64_t>(
+      mix(mix(static_cast<std::uint64_t>(key), static_cast<std::uint64_t>(rank)), stage));
+}
+
 /// The same updates, with rules drawing their random numbers from this key and step.
 struct SeededUpdates : InnerUpdates {
   SeededUpdates(const Updates& outer, std::int64_t key, std::int64_t step, std::string_view purpose)

@@ -141,18 +141,17 @@ void put_back(ErasedState copy, ErasedState state) {
 
 DefinitionPtr define(Traits traits, const StateType* state_type, std::function<State(const TreeView&)> init,
                      std::function<void(Updates&, ErasedState)> update) {
-  // One that reads the parameters may care where they end up, so it does not count as altering the update.
-  const bool alters = !traits.needs_params;
+  const bool may_bound = traits.needs_params && state_type->id == typeid(EmptyState);
   const std::string_view lacking =
       traits.runs_on_gpu ? "" : "users' own element rules; see Traits::runs_on_gpu";
   const auto held = std::make_shared<HeldTransformations>();
-  auto run_own = [alters, update = std::move(update)](Updates& updates, ErasedState state) {
+  auto run_own = [update = std::move(update)](Updates& updates, ErasedState state) {
     Plan& plan = updates.scope().plan;
     const std::size_t first = plan.deferred.size();
     InnerUpdates own(updates);
     own.scope().first_own_deferred = first;
-    own.scope().altered_outside = own.scope().altered_later;
-    own.scope().altered_later |= alters;
+    own.scope().altered_outside = own.scope().later.alters;
+    own.scope().later.alters = true;
     update(own, state);
     forget_bindings(plan);
     finish_moves(updates.scope(), first);
@@ -167,7 +166,9 @@ DefinitionPtr define(Traits traits, const StateType* state_type, std::function<S
                              LinkVisitor visit) { held->visit(updates, state, visit); },
       .needs_cpu_for = lacking,
       .built_in = false,
-      .effect = alters ? Effect::trims : Effect::none});
+      .effect = Effect::trims,
+      .has_unknown_factor = true,
+      .may_bound = may_bound});
 }
 
 DefinitionPtr with_check(const DefinitionPtr& definition, std::function<void(Updates&, ErasedState)> check) {
@@ -184,7 +185,8 @@ DefinitionPtr with_inner(const DefinitionPtr& definition, const DefinitionPtr& i
   auto wrapper = std::make_shared<Definition>(require_defined(definition, "with_inner", "this"));
   if (wrapper->built_in)
     Arguments("with_inner").refuse("this", "a transformation of your own", wrapper->traits.name);
-  if (require_defined(inner, "with_inner").agree) wrapper->agree = inner->agree;
+  if (require_defined(inner, "with_inner").peers) wrapper->peers = inner->peers;
+  wrapper->inner |= inner->contents();
   wrapper->likely_links = nullptr;
   wrapper->links = [earlier = wrapper->links, inner, state_of = std::move(state_of_inner)](
                        Updates& updates, ErasedState state, LinkVisitor visit) {

@@ -1,0 +1,27 @@
+// What the wrappers that skip gradients that are not finite have in common.
+#pragma once
+
+#include "engine/record/definition.hpp"
+
+namespace optx::detail {
+
+inline bool is_finite(const Updates& updates) {
+  return wide::isfinite(tree_sums(updates, {squares_of(the_update)})[0]);
+}
+
+/// Runs `inner`, unless the updates, or a gradient that `inner` asks for itself, are not finite. Then the
+/// updates are zero, and it returns false.
+inline bool run_if_finite(const GradientTransformation& inner, Updates& updates, State& state) {
+  bool finite = is_finite(updates);
+  if (!finite) {
+    updates.set_to_zero();
+    skip(inner, updates, state, Skip::drops_gradient);
+    return false;
+  }
+  InnerUpdates guarded(updates);
+  guarded.scope().is_finite = &finite;
+  run(inner, guarded, state);
+  return finite;
+}
+
+}  // namespace optx::detail
