@@ -6,7 +6,7 @@
 namespace optx {
 
 /// How many threads a step may use: OMP_NUM_THREADS if that is set, and else one for each CPU within a
-/// container's quota.
+/// container's quota. It is at most 256.
 int num_threads();
 /// Changes that. In a build with OpenMP it is omp_set_num_threads, and so holds for the calling thread only.
 void set_num_threads(int threads);

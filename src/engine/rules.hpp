@@ -66,7 +66,8 @@ struct ApplyRule {
     if (earlier.count > 0) update = earlier(update);
     if (scales) update = scale(update);
     if (rounds) update = round(dice, update, param);
-    param = where(update == 0.0, param, param + update);
+    // An infinite parameter, as in a mask, stays. A decay or a rounding of it has made the update NaN.
+    param = where(update == 0.0 || abs(param) == __builtin_inf(), param, param + update);
   }
 };
 

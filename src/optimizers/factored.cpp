@@ -1,5 +1,8 @@
 #include "optx/optimizers/factored.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 #include "optimizers/optimizer.hpp"
 #include "optx/transforms/clipping.hpp"
 #include "optx/transforms/factored.hpp"
@@ -21,7 +24,7 @@ GradientTransformation adafactor(const std::optional<ScalarOrSchedule>& learning
       .float_dtype("dtype_momentum", options.dtype_momentum)
       .non_negative("eps", options.eps);
   require_rate(arguments, "weight_decay_rate", options.weight_decay_rate.value_or(0.0));
-  return optimizer("adafactor", [&] {
+  const GradientTransformation chain = optimizer("adafactor", [&] {
     Links links{scale_by_factored_rms({options.factored, options.decay_rate, options.decay_offset,
                                        options.min_dim_size_to_factor, options.eps})};
     if (options.clipping_threshold) links.emplace_back(clip_by_block_rms(*options.clipping_threshold));
@@ -33,6 +36,11 @@ GradientTransformation adafactor(const std::optional<ScalarOrSchedule>& learning
     links.emplace_back(scale(-1));
     return links;
   });
+  const auto relative_step = [](const StateView& state) {
+    return std::min(0.01, 1 / std::sqrt(static_cast<double>(state[0].as<FactoredState>().count)));
+  };
+  if (learning_rate) return chain;
+  return with_default_rate(chain, options.clipping_threshold ? 1 : 0, relative_step, &Contents::scales);
 }
 
 GradientTransformation sm3(const ScalarOrSchedule& learning_rate, const Sm3Options& options) {

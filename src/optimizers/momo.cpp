@@ -53,7 +53,7 @@ void step_along(Updates& updates, S& state, const ScalarOrSchedule& learning_rat
   }
 
   load_direction();
-  scale_wide(updates, -length);
+  scale_wide(updates, -length / shrink);
   if (shrink != 1) map_rule(updates, AddScaledRule{.factor = 1 / shrink - 1}, parameters);
 }
 

@@ -18,10 +18,12 @@ GradientTransformation adagrad(const ScalarOrSchedule& learning_rate, const Adag
 
 GradientTransformation adadelta(const std::optional<ScalarOrSchedule>& learning_rate,
                                 const AdadeltaOptions& options) {
-  return optimizer("adadelta", [&] {
+  const GradientTransformation chain = optimizer("adadelta", [&] {
     return Links{add_decayed_weights(options.weight_decay, {options.weight_decay_mask}),
                  scale_by_adadelta({options.rho, options.eps}), scale_by_learning_rate(learning_rate)};
   });
+  const auto downhill = [](const StateView&) { return -1.0; };
+  return learning_rate ? chain : with_default_rate(chain, 2, downhill, &Contents::negates);
 }
 
 GradientTransformation rmsprop(const ScalarOrSchedule& learning_rate, const RmspropOptions& options) {

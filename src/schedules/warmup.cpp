@@ -15,7 +15,7 @@ Schedule ramp(const Arguments& arguments, double init_value, double peak_value, 
   arguments.finite("init_value", init_value)
       .finite("peak_value", peak_value)
       .at_least("warmup_steps", warmup_steps, 0);
-  return linear_schedule(init_value, peak_value, warmup_steps);
+  return linear_schedule(warmup_steps == 0 ? peak_value : init_value, peak_value, warmup_steps);
 }
 
 Schedule cosine_cycle(const Arguments& arguments, const CosineCycle& cycle) {

@@ -22,8 +22,7 @@ Transformation<ScaleByBeliefState> scale_by_acprop(const ScaleByAcpropOptions& o
                       .b2 = options.b2,
                       .eps = options.eps,
                       .eps_root = options.eps_root,
-                      .nu_weight = t == 1 ? 0 : debias_factor(options.b2, t - 1),
-                      .nu_offset = t == 1 ? 1.0 : 0.0};
+                      .nu_weight = t == 1 ? 0 : debias_factor(options.b2, t - 1)};
   });
 }
 

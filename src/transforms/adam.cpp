@@ -17,11 +17,13 @@ Transformation<ScaleByAdamState> scale_by_adam(const ScaleByAdamOptions& options
       .non_negative("eps_root", options.eps_root)
       .float_dtype("mu_dtype", options.mu_dtype)
       .float_dtype("nu_dtype", options.nu_dtype);
+  // f16 is 0 below 6e-8, where the squares of ordinary gradients lie.
+  const std::optional<DType> nu_dtype = options.nu_dtype == DType::f16 ? DType::bf16 : options.nu_dtype;
   return detail::Builder<ScaleByAdamState>("scale_by_adam")
       .facts({.rule = "adam"})
       .init([=](const TreeView& params) {
         return ScaleByAdamState{.mu = average_like(params, Average::any_sign, 0, options.mu_dtype),
-                                .nu = average_like(params, Average::non_negative, 0, options.nu_dtype)};
+                                .nu = average_like(params, Average::non_negative, 0, nu_dtype)};
       })
       .update([=](Updates& updates, ScaleByAdamState& state) {
         const auto rule_at = [&o = options](std::int64_t t) {

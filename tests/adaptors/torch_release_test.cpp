@@ -39,8 +39,9 @@ TEST_CASE("every archive of format 2 opens and continues as it did") {
         model, transformation_in(load_metadata(kFormat2 / "checkpoints" / (name + ".safetensors"))));
     libtorch::parameters(model).copy_from(weights[name]);
     torch::load(optimizer, entry.path().string());
+    if (is_corrected(name)) continue;
     model.train_from(kStepsBefore, kStepsAfter, optimizer);
-    check_close(libtorch::read_parameters(model), later["archives"][name]);
+    check_continued(name, libtorch::read_parameters(model), later["archives"][name]);
   }
   CHECK(count == 245);
 }

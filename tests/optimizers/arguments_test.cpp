@@ -94,16 +94,14 @@ std::string second_step_refusal(const GradientTransformation& tx, double second_
 }
 
 TEST_CASE("a bad value of a schedule or an extra argument never reaches the state") {
-  const auto turning = [](double bad, std::int64_t from = 1) {
-    return [=](std::int64_t step) { return step < from ? 0.5 : bad; };
-  };
+  const auto turning = [](double bad) { return [=](std::int64_t step) { return step < 1 ? 0.5 : bad; }; };
   check_mentions(second_step_refusal(ademamix(1, {.b3 = turning(1.5)})), {"b3", "[0, 1]", "1.5"});
   check_mentions(second_step_refusal(ademamix(1, {.alpha = turning(NAN)})), {"alpha"});
   check_mentions(second_step_refusal(adopt(1, {.clip_value_fn = turning(-1)})), {"clip_value_fn"});
   check_mentions(second_step_refusal(fromage(turning(INFINITY))), {"learning_rate"});
   check_mentions(second_step_refusal(novograd(1, {.weight_decay = turning(NAN)})), {"weight_decay"});
   check_mentions(second_step_refusal(prodigy(turning(NAN))), {"learning_rate"});
-  check_mentions(second_step_refusal(schedule_free(sgd(1), turning(NAN, 2))), {"learning_rate"});
+  check_mentions(second_step_refusal(schedule_free(sgd(1), turning(NAN))), {"learning_rate"});
   check_mentions(second_step_refusal(polyak_sgd(), NAN), {"'value'", "nan"});
   const auto decay = [](std::int64_t step, double) { return 2.0 * static_cast<double>(step); };
   check_mentions(second_step_refusal(scale_by_factored_rms({.decay_rate_fn = decay})), {"decay_rate_fn"});

@@ -70,6 +70,8 @@ def build(recipe):
     [(name, arguments)] = recipe.items()
     readers = {"boundaries_and_scales": dict, "schedules": lambda recipes: [build(r) for r in recipes]}
     arguments = {key: readers[key](value) if key in readers else value for key, value in arguments.items()}
+    if name == "warmup_constant_schedule" and arguments["warmup_steps"] == 0:
+        return optax.constant_schedule(arguments["peak_value"])  # optax stays at init_value for ever.
     return getattr(optax.schedules, name)(**arguments)
 
 

@@ -38,7 +38,7 @@ TEST_CASE("every checkpoint of format 1 opens and continues as it did") {
     save_checkpoint(again, run.params, run.state, {.metadata = load_metadata(entry.path())});
     CHECK(Resumed(again).state == run.state);
 
-    if (name.ends_with("adan") || name.ends_with("rprop")) continue;
+    if (name.ends_with("adan") || name.ends_with("rprop") || is_corrected(name)) continue;
     train(run.tx, run.params, run.state, kStepsAfter);
     if (name == "adam_half") {
       settle_other_draws(run.params["conv"], run.recorded["params"]["conv"]);

@@ -26,12 +26,24 @@ inline bool can_build(const std::string& name) {
   return false;
 }
 
+/// Whether a stored run is one that format_2_test.cpp continues by a corrected formula.
+inline bool is_corrected(const std::string& name) {
+  return name == "momo" || name == "momo_q8" || name.starts_with("masked");
+}
+
 /// Processors differ in their last bits, which can send a bf16 value to its neighbour.
 inline void check_close(const TreeView& actual, const TreeView& expected) {
   const Mask is_half = [](const LeafInfo& leaf) { return leaf.path.ends_with("bias"); };
   const Mask is_wide = [](const LeafInfo& leaf) { return !leaf.path.ends_with("bias"); };
   CHECK(allclose(filter(actual, is_wide), filter(expected, is_wide), 1e-5, 1e-6));
   CHECK(allclose(filter(actual, is_half), filter(expected, is_half), 0x1p-7, 1e-6));
+}
+
+/// As check_close, for a run of format 2. A half-typed accumulator now rounds its mean and not its sum, so
+/// one step of 0.05 may differ by that rounding.
+inline void check_continued(const std::string& name, const TreeView& actual, const TreeView& expected) {
+  if (name != "multi_steps_half") return check_close(actual, expected);
+  CHECK(allclose(actual, expected, 0, 0.05 * 0x1p-8));
 }
 
 }  // namespace optx::test::release

@@ -32,7 +32,8 @@ struct AdafactorOptions {
 
 /// Adafactor (Shazeer and Stern 2018, arXiv:1804.04235): scale_by_factored_rms, then whichever are asked for
 /// of clip_by_block_rms, the rate, scale_by_param_block_rms, ema and weight decay, all negated. Needs
-/// `params`.
+/// `params`. Without a rate it takes the paper's, min(0.01, 1 / sqrt(t)), unless a later link scales the
+/// update.
 GradientTransformation adafactor(const std::optional<ScalarOrSchedule>& learning_rate = std::nullopt,
                                  const AdafactorOptions& options = {});
 

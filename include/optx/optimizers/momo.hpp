@@ -30,7 +30,7 @@ struct MomoState {
 /// The averages start from their first values. `learning_rate`, a, is the longest step:
 ///
 ///     tau = min(a, max((1 + a w) (barf - lb - gamma) + m . p, 0) / |m|^2)
-///     u = -tau m - p a w / (1 + a w)
+///     u = (p - tau m) / (1 + a w) - p
 Transformation<MomoState> momo(const ScalarOrSchedule& learning_rate = 1.0, const MomoOptions& options = {});
 
 struct MomoAdamOptions {
@@ -55,11 +55,11 @@ struct MomoAdamState {
              holds::step_count(holds::schedule_step(count)))
 };
 
-/// The same along Adam's direction. The averages start from 0. With c = 1 - b1^t, and d = m over Adam's
+/// momo along Adam's direction. The averages start from 0. With c = 1 - b1^t, and d = m over Adam's
 /// corrected denominator:
 ///
 ///     tau = min(a / c, max((1 + a w) (barf - c lb - gamma) + m . p, 0) / (m . d))
-///     u = -tau d - p a w / (1 + a w)
+///     u = (p - tau d) / (1 + a w) - p
 Transformation<MomoAdamState> momo_adam(const ScalarOrSchedule& learning_rate = 1e-2,
                                         const MomoAdamOptions& options = {});
 

@@ -23,8 +23,8 @@ struct AdadeltaOptions {
   OPTX_FIELDS(rho, eps, weight_decay, weight_decay_mask)
 };
 
-/// Weight decay, scale_by_adadelta, then the rate (Zeiler 2012, arXiv:1212.5701). Needs `params`. As in
-/// optax, without a rate the update is not negated either: give 1 for the paper's method.
+/// Weight decay, scale_by_adadelta, then the rate (Zeiler 2012, arXiv:1212.5701). Needs `params`. Without
+/// a rate it takes the paper's, 1, unless a later link can negate the update and so stands for the rate.
 GradientTransformation adadelta(const std::optional<ScalarOrSchedule>& learning_rate = std::nullopt,
                                 const AdadeltaOptions& options = {});
 

@@ -94,8 +94,7 @@ Schedule cosine_onecycle_schedule(std::int64_t transition_steps, double peak_val
 /// Runs the schedules in turn. Schedule i + 1 takes over at `boundaries[i]` and counts its steps from there.
 Schedule join_schedules(const std::vector<Schedule>& schedules, const std::vector<std::int64_t>& boundaries);
 
-/// A straight line from `init_value` to `peak_value`, where it stays. Without warm-up steps it stays at
-/// `init_value`, as in optax.
+/// A straight line from `init_value` to `peak_value`, where it stays. Without warm-up steps it starts there.
 Schedule warmup_constant_schedule(double init_value, double peak_value, std::int64_t warmup_steps);
 
 struct WarmupCosineDecayScheduleOptions {

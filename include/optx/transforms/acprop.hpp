@@ -15,7 +15,7 @@ struct ScaleByAcpropOptions {
 };
 
 /// Divides the gradient by its spread up to the step before (Zhuang et al. 2021, arXiv:2110.05454). At step
-/// t, from 1, with 1 in place of the first step's root:
+/// t, from 1, with 1 in place of the root until a value has had a gradient:
 ///
 ///     u = g / (sqrt(nu / (1 - b2^(t - 1))) + eps)
 ///     nu = b2 nu + (1 - b2) (g - mu)^2 + eps_root

@@ -15,7 +15,7 @@ struct ScaleByAdamOptions {
   std::optional<DType> mu_dtype{};  ///< Storage type of the first moment.
   bool nesterov = false;            ///< Looks one step ahead with the first moment (Dozat 2016).
   /// Storage type of the second moment. Rounding to nearest would stop its slow decay, so with a half type
-  /// here both moments are rounded stochastically. Prefer bf16: squares soon leave f16's range.
+  /// here both moments are rounded stochastically. f16 gives bf16, since squares soon leave its range.
   std::optional<DType> nu_dtype{};
   std::int64_t key = 0;  ///< The seed of that rounding.
   OPTX_FIELDS(b1, b2, eps, eps_root, mu_dtype, nesterov, nu_dtype, key)

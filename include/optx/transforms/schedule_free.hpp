@@ -18,7 +18,7 @@ struct ScheduleFreeOptions {
 struct ScheduleFreeState {
   double b1 = 0.9;
   double weight_sum = 0.0;
-  std::int64_t step_count = 1;  ///< From 1, as in optax: the step at which the rate is read next.
+  std::int64_t step_count = 1;  ///< The number of the next step, from 1.
   double max_lr = 0.0;
   State base_optimizer_state{};
   Tree z{};

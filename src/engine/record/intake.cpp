@@ -130,7 +130,8 @@ class Intake {
     const std::uint32_t ordinal = ordinal_++;
     const TensorView* tensor = param.owned_tensor();
     if (tensor == nullptr) tensor = read_param(param, ordinal);
-    if (tensor == nullptr || !is_stepped(*tensor, ordinal)) return;
+    if (tensor == nullptr) return;
+    if (!is_stepped(*tensor, ordinal)) return require_no_gradient(*tensor, gradient, ordinal);
     Leaf& leaf = new_leaf(path, ordinal);
     if (!plan_.admits(*tensor, leaf)) plan_.refuse_device(plan_.function, "parameter", *tensor, leaf);
     leaf.set_shape(tensor->shape());
@@ -182,6 +183,15 @@ class Intake {
     if (!is_quantized(tensor.dtype())) return false;
     fail(plan_.function, "expected floats at {}, got {}; optx::cast gives its values",
          plan_.path_of({.ordinal = ordinal}), to_string(tensor.dtype()));
+  }
+
+  // A weight that was typed as 1 and not 1.0 would silently never train.
+  void require_no_gradient(const TensorView& param, const Node* gradient, std::uint32_t ordinal) const {
+    if (gradient == nullptr || what_ != "gradient" || !has_float_leaf(*gradient)) return;
+    fail(plan_.function,
+         "expected a float parameter at {}, which has a float gradient, got {}; make it a float, or pass "
+         "optx::absent",
+         plan_.path_of({.ordinal = ordinal}), to_string(param.dtype()));
   }
 
   /// Null if it is absent.

@@ -42,8 +42,8 @@ std::size_t team_size() {
       std::getenv("OMP_NUM_THREADS") == nullptr ? cpu_quota() : std::nullopt;
   static const int processors = omp_get_num_procs();
   const int threads = omp_get_max_threads();
-  return std::min(static_cast<std::size_t>(threads),
-                  threads == processors ? quota.value_or(SIZE_MAX) : SIZE_MAX);
+  return std::min({static_cast<std::size_t>(threads), kMaxThreads,
+                   threads == processors ? quota.value_or(SIZE_MAX) : SIZE_MAX});
 }
 
 bool is_in_team() { return omp_in_parallel() != 0; }
@@ -131,7 +131,7 @@ void set_team_size(int threads) { size() = static_cast<std::size_t>(threads); }
 
 }  // namespace
 
-std::size_t team_size() { return size(); }
+std::size_t team_size() { return std::min(size().load(), kMaxThreads); }
 
 bool is_in_team() { return in_team; }
 
@@ -152,7 +152,7 @@ int num_threads() { return static_cast<int>(detail::team_size()); }
 
 void set_num_threads(int threads) {
   detail::Arguments("set_num_threads").at_least("threads", threads, 1);
-  detail::set_team_size(threads);
+  detail::set_team_size(std::min(threads, static_cast<int>(detail::kMaxThreads)));
 }
 
 }  // namespace optx

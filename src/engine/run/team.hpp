@@ -7,6 +7,8 @@
 
 namespace optx::detail {
 
+inline constexpr std::size_t kMaxThreads = 256;
+
 /// The count that the user has set, or else one for each CPU within a container's quota.
 std::size_t team_size();
 bool is_in_team();

@@ -11,8 +11,6 @@
 namespace optx::detail {
 namespace {
 
-constexpr std::size_t kMaxThreads = 256;
-
 struct alignas(64) Queue {
   std::atomic<std::size_t> next;
   std::size_t end;
@@ -20,7 +18,7 @@ struct alignas(64) Queue {
 
 }  // namespace
 
-std::size_t available_threads() { return is_in_team() ? 1 : std::min(team_size(), kMaxThreads); }
+std::size_t available_threads() { return is_in_team() ? 1 : team_size(); }
 
 std::size_t threads_for(std::size_t values) {
   return workers_for(values, [] { return available_threads(); });
