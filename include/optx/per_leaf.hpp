@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "optx/detail/bindings.hpp"
 #include "optx/fields.hpp"
 #include "optx/tree_view.hpp"
 
@@ -23,6 +24,9 @@ struct LeafInfo {
   std::string path;
   Shape shape;
   DType dtype;
+  /// The further paths of a tied weight.
+  std::vector<std::string> other_paths{};
+  OPTX_DETAIL_BINDS(path, shape, dtype)
 };
 
 namespace detail {
@@ -112,7 +116,8 @@ class PerLeaf {
   }
 
   /// The first case that matches wins, unless a later one that matches spells a longer name around it, as
-  /// "blocks.10" does around "blocks.1". A pattern that matches no leaf is an error at `init`.
+  /// "blocks.10" does around "blocks.1". A pattern that matches no leaf, or that gets none after one
+  /// that matches all, is an error at `init`.
   static PerLeaf patterns(const std::vector<Case>& cases) {
     std::vector<std::pair<std::string, detail::LeafValue>> erased;
     erased.reserve(cases.size());
@@ -148,11 +153,13 @@ struct PerLeaf<T>::Entry {
 /// True for the leaves that something applies to.
 using Mask = PerLeaf<bool>;
 
-/// Patterns are regular expressions (ECMAScript) of at most 1,024 bytes, searched anywhere in the path.
+/// Patterns are regular expressions (ECMAScript) of at most 1,024 bytes, searched anywhere in the path, and
+/// in each path of a tied weight.
 struct SelectOptions {
   /// If there are any, a leaf must match one. A pattern that matches no leaf is an error at `init`.
   std::vector<std::string> include{};
-  /// A leaf must match none. These may match nothing; `describe` points out those that don't.
+  /// A leaf must match none. `describe` points out those that match nothing. If none of them matches, and
+  /// the leaves have no names or the mask would freeze them all, that is an error at `init`.
   std::vector<std::string> exclude{};
   /// A leaf must have at least this rank: 2 leaves out biases and normalisation scales.
   std::int64_t min_rank = 0;

@@ -180,7 +180,8 @@ class TreeRef : public TreeView {
   TensorRef tensor() const;
 
   /// Copies a tree of the same structure and shapes into this memory, converting dtypes. A leaf that is
-  /// absent on either side is left alone. A refusal changes nothing.
+  /// absent on either side is left alone. For a libtorch module, the source may also hold what its file does:
+  /// buffers, and a tied weight under each name. A refusal changes nothing.
   void copy_from(const TreeView& source) const;
 
  private:
@@ -199,6 +200,10 @@ namespace detail {
 /// A leaf that wants to know when it is written, and that files may hold under `other_keys` too.
 /// `find(true)` is called before a use that may write, and `find(false)` before one that will not.
 TreeRef watched_leaf(std::function<TensorRef(bool to_write)> find, std::vector<std::string> other_keys);
+/// Gives a leaf the further keys of a tied weight.
+void set_other_keys(TreeView& leaf, const std::vector<std::string>& other_keys);
+/// Gives a borrowed dict leaves that only files see. They are written if the dict is.
+void set_buffers(TreeView& dict, std::vector<TreeView::Entry> buffers);
 }  // namespace detail
 
 /// A leaf and its path: the keys and list positions that lead to it, joined by "/".

@@ -15,13 +15,20 @@
 #include "optx/transforms/trust_ratio.hpp"
 #include "optx/transforms/weight_decay.hpp"
 #include "transforms/moments.hpp"
+#include "tree/pattern_checks.hpp"
 
 namespace optx::detail::garden {
 namespace {
 
 /// The leaves that `include` names or `exclude` does not.
 Mask all_but(const Patterns& exclude, const Patterns& include = {}) {
-  return [=](const LeafInfo& leaf) { return include.match(leaf.path) || !exclude.match(leaf.path); };
+  return [=](const TreeView& params) {
+    const PatternChecks checks{"Model Garden's exclusions", names_below(Node(params))};
+    if (std::ranges::none_of(checks.leaves, [&](const LeafNames& leaf) { return exclude.match(leaf[0]); })) {
+      for (const std::string& pattern : exclude.list) checks.require_names(pattern);
+    }
+    return Mask([=](const LeafInfo& leaf) { return include.match(leaf) || !exclude.match(leaf); });
+  };
 }
 
 /// Appends the links of one optimizer.
@@ -112,7 +119,7 @@ class Builder {
     if (o.multiply_by_parameter_scale) link(scale_by_param_block_rms({o.epsilon2}));
     if (o.beta1) link(ema(*o.beta1, {.debias = false}));
     add_decay(o.weight_decay.value_or(0), [include = o.include_in_weight_decay](const LeafInfo& leaf) {
-      return include.list.empty() || include.match(leaf.path);
+      return include.list.empty() || include.match(leaf);
     });
     link(scale(-1));
   }

@@ -49,6 +49,11 @@ bool garden::Patterns::match(const std::string& path) const {
   return false;
 }
 
+bool garden::Patterns::match(const LeafInfo& leaf) const {
+  return match(leaf.path) ||
+         std::ranges::any_of(leaf.other_paths, [&](const std::string& path) { return match(path); });
+}
+
 garden::Patterns Reader<garden::Patterns>::read(const ConfigInput& input, ConfigNode& resolved) {
   garden::Patterns patterns;
   for (const ConfigNode& item : input.node.is_scalar() ? std::span(&input.node, 1) : input.items()) {

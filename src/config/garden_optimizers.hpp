@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "config/input.hpp"
+#include "optx/per_leaf.hpp"
 #include "tree/pattern.hpp"
 
 namespace optx::detail {
@@ -16,6 +17,7 @@ struct Patterns {
 
   /// Whether any is found in the path, with or without the ":0" that ends TensorFlow's names.
   bool match(const std::string& path) const;
+  bool match(const LeafInfo& leaf) const;
 };
 
 struct Clips {

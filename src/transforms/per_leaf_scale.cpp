@@ -16,19 +16,19 @@ namespace {
 
 /// Refuses a layer all of whose leaves go to other layers. A pattern may be repeated, to skip a factor.
 void require_own_leaves(const std::vector<Pattern>& layers, const TreeView& params) {
-  const std::vector<std::string> all = paths(params);
+  const std::vector<LeafNames> all = names_below(Node(params));
   std::set<std::string_view> chosen;
-  for (const std::string& path : all) {
-    if (const std::optional<std::size_t> layer = choose_pattern(layers, path))
+  for (const LeafNames& leaf : all) {
+    if (const std::optional<std::size_t> layer = choose_pattern(layers, leaf))
       chosen.insert(layers[*layer].text());
   }
   for (const Pattern& layer : layers) {
     if (chosen.contains(layer.text())) continue;
-    for (const std::string& path : all) {
-      const std::optional<std::size_t> other = choose_pattern(layers, path);
-      if (!other || !layer.found_in(path)) continue;
+    for (const LeafNames& leaf : all) {
+      const std::optional<std::size_t> other = choose_pattern(layers, leaf);
+      if (!other || !matches_leaf(layer, leaf)) continue;
       fail("layerwise_decay", "the layer '{}' gets no leaf: '{}' takes {} first; narrow that pattern",
-           layer.text(), layers[*other].text(), quoted_path(path));
+           layer.text(), layers[*other].text(), quoted_path(leaf.front()));
     }
   }
 }

@@ -7,7 +7,9 @@
 #include "support/arguments.hpp"
 #include "support/fail.hpp"
 #include "tree/pattern.hpp"
+#include "tree/pattern_checks.hpp"
 #include "tree/pattern_choice.hpp"
+#include "tree/stored.hpp"
 
 namespace optx {
 namespace detail {
@@ -19,18 +21,45 @@ struct LeafRule {
   std::function<LeafRulePtr(const TreeView&)> of_tree{};
   LeafValue constant{};
   std::function<LeafValue(const LeafInfo&)> of_leaf{};
-  std::vector<Pattern> must_match{};
-  std::vector<Pattern> may_match{};
+  /// Refuses the mistakes in its patterns, and notes the exclusions that match nothing.
+  std::function<void(const PatternChecks&, ResolvedLeaves&)> check{};
+  std::string restore_advice{};
 };
 
 namespace {
 
 LeafRulePtr share(LeafRule rule) { return std::make_shared<const LeafRule>(std::move(rule)); }
 
-bool any_found(const std::vector<Pattern>& patterns, const std::string& path) {
-  return std::any_of(patterns.begin(), patterns.end(),
-                     [&](const Pattern& each) { return each.found_in(path); });
+LeafNames names_in(const LeafInfo& leaf) {
+  LeafNames names{leaf.path};
+  names.insert(names.end(), leaf.other_paths.begin(), leaf.other_paths.end());
+  return names;
 }
+
+struct Selection {
+  std::vector<Pattern> include;
+  std::vector<Pattern> exclude;
+
+  bool includes(const LeafNames& leaf) const { return include.empty() || any_matches_leaf(include, leaf); }
+  bool excludes(const LeafNames& leaf) const { return any_matches_leaf(exclude, leaf); }
+
+  void check(const PatternChecks& checks, ResolvedLeaves& result) const {
+    for (const Pattern& pattern : include) checks.require_match(pattern);
+    std::size_t unmatched = 0;
+    for (const Pattern& pattern : exclude) {
+      if (checks.matches_any(pattern)) continue;
+      result.unmatched_exclusions.push_back(pattern.text());
+      ++unmatched;
+    }
+    if (unmatched > 0 && unmatched == exclude.size()) {
+      for (const Pattern& pattern : exclude) checks.require_names(pattern.text());
+      result.idle_exclusion = exclude.front().text();
+    }
+    for (const LeafNames& leaf : checks.leaves) {
+      if (includes(leaf)) checks.require_whole_number(excludes(leaf) ? exclude : include, leaf);
+    }
+  }
+};
 
 class Resolver {
  public:
@@ -45,6 +74,7 @@ class Resolver {
 
  private:
   void descend(const LeafRule& rule, const Node& node, const Path& path) {
+    result_.restore_advice += rule.restore_advice;
     if (rule.of_tree) return descend(*rule.of_tree(node.view_within(params_)), node, path);
     if (rule.container == TreeKind::tensor) return cover(rule, node, path);
     if (node.kind() == TreeKind::absent) return;
@@ -66,40 +96,24 @@ class Resolver {
   }
 
   void cover(const LeafRule& rule, const Node& node, const Path& root) {
-    check_patterns(rule, node, root);
+    // Hidden leaves count, so that a pattern means the same in every group and on every rank.
+    if (rule.check) rule.check({what_, names_below(node, root)}, result_);
     for_each_leaf(
         node,
         [&](const Path& path, const Node& leaf) {
           const std::optional<LeafType> type = type_of(leaf.content());
           if (!every_leaf_ && !(type && is_float(type->dtype))) return;
           const LeafType known = type.value_or(LeafType{DType::f32, {}});
-          LeafValue value =
-              rule.of_leaf ? rule.of_leaf({path.text(), known.shape, known.dtype}) : rule.constant;
+          LeafValue value = rule.constant;
+          if (rule.of_leaf) {
+            const LeafNames names = names_of(path, leaf);
+            value = rule.of_leaf({names.front(), known.shape, known.dtype, {names.begin() + 1, names.end()}});
+          }
           if (!value && !partial_ && type && is_float(type->dtype))
             fail(what_, "gives no value for {}", path.quoted());
           result_.entries.push_back({path.hash, std::move(value)});
         },
         root);
-  }
-
-  // Hidden leaves count, so that a pattern means the same in every group and on every rank.
-  void check_patterns(const LeafRule& rule, const Node& node, const Path& root) {
-    if (rule.must_match.empty() && rule.may_match.empty()) return;
-    std::vector<std::string> all;
-    for_each_leaf(
-        node, [&](const Path& path, const Node&) { all.push_back(path.text()); }, root);
-    const auto matches = [&](const Pattern& pattern) {
-      return std::any_of(all.begin(), all.end(),
-                         [&](const std::string& path) { return pattern.found_in(path); });
-    };
-    for (const Pattern& pattern : rule.must_match) {
-      if (pattern.text().empty() || matches(pattern)) continue;
-      fail(what_, "the pattern '{}' matches no leaf; {}", pattern.text(),
-           all.empty() ? "there are none" : fmt::format("paths look like '{}'", all.front()));
-    }
-    for (const Pattern& pattern : rule.may_match) {
-      if (!matches(pattern)) result_.unmatched_exclusions.push_back(pattern.text());
-    }
   }
 
   const TreeView& params_;
@@ -123,6 +137,16 @@ TreeView follow_leaf(const TreeView& root, const Path& path, const Node& leaf) {
       node = node ? node->find({text, key.index, key.in_list}) : std::nullopt;
     if (!node || !node->is_leaf()) fail("filter", "the tree no longer has a leaf at {}", name);
     return node->content();
+  });
+}
+
+TreeView selected_leaves(const TreeView& tree, const LeafRule& mask, bool partial) {
+  const ResolvedLeaves values = Resolver(tree, "filter: mask", partial, true).run(mask);
+  auto entry = values.entries.begin();
+  return view_leaves(Node(tree), [&](const Path& path, const Node& leaf) {
+    if (entry == values.entries.end() || entry->path != path.hash) return TreeView(absent);
+    const auto* selected = static_cast<const bool*>((entry++)->value.get());
+    return selected != nullptr && *selected ? follow_leaf(tree, path, leaf) : TreeView(absent);
   });
 }
 
@@ -159,10 +183,24 @@ LeafRulePtr pattern_rule(const std::vector<std::pair<std::string, LeafValue>>& c
   patterns.reserve(cases.size());
   for (const auto& each : cases) patterns.emplace_back(each.first, "PerLeaf", "match");
   const auto chosen = [patterns, cases](const LeafInfo& leaf) -> LeafValue {
-    const std::optional<std::size_t> index = choose_pattern(patterns, leaf.path);
+    const std::optional<std::size_t> index = choose_pattern(patterns, names_in(leaf));
     return index ? cases[*index].second : nullptr;
   };
-  return share({.of_leaf = chosen, .must_match = patterns});
+  const auto check = [patterns](const PatternChecks& checks, ResolvedLeaves&) {
+    for (const Pattern& pattern : patterns) checks.require_match(pattern);
+    checks.require_reachable(patterns);
+    for (const LeafNames& leaf : checks.leaves) {
+      if (const std::optional<std::size_t> index = choose_pattern(patterns, leaf))
+        checks.require_whole_number({&patterns[*index], 1}, leaf);
+    }
+  };
+  return share({.of_leaf = chosen, .check = check});
+}
+
+LeafRulePtr with_restore_advice(const LeafRule& rule, std::string advice) {
+  LeafRule advised = rule;
+  advised.restore_advice = std::move(advice);
+  return share(std::move(advised));
 }
 
 std::shared_ptr<const ResolvedLeaves> resolve(const LeafRule& rule, const TreeView& params,
@@ -200,13 +238,19 @@ TreeView hide_by_value(const TreeView& params, const ResolvedLeaves& values,
 }
 
 TreeView filter_view(const TreeView& tree, const LeafRule& mask) {
-  const ResolvedLeaves values = Resolver(tree, "filter: mask", false, true).run(mask);
-  auto entry = values.entries.begin();
-  return view_leaves(Node(tree), [&](const Path& path, const Node& leaf) {
-    if (entry == values.entries.end() || entry->path != path.hash) return TreeView(absent);
-    const auto* selected = static_cast<const bool*>((entry++)->value.get());
-    return selected != nullptr && *selected ? follow_leaf(tree, path, leaf) : TreeView(absent);
-  });
+  TreeView view = selected_leaves(tree, mask, false);
+  if (Node(tree).borrowed() == nullptr || Node(tree).is_leaf()) return view;
+  Borrowed root = *Node(view).borrowed();
+  // A mask in the shape of the tree has no entries for buffers.
+  root.stored = [tree, mask, view](StoredFilter wanted, const Path& path) {
+    bool has_more = false;
+    const auto noted = [&](const Path& extra, const Path* tied_to) {
+      return wanted(extra, tied_to) && (has_more = true);
+    };
+    const TreeView whole = as_stored(tree, noted, path);
+    return has_more ? selected_leaves(whole, mask, true) : view;
+  };
+  return Node::make_view(std::move(root));
 }
 
 TreeRef filter_ref(const TreeRef& tree, const LeafRule& mask) {
@@ -217,15 +261,16 @@ TreeRef filter_ref(const TreeRef& tree, const LeafRule& mask) {
 
 Mask select(const SelectOptions& options) {
   detail::Arguments("select").at_least("min_rank", options.min_rank, 0);
+  detail::Selection chosen;
+  for (const std::string& text : options.include) chosen.include.emplace_back(text, "select", "include");
+  for (const std::string& text : options.exclude) chosen.exclude.emplace_back(text, "select", "exclude");
   detail::LeafRule rule;
-  for (const std::string& text : options.include) rule.must_match.emplace_back(text, "select", "include");
-  for (const std::string& text : options.exclude) rule.may_match.emplace_back(text, "select", "exclude");
-  rule.of_leaf = [include = rule.must_match, exclude = rule.may_match,
-                  min_rank = options.min_rank](const LeafInfo& leaf) {
+  rule.of_leaf = [chosen, min_rank = options.min_rank](const LeafInfo& leaf) {
+    const detail::LeafNames names = detail::names_in(leaf);
     return std::make_shared<const bool>(static_cast<std::int64_t>(leaf.shape.rank()) >= min_rank &&
-                                        (include.empty() || detail::any_found(include, leaf.path)) &&
-                                        !detail::any_found(exclude, leaf.path));
+                                        chosen.includes(names) && !chosen.excludes(names));
   };
+  rule.check = std::bind_front(&detail::Selection::check, chosen);
   return Mask(detail::share(std::move(rule)));
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,11 +23,18 @@ struct ResolvedLeaves {
 
   std::vector<Entry> entries;
   std::vector<std::string> unmatched_exclusions;
+  /// The first of a list of exclusions of which none matches a leaf.
+  std::optional<std::string> idle_exclusion;
+  /// What to add to the refusal of a file whose state is divided otherwise.
+  std::string restore_advice;
   /// The values, each address once.
   std::vector<const void*> distinct;
   /// The sum of the paths.
   PathHash fingerprint = 0;
 };
+
+/// `rule`, whose values come with this ResolvedLeaves::restore_advice.
+LeafRulePtr with_restore_advice(const LeafRule& rule, std::string advice);
 
 /// `params` with absent in place of each leaf that `keep` refuses. It is for use at once, as in `init`.
 TreeView hide_leaves(const TreeView& params, FunctionRef<bool(const Path&, const Node&)> keep);

@@ -71,6 +71,32 @@ std::string quoted_path(std::string_view path) {
   return path.empty() ? "the root" : fmt::format("'{}'", path);
 }
 
+LeafNames names_of(const Path& path, const Node& leaf) {
+  LeafNames names{path.text()};
+  if (leaf.borrowed() == nullptr || path.parent == nullptr) return names;
+  for (const std::string& key : leaf.borrowed()->other_keys)
+    names.push_back(path.parent->child({key}).text());
+  return names;
+}
+
+std::vector<LeafNames> names_below(const Node& node, const Path& path) {
+  std::vector<LeafNames> all;
+  for_each_leaf(
+      node, [&](const Path& place, const Node& leaf) { all.push_back(names_of(place, leaf)); }, path);
+  return all;
+}
+
+void set_other_keys(TreeView& leaf, const std::vector<std::string>& other_keys) {
+  if (other_keys.empty()) return;
+  const Node node(leaf);
+  if (!node.is_leaf()) return;
+  Borrowed named = node.borrowed() != nullptr
+                       ? *node.borrowed()
+                       : Borrowed{.kind = TreeKind::tensor, .read = [leaf] { return Node(leaf).content(); }};
+  named.other_keys = other_keys;
+  leaf = Node::make_view(std::move(named));
+}
+
 std::optional<std::string> zip_leaves(const Node& a, const Node& b,
                                       FunctionRef<void(const Path&, const Node&, const Node&)> visit,
                                       const Path& path) {
@@ -111,7 +137,11 @@ Tree map_leaves(const Node& node, FunctionRef<Tree(const Path&, const Node&)> ma
 
 TreeView view_leaves(const Node& node, FunctionRef<TreeView(const Path&, const Node&)> make,
                      const Path& path) {
-  if (node.is_leaf()) return make(path, node);
+  if (node.is_leaf()) {
+    TreeView made = make(path, node);
+    if (node.borrowed() != nullptr) set_other_keys(made, node.borrowed()->other_keys);
+    return made;
+  }
   Borrowed borrowed{.kind = node.container()};
   for (Node::Cursor child(node); child; child.next()) {
     if (!child.key().in_list) borrowed.keys.emplace_back(child.key().name);

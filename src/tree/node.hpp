@@ -19,6 +19,10 @@ namespace optx::detail {
 using LeafContent = std::variant<TensorView, Absent, RowSparseView>;
 
 class LeafOfRows;
+struct Path;
+
+/// Whether to show a leaf that only files hold: a buffer, or another name of the weight at `tied_to`.
+using StoredFilter = FunctionRef<bool(const Path& path, const Path* tied_to)>;
 
 /// A node of a borrowed tree: a container, a leaf (`read`), or a Tree that is looked up on each use.
 struct Borrowed {
@@ -31,8 +35,10 @@ struct Borrowed {
   std::function<LeafContent()> peek{};
   /// Set for a leaf of only_rows. `read` owns it.
   const LeafOfRows* of_rows = nullptr;
-  /// Further keys of the same dict under which a file may hold this leaf.
+  /// Further keys of the same dict under which patterns and files know this leaf.
   std::vector<std::string> other_keys{};
+  /// Set for a container of which files hold more than its children. See stored.hpp.
+  std::function<TreeView(StoredFilter, const Path&)> stored{};
   /// The levels of borrowed containers from here down.
   std::size_t depth = 0;
   /// As a Tree's. It is set for containers, which never change.
@@ -163,6 +169,12 @@ struct Path {
 
 std::string quoted_path(std::string_view path);
 
+/// A leaf's path, and then the further paths of a tied weight.
+using LeafNames = std::vector<std::string>;
+LeafNames names_of(const Path& path, const Node& leaf);
+/// Those of each leaf at or below `node`, whose path is `path`.
+std::vector<LeafNames> names_below(const Node& node, const Path& path = {});
+
 /// Calls `visit(path, node)` for each leaf, depth first with keys sorted.
 template <class Visit>
 void for_each_leaf(const Node& node, Visit&& visit, const Path& path = {}) {
@@ -197,6 +209,7 @@ std::optional<std::string> zip_leaves(const Node& a, const Node& b,
 
 /// A tree of the same containers, with `make(path, leaf)` for each leaf.
 Tree map_leaves(const Node& node, FunctionRef<Tree(const Path&, const Node&)> make, const Path& path = {});
+/// A view of the same containers, with `make(path, leaf)` for each leaf. Tied weights keep their names.
 TreeView view_leaves(const Node& node, FunctionRef<TreeView(const Path&, const Node&)> make,
                      const Path& path = {});
 

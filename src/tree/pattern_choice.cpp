@@ -1,5 +1,7 @@
 #include "tree/pattern_choice.hpp"
 
+#include <algorithm>
+
 namespace optx::detail {
 namespace {
 
@@ -23,11 +25,19 @@ bool lengthens_name(std::string_view longer, std::string_view shorter) {
 
 }  // namespace
 
-std::optional<std::size_t> choose_pattern(const std::vector<Pattern>& patterns, const std::string& path) {
+bool matches_leaf(const Pattern& pattern, const LeafNames& names) {
+  return std::ranges::any_of(names, [&](const std::string& name) { return pattern.found_in(name); });
+}
+
+bool any_matches_leaf(const std::vector<Pattern>& patterns, const LeafNames& names) {
+  return std::ranges::any_of(patterns, [&](const Pattern& each) { return matches_leaf(each, names); });
+}
+
+std::optional<std::size_t> choose_pattern(const std::vector<Pattern>& patterns, const LeafNames& names) {
   std::optional<std::size_t> chosen;
   for (std::size_t i = 0; i < patterns.size(); ++i) {
     const bool may_win = !chosen || lengthens_name(patterns[i].text(), patterns[*chosen].text());
-    if (may_win && patterns[i].found_in(path)) chosen = i;
+    if (may_win && matches_leaf(patterns[i], names)) chosen = i;
   }
   return chosen;
 }

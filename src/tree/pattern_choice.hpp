@@ -1,15 +1,19 @@
 #pragma once
 
 #include <optional>
-#include <string>
 #include <vector>
 
+#include "tree/node.hpp"
 #include "tree/pattern.hpp"
 
 namespace optx::detail {
 
-/// The first of `patterns` that matches `path`, unless a later one that matches spells a longer name around
+/// True if the pattern is found in any name of the leaf.
+bool matches_leaf(const Pattern& pattern, const LeafNames& names);
+bool any_matches_leaf(const std::vector<Pattern>& patterns, const LeafNames& names);
+
+/// The first of `patterns` that matches the leaf, unless a later one that matches spells a longer name around
 /// it: "blocks.10" wins over "blocks.1", and "deconv" over "conv".
-std::optional<std::size_t> choose_pattern(const std::vector<Pattern>& patterns, const std::string& path);
+std::optional<std::size_t> choose_pattern(const std::vector<Pattern>& patterns, const LeafNames& names);
 
 }  // namespace optx::detail

@@ -6,6 +6,7 @@
 #include "tree/elements.hpp"
 #include "tree/node.hpp"
 #include "tree/overlap.hpp"
+#include "tree/stored.hpp"
 
 namespace optx {
 
@@ -147,13 +148,14 @@ TensorRef TreeRef::tensor() const { return detail::writable(TreeView::tensor());
 
 void TreeRef::copy_from(const TreeView& source) const {
   std::vector<std::pair<TensorRef, TensorView>> copies;
+  const TreeView whole = detail::as_stored_in(*this, source);
   const auto difference =
-      zip_leaves(Node(*this), Node(source), [&](const Path& path, const Node& to, const Node& from) {
+      zip_leaves(Node(whole), Node(source), [&](const Path& path, const Node& to, const Node& from) {
         if (to.kind() == TreeKind::absent || from.kind() == TreeKind::absent) return;
         if (to.kind() != from.kind() || to.kind() != TreeKind::tensor) {
           fail("copy_from", "expected a dense leaf at {}, got a row-sparse one", path.quoted());
         }
-        const auto& [target, values] = copies.emplace_back(trusted(to.view_within(*this)).tensor(),
+        const auto& [target, values] = copies.emplace_back(trusted(to.view_within(whole)).tensor(),
                                                            std::get<TensorView>(from.content()));
         const bool convertible =
             target.dtype() == values.dtype() || (detail::is_numeric(detail::element_dtype(target.dtype())) &&
