@@ -29,7 +29,8 @@ Params params_of(const std::vector<StatePart>& parts) {
   for (const StatePart& part : parts) {
     const auto* outline = part.origin() != nullptr ? part.origin()->params.get() : nullptr;
     if (outline == nullptr || part.has_other_shapes || !seen.insert(outline).second) continue;
-    for (const auto& [hash, path, shape] : *outline) params.emplace(hash, CarriedParam{path, shape});
+    for (const auto& [hash, names, shape] : *outline)
+      params.emplace(hash, CarriedParam{names.front(), shape}).first->second.names = names;
   }
   return params;
 }

@@ -54,6 +54,8 @@ struct CarriedParam {
   std::string path;
   /// None if the state does not tell it.
   std::optional<Shape> shape;
+  /// With those of a tied weight.
+  LeafNames names{path};
 };
 
 struct CarriedState {

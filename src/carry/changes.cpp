@@ -8,7 +8,8 @@
 #include "io/remapping.hpp"
 #include "support/fail.hpp"
 #include "transforms/axes.hpp"
-#include "tree/pattern.hpp"
+#include "tree/pattern_checks.hpp"
+#include "tree/pattern_choice.hpp"
 
 namespace optx::detail {
 namespace {
@@ -24,13 +25,22 @@ void for_each_match(const std::string& text, std::string_view option, const Carr
   bool matched =
       std::ranges::none_of(state.params, [](const auto& entry) { return entry.second.shape.has_value(); });
   for (const auto& [hash, param] : state.params) {
-    if (!pattern.found_in(param.path)) continue;
+    if (!matches_leaf(pattern, param.names)) continue;
     matched = true;
     visit(hash, param);
   }
   if (matched) return;
   fail(kName, "the pattern '{}' in {} matches no leaf; expected one that matches a path such as {}", text,
        option, quoted_path(state.params.begin()->second.path));
+}
+
+void require_whole_numbers(const CarryOptions& options, const CarriedState& state) {
+  std::vector<Pattern> patterns;
+  for (const std::string& text : options.exclude) patterns.emplace_back(text, kName, "exclude");
+  for (const CarriedRows& rows : options.rows) patterns.emplace_back(rows.pattern, kName, "rows");
+  PatternChecks checks{kName, {}};
+  for (const auto& [hash, param] : state.params) checks.leaves.push_back(param.names);
+  for (const LeafNames& leaf : checks.leaves) checks.require_whole_number(patterns, leaf);
 }
 
 void require_two_states(const CarriedState& from, const CarriedState& into) {
@@ -136,6 +146,7 @@ bool LeafChange::adds_rows() const {
 
 Changes::Changes(const CarriedState& from, const CarriedState& into, const CarryOptions& options) {
   if (!options.rows.empty() || !options.exclude.empty() || options.old_params) require_two_states(from, into);
+  require_whole_numbers(options, into);
   for (const std::string& pattern : options.exclude) {
     for_each_match(pattern, "exclude", into,
                    [&](PathHash hash, const CarriedParam&) { leaves_[hash].starts_fresh = true; });

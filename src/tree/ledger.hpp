@@ -37,7 +37,7 @@ struct FieldAxes {
 
 struct ParamOutline {
   PathHash hash;
-  std::string path;
+  LeafNames names;
   Shape shape;
 };
 

@@ -63,8 +63,9 @@ void open_ledgers(const Definition& definition, Updates& updates, ErasedState st
   };
   walk(definition, updates, state, follow, false);
 
-  for_each_tensor(*updates.scope().plan.structure, [&](const Path& path, const TensorView& leaf) {
-    if (is_float(leaf.dtype())) params->push_back({path.hash, path.text(), leaf.shape()});
+  for_each_present(Node(*updates.scope().plan.structure), [&](const Path& path, const Node& leaf) {
+    const std::optional<LeafType> type = type_of(leaf.content());
+    if (type && is_float(type->dtype)) params->push_back({path.hash, names_of(path, leaf), type->shape});
   });
   for (Visited& each : visited) {
     for (std::size_t i = 0; i < each.leaves.size(); ++i)
