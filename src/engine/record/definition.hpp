@@ -308,6 +308,7 @@ class Builder {
   /// For a stage that multiplies by this factor.
   Builder& scales_by(double factor) {
     definition_->negates = factor < 0;
+    definition_->freezes = factor == 0;
     return effect(factor == 1 ? Effect::none : factor == -1 ? Effect::trims : Effect::scales);
   }
   /// For a stage that turns gradients into finished updates.
