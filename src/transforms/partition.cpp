@@ -7,6 +7,7 @@
 #include "optx/transforms/scale.hpp"
 #include "support/fail.hpp"
 #include "transforms/named_states.hpp"
+#include "transforms/restore_advice.hpp"
 #include "tree/few_leaves.hpp"
 #include "tree/state_parts.hpp"
 
@@ -143,6 +144,19 @@ GradientTransformation hold_still() {
   return GradientTransformation(std::make_shared<const detail::Definition>(std::move(stage)));
 }
 
+/// Refuses a mask that freezes every leaf because its exclusions, which were to spare some, match none.
+void require_some_spared(const std::string& what, const TreeView& params,
+                         const detail::ResolvedLeaves& frozen) {
+  const auto is_frozen = [](const auto& entry) { return *static_cast<const bool*>(entry.value.get()); };
+  if (!frozen.idle_exclusion || frozen.entries.empty() || !std::ranges::all_of(frozen.entries, is_frozen))
+    return;
+  detail::fail(
+      what,
+      "the exclude pattern '{}' matches no leaf, so every leaf would be frozen; paths look like '{}'. "
+      "To freeze them all, give the mask `true`",
+      *frozen.idle_exclusion, paths(params).front());
+}
+
 Transformation<MaskedState> masked_as(const std::string& function, const GradientTransformation& inner,
                                       const Mask& mask) {
   return detail::Builder<MaskedState>(function)
@@ -152,6 +166,7 @@ Transformation<MaskedState> masked_as(const std::string& function, const Gradien
       })
       .init([=](const TreeView& params) {
         const LeafValues<bool> selected = mask.resolve(params, function + ": mask");
+        if (inner.definition()->freezes) require_some_spared(function + ": mask", params, *selected.resolved);
         return MaskedState{inner.definition()->init(detail::leaves_where(params, selected, std::identity())),
                            selected};
       })
@@ -165,6 +180,14 @@ Transformation<MaskedState> masked_as(const std::string& function, const Gradien
 }
 
 }  // namespace
+
+std::string detail::restore_advice(const StateView& state) {
+  for (const PartitionState* groups : state.find_all<PartitionState>()) {
+    if (groups->labels.resolved && !groups->labels.resolved->restore_advice.empty())
+      return "; " + groups->labels.resolved->restore_advice;
+  }
+  return "";
+}
 
 Transformation<PartitionState> multi_transform(const std::vector<optx::Group>& transforms,
                                                const PerLeaf<Label>& param_labels) {
@@ -188,8 +211,9 @@ Transformation<PartitionState> selective_transform(const GradientTransformation&
                                                    const Mask& freeze_mask) {
   return grouped("selective_transform", {{"train", inner}, {"freeze", hold_still()}},
                  [=](const TreeView& params) {
-                   detail::ResolvedLeaves labels =
-                       *freeze_mask.resolve(params, "selective_transform: freeze_mask").resolved;
+                   const std::string what = "selective_transform: freeze_mask";
+                   detail::ResolvedLeaves labels = *freeze_mask.resolve(params, what).resolved;
+                   require_some_spared(what, params, labels);
                    const auto frozen = std::make_shared<const Label>("freeze");
                    const auto trained = std::make_shared<const Label>("train");
                    for (auto& entry : labels.entries)
