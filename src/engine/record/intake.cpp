@@ -41,7 +41,7 @@ DType require_fit(const Plan& plan, Leaf& leaf, DType known, DType dtype, const 
                                                 const TensorView& gradient, std::string_view what) {
   dtype = require_fit(plan, leaf, dtype, gradient.dtype(), gradient.shape(), what);
   if (!plan.admits(gradient, leaf)) plan.refuse_device(plan.function, what, gradient, leaf);
-  if (gradient.layout() == WeightLayout::outputs_first) leaf.layout = WeightLayout::outputs_first;
+  if (leaf.layout == WeightLayout::outputs_last) leaf.layout = gradient.layout();
   return {Form::dense, dtype, storage_of(gradient), Role::state, cell_of(gradient)};
 }
 
@@ -57,7 +57,7 @@ Start any_start(Plan& plan, Leaf& leaf, DType dtype, const LeafContent& gradient
          "expected the row-sparse {} at {}, and all other leaves, on the CPU; a GPU takes only_rows", what,
          plan.path_of(leaf));
   }
-  if (sparse->values.layout() == WeightLayout::outputs_first) leaf.layout = WeightLayout::outputs_first;
+  if (leaf.layout == WeightLayout::outputs_last) leaf.layout = sparse->values.layout();
 
   const std::span<const NamedRow> named = read_named_rows(plan, leaf, *sparse);
   const std::span<std::size_t> index = plan.arena.array<std::size_t>(named.size());
