@@ -24,6 +24,9 @@ using Strides = std::array<std::ptrdiff_t, max_rank>;
 enum class WeightLayout : std::uint8_t {
   outputs_last,   ///< optax's: [in, out] and [height, width, in, out].
   outputs_first,  ///< PyTorch's: [out, in] and [out, in, height, width].
+  inputs_first,   ///< PyTorch's transposed convolutions: [in, out, height, width].
+  table,          ///< An embedding: [tokens, out]. `muon` leaves it to AdamW.
+  other,          ///< As outputs_first, but not one layer's matrix or kernel. `muon` leaves it to AdamW.
 };
 
 namespace detail {

@@ -9,6 +9,7 @@
 #include "optx/transforms/normuon.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/transforms/weight_decay.hpp"
+#include "transforms/axes.hpp"
 #include "transforms/common.hpp"
 #include "tree/leaf_rule.hpp"
 
@@ -18,9 +19,10 @@ using namespace detail;
 
 namespace {
 
-PerLeaf<Label> labels_from(const std::optional<PerLeaf<MuonDimensionNumbers>>& numbers) {
-  if (!numbers) return [](const LeafInfo& leaf) { return Label(leaf.shape.rank() == 2 ? "muon" : "adam"); };
-  return [numbers = *numbers](const TreeView& params) {
+using DimensionNumbers = std::optional<PerLeaf<MuonDimensionNumbers>>;
+
+PerLeaf<Label> labels_from(const PerLeaf<MuonDimensionNumbers>& numbers) {
+  return [numbers](const TreeView& params) {
     std::set<std::string> matrices;
     for_each_value(params, numbers.resolve_listed(params, "muon: muon_weight_dimension_numbers"),
                    [&](const Path& path, const TensorView&, const MuonDimensionNumbers& axes) {
@@ -30,6 +32,41 @@ PerLeaf<Label> labels_from(const std::optional<PerLeaf<MuonDimensionNumbers>>& n
     return PerLeaf<Label>(
         [matrices](const LeafInfo& leaf) { return Label(matrices.contains(leaf.path) ? "muon" : "adam"); });
   };
+}
+
+PerLeaf<Label> default_labels(const char* name, bool by_rank) {
+  return [=](const TreeView& params) {
+    std::set<std::string> moved;  // By their layouts, out of the group that their ranks would give.
+    for_each_tensor(params, [&](const Path& path, const TensorView& leaf) {
+      const bool is_matrix = is_one_matrix(leaf.shape(), leaf.layout()) &&
+                             leaf.layout() != WeightLayout::table && leaf.layout() != WeightLayout::other;
+      if (is_matrix != (leaf.shape().rank() == 2)) moved.insert(path.text());
+    });
+    const PerLeaf<Label> labels = [=](const LeafInfo& leaf) {
+      return Label((leaf.shape.rank() == 2) != (!by_rank && moved.contains(leaf.path)) ? "muon" : "adam");
+    };
+    if (moved.empty()) return labels;
+    return PerLeaf<Label>(with_restore_advice(
+        labels.rule(),
+        fmt::format("if the file has {} in the other group of {}, set its matrices_by_rank to {}",
+                    quoted_path(*moved.begin()), name, !by_rank)));
+  };
+}
+
+/// The axes of the inputs and outputs. Under matrices_by_rank, only optax's layout has its outputs last.
+template <class Options>
+DimensionNumbers fans_of(const Options& options) {
+  if (options.muon_weight_dimension_numbers || !options.matrices_by_rank)
+    return options.muon_weight_dimension_numbers;
+  return PerLeaf<MuonDimensionNumbers>([](const TreeView& params) {
+    std::set<std::string> transposed;
+    for_each_tensor(params, [&](const Path& path, const TensorView& leaf) {
+      if (leaf.layout() != WeightLayout::outputs_last) transposed.insert(path.text());
+    });
+    return PerLeaf<MuonDimensionNumbers>([transposed](const LeafInfo& leaf) {
+      return transposed.contains(leaf.path) ? MuonDimensionNumbers{{1}, {0}} : MuonDimensionNumbers{};
+    });
+  });
 }
 
 /// The group "muon" gets `orthogonalize()` and what follows it, and the group "adam" gets adamw.
@@ -47,11 +84,12 @@ GradientTransformation matrices_and_rest(const char* name, const ScalarOrSchedul
   const auto& numbers = options.muon_weight_dimension_numbers;
   return optimizer(name, [&] {
     const GradientTransformation matrices =
-        chain(Links{orthogonalize(), scale_by_shape({numbers, consistent_rms}),
+        chain(Links{orthogonalize(), scale_by_shape({fans_of(options), consistent_rms}),
                     add_decayed_weights(options.weight_decay, {options.weight_decay_mask}),
                     scale_by_learning_rate(learning_rate)});
     return Links{
-        multi_transform({{"muon", matrices}, {"adam", adamw(adam_rate, rest)}}, labels_from(numbers))};
+        multi_transform({{"muon", matrices}, {"adam", adamw(adam_rate, rest)}},
+                        numbers ? labels_from(*numbers) : default_labels(name, options.matrices_by_rank))};
   });
 }
 
@@ -79,7 +117,7 @@ GradientTransformation normuon(const ScalarOrSchedule& learning_rate, const Norm
   Arguments("normuon").non_negative("adam_eps", options.adam_eps);
   const auto orthogonalize = [&]() -> GradientTransformation {
     return scale_by_normuon({options.ns_coeffs, options.ns_steps, options.beta, options.beta2, options.eps,
-                             options.nesterov, options.muon_weight_dimension_numbers});
+                             options.nesterov, fans_of(options)});
   };
   return matrices_and_rest("normuon", learning_rate, options, orthogonalize, std::nullopt,
                            {.b1 = options.adam_b1,

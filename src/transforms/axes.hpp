@@ -21,6 +21,18 @@ using AxisSet = std::bitset<max_rank>;
 AxisSet checked_axes(std::span<const std::int64_t> axes, const Shape& shape, std::string_view what,
                      FunctionRef<std::string()> leaf);
 
+/// The axis that holds the outputs of a weight of rank 2 or more.
+inline std::size_t output_axis(const Shape& shape, WeightLayout layout) {
+  if (layout == WeightLayout::outputs_last || layout == WeightLayout::table) return shape.rank() - 1;
+  return layout == WeightLayout::inputs_first ? 1 : 0;
+}
+
+/// True if a weight is one matrix of its outputs by all its other axes.
+inline bool is_one_matrix(const Shape& shape, WeightLayout layout) {
+  const bool is_kernel = layout == WeightLayout::outputs_first || layout == WeightLayout::inputs_first;
+  return shape.rank() == 2 || (shape.rank() > 2 && is_kernel);
+}
+
 AxisSplit split_at(const Shape& shape, std::size_t axis);
 
 /// out = factor x, for a factor that T need not hold. `out` may be `x`.

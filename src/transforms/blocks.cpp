@@ -10,8 +10,8 @@ Shape merged(const Shape& leaf, WeightLayout layout, std::size_t side) {
   std::array<std::size_t, max_rank> memory{1};
   const auto end = std::remove_copy(leaf.begin(), leaf.end(), memory.begin(), 1);
   std::span<std::size_t> extents(memory.begin(), std::max(end, memory.begin() + 1));
-  // The outputs are joined last, wherever they lie.
-  const bool backwards = layout == WeightLayout::outputs_first;
+  // A kernel's height and width are joined first, wherever they lie.
+  const bool backwards = layout != WeightLayout::outputs_last;
   if (backwards) std::reverse(extents.begin(), extents.end());
   for (std::size_t axis = 0; extents.size() > 2 && axis + 1 < extents.size();) {
     if (extents[axis] * extents[axis + 1] > side) {

@@ -23,7 +23,7 @@ AxisSet unit_axes(const Shape& shape, WeightLayout layout, const std::optional<A
   if (chosen) return checked_axes(*chosen, shape, "adaptive_grad_clip", leaf);
   if (std::count(shape.begin(), shape.end(), 1) + 1 >= static_cast<std::ptrdiff_t>(shape.rank()))
     return AxisSet().set();
-  if (layout == WeightLayout::outputs_first) return AxisSet().set().reset(0);
+  if (layout != WeightLayout::outputs_last) return AxisSet().set().reset(output_axis(shape, layout));
   if (shape.rank() > 5) {
     fail("adaptive_grad_clip", "expected a rank of at most 5 for {}, got shape {}; set `axis`", leaf(),
          to_string(shape));

@@ -203,8 +203,10 @@ class Galore {
         numbers != nullptr && !(numbers->reduction_axis.empty() && numbers->output_axis.empty());
     if (!is_named || shape.count() == 0 || (reader_.given ? shape.rank() < 2 : shape.rank() != 2))
       return {.projected = shape};
-    const MatrixAxes axes =
-        reader_.axes_of(shape, leaf.layout, numbers, [&] { return scope.plan.path_of(leaf); });
+    // The longer side is projected whichever holds the inputs, so a table's state can lie as a Linear's does.
+    const WeightLayout layout =
+        leaf.layout == WeightLayout::table ? WeightLayout::outputs_first : leaf.layout;
+    const MatrixAxes axes = reader_.axes_of(shape, layout, numbers, [&] { return scope.plan.path_of(leaf); });
     if ((axes.inputs | axes.outputs).count() != shape.rank())
       fail(kGalore, "expected weight_dimension_numbers to name all {} axes of {}", shape.rank(),
            scope.plan.path_of(leaf));

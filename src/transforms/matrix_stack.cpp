@@ -23,9 +23,13 @@ LeafValues<MuonDimensionNumbers> MatrixReader::resolve(const TreeView& params) c
 MatrixAxes MatrixReader::axes_of(const Shape& shape, WeightLayout layout, const MuonDimensionNumbers* numbers,
                                  FunctionRef<std::string()> leaf) const {
   if (numbers == nullptr) fail(function, "weight_dimension_numbers gives no value for {}", leaf());
-  if (given ? shape.rank() < 2 : shape.rank() != 2) {
+  if (given ? shape.rank() < 2 : !is_one_matrix(shape, layout)) {
     fail(function, "expected {} to have rank {}, got shape {}", leaf(),
          given ? "2 or more" : "2, or weight_dimension_numbers", to_string(shape));
+  }
+  if (!given) {
+    const std::size_t output = output_axis(shape, layout);
+    return {AxisSet((1U << shape.rank()) - 1).reset(output), AxisSet().set(output), output == 0};
   }
   const MatrixAxes axes{checked_axes(numbers->reduction_axis, shape, function, leaf),
                         checked_axes(numbers->output_axis, shape, function, leaf)};
@@ -33,7 +37,7 @@ MatrixAxes MatrixReader::axes_of(const Shape& shape, WeightLayout layout, const 
     fail(function, "expected reduction_axis and output_axis to name different axes of {}, at least one each",
          leaf());
   }
-  return !given && layout == WeightLayout::outputs_first ? MatrixAxes{axes.outputs, axes.inputs, true} : axes;
+  return axes;
 }
 
 ByLeaf<MatrixAxes> MatrixReader::read(const Updates& updates,

@@ -28,16 +28,20 @@ struct MuonOptions {
   double adam_eps_root = 0.0;
   ScalarOrSchedule adam_weight_decay = 0.0;
   std::optional<ScalarOrSchedule> adam_learning_rate{};  ///< AdamW's rate, if not learning_rate.
-  /// Which leaves are matrices, and how; by default those of rank 2. A leaf that no pattern matches, or whose
-  /// two lists of axes are empty, goes to AdamW.
+  /// Which leaves are matrices, and how; a leaf that no pattern matches, or whose two lists of axes are
+  /// empty, goes to AdamW. By default its WeightLayout decides: the matrices are the leaves of rank 2 and
+  /// PyTorch's convolution kernels, as [out, the rest], but not libtorch's embeddings.
   std::optional<PerLeaf<MuonDimensionNumbers>> muon_weight_dimension_numbers{};
   std::optional<double> consistent_rms{};      ///< See ScaleByShapeOptions.
   bool gram = false;                           ///< See ScaleByMuonOptions.
   std::vector<std::int64_t> gram_restarts{2};  ///< See ScaleByMuonOptions.
   Mask adam_weight_decay_mask = true;          ///< The other leaves that decay.
+  /// Without dimension numbers, takes exactly the leaves of rank 2, and reads an embedding as a Linear.
+  bool matrices_by_rank = false;
   OPTX_FIELDS(ns_coeffs, ns_steps, beta, eps, weight_decay, weight_decay_mask, mu_dtype, nesterov, adaptive,
               preconditioning, adam_b1, adam_b2, adam_eps_root, adam_weight_decay, adam_learning_rate,
-              muon_weight_dimension_numbers, consistent_rms, gram, gram_restarts, adam_weight_decay_mask)
+              muon_weight_dimension_numbers, consistent_rms, gram, gram_restarts, adam_weight_decay_mask,
+              matrices_by_rank)
 };
 
 /// Muon (Jordan et al. 2024): a multi_transform whose group "muon", the matrices, gets scale_by_muon,
@@ -60,8 +64,10 @@ struct NormuonOptions {
   ScalarOrSchedule adam_weight_decay = 0.0;
   std::optional<ScalarOrSchedule> adam_learning_rate{};  ///< AdamW's rate, if not learning_rate.
   std::optional<PerLeaf<MuonDimensionNumbers>> muon_weight_dimension_numbers{};  ///< As in MuonOptions.
+  bool matrices_by_rank = false;                                                 ///< As in MuonOptions.
   OPTX_FIELDS(ns_coeffs, ns_steps, beta, beta2, eps, nesterov, weight_decay, weight_decay_mask, adam_b1,
-              adam_b2, adam_eps, adam_weight_decay, adam_learning_rate, muon_weight_dimension_numbers)
+              adam_b2, adam_eps, adam_weight_decay, adam_learning_rate, muon_weight_dimension_numbers,
+              matrices_by_rank)
 };
 
 /// NorMuon (Li et al. 2025, arXiv:2510.05491): as `muon`, with scale_by_normuon for the matrices, and without

@@ -34,7 +34,7 @@ struct AdaptiveGradClipOptions {
   double eps = 1e-3;  ///< Floor of a unit's parameter norm, so that weights that start at 0 can move.
   /// The axes that a unit's norm is over. By default: all, if at most one has an extent above 1; the first,
   /// for ranks 2 and 3; all but the last, for ranks 4 and 5. Higher ranks are then refused at `init`. For a
-  /// leaf of WeightLayout::outputs_first, all but the first, at any rank.
+  /// leaf of another WeightLayout than optax's, all but that of its outputs, at any rank.
   std::optional<Axes> axis{};
   OPTX_FIELDS(eps, axis)
 };

@@ -53,7 +53,7 @@ struct ScaleByMuonOptions {
   /// What X is first divided by: its "frobenius" or "spectral" norm, the root of A's Frobenius norm
   /// ("schatten"), or, row by row, the root of the sum of |A| ("aol").
   std::string preconditioning = "frobenius";
-  /// Without them every leaf must have rank 2, and its WeightLayout tells which axis holds the outputs.
+  /// Without them every leaf must have rank 2 or be a PyTorch kernel; its WeightLayout tells its outputs.
   std::optional<PerLeaf<MuonDimensionNumbers>> weight_dimension_numbers{};
   /// Iterates on A, the smaller matrix, and forms X only at restarts and at the end (Zhang et al. 2026, "Gram
   /// Newton-Schulz"). That is faster for matrices that are not square, and rounds worse.
@@ -81,7 +81,7 @@ struct MuonState {
 Transformation<MuonState> scale_by_muon(const ScaleByMuonOptions& options = {});
 
 struct ScaleByShapeOptions {
-  /// Without them every leaf must have rank 2, and its WeightLayout tells which axis holds the outputs.
+  /// Without them every leaf must have rank 2 or be a PyTorch kernel; its WeightLayout tells its outputs.
   std::optional<PerLeaf<MuonDimensionNumbers>> weight_dimension_numbers{};
   /// The root mean square that an orthogonal update should get (arXiv:2502.16982); 0.2 is about AdamW's.
   std::optional<double> consistent_rms{};

@@ -11,7 +11,7 @@ struct ScaleByNormuonOptions {
   double beta2 = 0.95;                                          ///< Decay of each output's mean square.
   double eps = 1e-7;     ///< Added to the norm that X is first divided by.
   bool nesterov = true;  ///< X looks one step ahead of the momentum.
-  /// Without them every leaf must have rank 2, and its WeightLayout tells which axis holds the outputs.
+  /// Without them every leaf must have rank 2 or be a PyTorch kernel; its WeightLayout tells its outputs.
   std::optional<PerLeaf<MuonDimensionNumbers>> weight_dimension_numbers{};
   OPTX_FIELDS(ns_coeffs, ns_steps, beta, beta2, eps, nesterov, weight_dimension_numbers)
 };
