@@ -8,6 +8,7 @@
 #include "io/writer.hpp"
 #include "tree/devices.hpp"
 #include "tree/node.hpp"
+#include "tree/stored.hpp"
 #include "tree/swapped.hpp"
 
 namespace optx::detail {
@@ -86,8 +87,8 @@ FileContents tree_contents(std::string_view where, const TreeView& tree, const M
 FileContents checkpoint_contents(std::string_view where, const TreeView& params, const StateView& state,
                                  const TreeView& extra, const Metadata& metadata, Savers savers) {
   require_user_metadata(where, metadata);
-  NamedLeaves own = named_leaves(where, params, "params");
-  const NamedLeaves more = named_leaves(where, extra, "extra");
+  NamedLeaves own = named_leaves(where, WithBuffers(params).tree, "params");
+  const NamedLeaves more = named_leaves(where, WithBuffers(extra).tree, "extra");
   const FlatState flat(where, state);
   FlatState::Stored stored = flat.stored(where, savers);
   FileContents contents{std::move(own.leaves), metadata};

@@ -6,6 +6,7 @@
 #include "io/messages.hpp"
 #include "io/state_restore.hpp"
 #include "io/type_text.hpp"
+#include "transforms/restore_advice.hpp"
 #include "tree/devices.hpp"
 #include "tree/elements.hpp"
 
@@ -79,7 +80,8 @@ std::vector<ChangedHyperparam> load_labelled(const StateRef& state, const Metada
                               : std::nullopt;
     if (!stored || !is_restorable({stored->dtype(), stored->shape()}, tensor->memory, tensor->field) ||
         unused.erase(label_of(*tensor, stored->dtype())) == 0)
-      fail(kLoad, "the archive lacks {}", printable(label_of(*tensor, tensor->memory.dtype())));
+      fail(kLoad, "the archive lacks {}{}", printable(label_of(*tensor, tensor->memory.dtype())),
+           restore_advice(state));
     copies.emplace_back(tensor->memory, *stored);
   }
   for (const auto& entry : unused) {

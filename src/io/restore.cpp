@@ -6,6 +6,8 @@
 
 #include "io/messages.hpp"
 #include "io/unflatten.hpp"
+#include "transforms/restore_advice.hpp"
+#include "tree/stored.hpp"
 #include "tree/swapped.hpp"
 
 namespace optx::detail {
@@ -21,7 +23,7 @@ void require_same_type(const Archive& archive, const StoredTensor& stored, const
 }
 
 void require_allowed(const Archive& archive, const RestoredCheckpoint& result,
-                     const RestoreCheckpointOptions& options) {
+                     const RestoreCheckpointOptions& options, const StateView& state) {
   std::string reasons;
   if (!result.missing.empty() && !options.allow_missing)
     reasons = fmt::format("missing from the file: {} (see allow_missing)", in_quotes(result.missing));
@@ -29,7 +31,7 @@ void require_allowed(const Archive& archive, const RestoredCheckpoint& result,
     reasons += fmt::format("{}unexpected in the file: {} (see allow_unexpected)", reasons.empty() ? "" : "; ",
                            in_quotes(result.unexpected));
   }
-  if (!reasons.empty()) fail(archive.where, "{}", reasons);
+  if (!reasons.empty()) fail(archive.where, "{}{}", reasons, restore_advice(state));
 }
 
 }  // namespace
@@ -62,10 +64,14 @@ PendingRestore::PendingRestore(std::string_view function, const std::filesystem:
     matched.insert(stored->name);
     return true;
   };
-  const std::vector<FileLeaf> named = named_leaves(archive_.where, params, "params").leaves;
+  const WithBuffers model(params);
+  std::vector<std::string> unsaved_buffers;
+  const std::vector<FileLeaf> named = named_leaves(archive_.where, model.tree, "params").leaves;
   auto next = named.begin();
-  for_each_leaf(Node(params), [&](const Path& place, const Node&) {
+  for_each_leaf(Node(model.tree), [&](const Path& place, const Node&) {
     const auto& [name, memory] = *next++;
+    if (memory && model.buffers.contains(place.hash) && archive_.find(name) == nullptr)
+      return unsaved_buffers.push_back(name);
     if (memory && match(name, *memory)) restored_params_.emplace(place.hash, *memory);
   });
   for (const StateTensor* tensor : own.tensors()) match(tensor->name, tensor->memory, tensor->field);
@@ -83,7 +89,8 @@ PendingRestore::PendingRestore(std::string_view function, const std::filesystem:
     }
     to_verify.push_back(&stored);
   }
-  require_allowed(archive_, result_, options);
+  require_allowed(archive_, result_, options, state);
+  result_.missing.insert(result_.missing.end(), unsaved_buffers.begin(), unsaved_buffers.end());
   verify_tensors(to_verify);
   result_.extra = read_extra(archive_);
   result_.metadata = user_metadata(archive_.metadata);

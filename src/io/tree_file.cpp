@@ -5,6 +5,7 @@
 #include "io/flatten.hpp"
 #include "io/messages.hpp"
 #include "io/unflatten.hpp"
+#include "tree/stored.hpp"
 
 namespace optx {
 
@@ -31,8 +32,8 @@ Metadata load_metadata(const std::filesystem::path& path) {
 }
 
 void save_tree(const std::filesystem::path& path, const TreeView& tree, const SaveTreeOptions& options) {
-  const detail::FileContents contents =
-      detail::tree_contents(detail::in_file("save_tree", path), tree, options.metadata);
+  const detail::FileContents contents = detail::tree_contents(detail::in_file("save_tree", path),
+                                                              detail::as_state_dict(tree), options.metadata);
   detail::write_contents("save_tree", path, contents, options.checksums);
 }
 

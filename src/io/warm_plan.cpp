@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "io/messages.hpp"
+#include "optx/per_leaf.hpp"
 #include "support/arguments.hpp"
 #include "tree/elements.hpp"
 #include "tree/pattern.hpp"
+#include "tree/stored.hpp"
 
 namespace optx::detail {
 namespace {
@@ -109,12 +111,14 @@ void plan_shape(const Archive& archive, WarmLeaf& leaf, const std::vector<std::s
 
 std::vector<WarmLeaf> warm_leaves(std::string_view where, const TreeView& tree) {
   std::vector<WarmLeaf> found;
-  const std::vector<FileLeaf> named = tree_contents(where, tree, {}).leaves;
+  const WithBuffers model(tree);
+  const std::vector<FileLeaf> named = tree_contents(where, model.tree, {}).leaves;
   auto next = named.begin();
-  for_each_leaf(Node(tree), [&](const Path& path, const Node& node) {
+  for_each_leaf(Node(model.tree), [&](const Path& path, const Node& node) {
     const auto& [name, memory] = *next++;
     if (!memory) return;
     WarmLeaf& leaf = found.emplace_back(WarmLeaf{path.depth == 0 ? "" : name, *memory});
+    leaf.is_buffer = model.buffers.contains(path.hash);
     if (node.borrowed() == nullptr || path.parent == nullptr) return;
     for (const std::string& key : node.borrowed()->other_keys)
       leaf.other_paths.push_back(joined_path(path.parent->text(), key));
@@ -171,12 +175,16 @@ std::vector<WarmLeaf> plan_parameters(std::string_view function, const Archive& 
       if (is_renamed && leaf.stored != nullptr)
         renamed[static_cast<std::size_t>(rename - options.renames.begin())] = true;
     }
+    // A remap of a whole layer passes over its counters, and over buffers that the file lacks.
+    if (leaf.is_buffer && (leaf.stored == nullptr || leaf.memory.shape().rank() == 0)) rules.clear();
     if (leaf.stored == nullptr && !rules.empty()) archive.refuse_missing(sought[first_sought]);
     if (leaf.stored != nullptr) plan_shape(archive, leaf, rules, options);
   }
 
   include.require_all_used();
   remaps.require_all_used();
+  // For the mistakes that `select` refuses.
+  select({options.include, options.exclude}).resolve(WithBuffers(params).tree, function);
   for (std::size_t i = 0; i < renamed.size(); ++i) {
     if (renamed[i]) continue;
     fail(archive.where, "the rename of {} to {} loads no leaf", in_quotes(options.renames[i].from),

@@ -24,6 +24,7 @@ struct WarmLeaf {
   std::vector<std::string> other_paths{};
   /// What its cells without an old value are to hold, if not what they have.
   std::optional<TensorView> start{};
+  bool is_buffer = false;
 };
 
 /// The tensors of `tree`, named as a file names them, but "" if the tree is one leaf.

@@ -38,6 +38,9 @@ WarmStartReport report_of(const Archive& archive, const std::vector<WarmLeaf>& p
                             : report.loaded)
         .push_back(leaf.path);
     used.insert(leaf.stored);
+    for (const std::string& other : leaf.other_paths) {
+      if (leaf.stored != nullptr) used.insert(archive.find(joined_path(part, other)));
+    }
     if (leaf.stored != nullptr && leaf.remapping) warn_if_nothing_is_kept(leaf, *leaf.remapping, report);
   }
   for (const StoredTensor& stored : archive.tensors) {
