@@ -92,6 +92,16 @@ double OptimizerCore::rate(const std::string& group) const {
   return changed_rate(first.fingerprint, first.rate);
 }
 
+std::optional<double> OptimizerCore::constant_rate() const {
+  try {
+    if (stages_of("", rate_stages(kName, transformation_, params_, state_)).front().is_constant)
+      return rate("");
+  } catch (const std::exception&) {  // `rate` and `step` report it to those who need a rate.
+    return std::nullopt;
+  }
+  return std::nullopt;
+}
+
 void OptimizerCore::set_rate(const std::string& group, double rate) {
   Arguments(kName).non_negative("rate", rate);
   if (rate == this->rate(group)) return;

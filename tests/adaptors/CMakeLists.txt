@@ -14,7 +14,7 @@ endif()
 
 find_package(Torch QUIET)
 if(Torch_FOUND)
-  add_executable(torch_test torch_test.cpp torch_release_test.cpp)
+  add_executable(torch_test torch_test.cpp torch_module_test.cpp torch_release_test.cpp)
   target_link_libraries(torch_test PRIVATE optx_test_support torch)
   optx_enable_warnings(torch_test)
   add_test(NAME adaptors.torch COMMAND torch_test)

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -25,6 +26,8 @@ class OptimizerCore {
 
   /// An empty group stands for all.
   double rate(const std::string& group) const;
+  /// The rate of all groups, unless there is none or a schedule can change it.
+  std::optional<double> constant_rate() const;
   void set_rate(const std::string& group, double rate);
   void take_rates(const OptimizerCore& other) { changes_ = other.changes_; }
 

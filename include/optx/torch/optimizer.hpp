@@ -4,23 +4,27 @@
 #include <torch/optim/optimizer.h>
 
 #include "optx/detail/optimizer_core.hpp"
+#include "optx/torch/group_options.hpp"
 #include "optx/torch/tensors.hpp"
 
 namespace optx::libtorch {
 
-/// Steps tensors in place with any transformation. torch::save and torch::load keep its state. As in PyTorch,
-/// a parameter that is registered later is not trained; see `rebuild`. One that does not require a gradient
-/// costs no moments until it has one.
+/// Steps tensors in place with any transformation. torch::save and torch::load keep its state. A step
+/// refuses a parameter that has joined the module since, until `rebuild`. One that does not require a
+/// gradient costs no moments until it has one.
 ///
 ///     optx::libtorch::Optimizer optimizer(model, optx::adamw(1e-3));
 class Optimizer : public torch::optim::Optimizer {
  public:
   Optimizer(const Tensors& tensors, GradientTransformation transformation)
       : Optimizer(tensors, core_for(tensors, std::move(transformation))) {}
+  Optimizer(const torch::nn::Module& module, GradientTransformation transformation)
+      : Optimizer(watched(module, nullptr), std::move(transformation)) {}
 
   /// Goes on with other tensors, or with those that have changed their shapes, and carries the state over as
   /// `carry_state` does. The rates that were set stay. A refusal changes nothing.
   CarryReport rebuild(const Tensors& tensors, const CarryOptions& options = {}) {
+    apply_options();
     const Core next = core_for(tensors, core_->transformation());
     next->take_rates(*core_);
     return become(tensors, next, options);
@@ -29,6 +33,13 @@ class Optimizer : public torch::optim::Optimizer {
   CarryReport rebuild(const Tensors& tensors, const GradientTransformation& transformation,
                       const CarryOptions& options = {}) {
     return become(tensors, core_for(tensors, transformation), options);
+  }
+  CarryReport rebuild(const torch::nn::Module& module, const CarryOptions& options = {}) {
+    return rebuild(watched(module, watch_.get()), options);
+  }
+  CarryReport rebuild(const torch::nn::Module& module, const GradientTransformation& transformation,
+                      const CarryOptions& options = {}) {
+    return rebuild(watched(module, watch_.get()), transformation, options);
   }
 
   /// A closure clears the gradients, computes the loss, calls `backward` and returns the loss. With one, the
@@ -52,26 +63,37 @@ class Optimizer : public torch::optim::Optimizer {
           "libtorch::Optimizer: parameters cannot be added to its groups; call rebuild(tensors, "
           "transformation), "
           "with multi_transform for groups");
-    // set_options may have put another optimizer's options in place of ours.
-    if (const auto& options = param_groups_[0].options(); typeid(options) != typeid(Options))
-      set_rate("", options.get_lr());
+    if (watch_) watch_->require_no_newcomer();
+    apply_options();
+    if (own_options() == nullptr) core_->set_rate("", param_groups_[0].options().get_lr());
     core_->step(params_, grads_, extra_args);
   }
 
   /// The learning rate of the next step, in the multi_transform's group of this label. Without a label it is
   /// the first group's, which is also `param_groups()[0].options().get_lr()`.
-  double rate(const std::string& label = "") const { return core_->rate(label); }
+  double rate(const std::string& label = "") const {
+    apply_options();
+    return core_->rate(label);
+  }
   /// Scales that group's rate, and what its schedule gives later, so that the next is `value`. With an empty
   /// label, as with `set_lr` and libtorch's schedulers, all groups change in proportion.
-  void set_rate(const std::string& label, double value) { core_->set_rate(label, value); }
+  void set_rate(const std::string& label, double value) {
+    apply_options();
+    core_->set_rate(label, value);
+    refresh_options();
+  }
 
   /// The transformation's state. The base class's `state()` stays empty.
   State& optx_state() { return core_->state(); }
   const State& optx_state() const { return core_->state(); }
 
   /// For and from PyTorch's own optimizers; see optx/torch_state.hpp.
-  void save_torch_state(const std::filesystem::path& path) const { core_->save_torch_state(path); }
+  void save_torch_state(const std::filesystem::path& path) const {
+    apply_options();
+    core_->save_torch_state(path);
+  }
   void load_torch_state(const std::filesystem::path& path, const LoadTorchStateOptions& options = {}) {
+    apply_options();
     core_->load_torch_state(path, options);
   }
 
@@ -79,6 +101,7 @@ class Optimizer : public torch::optim::Optimizer {
   const std::vector<ChangedHyperparam>& changed_hyperparams() const { return changed_hyperparams_; }
 
   void save(torch::serialize::OutputArchive& archive) const override {
+    apply_options();
     c10::Dict<std::string, at::Tensor> arrays;
     const Metadata metadata = core_->save([&](const std::string& label, std::span<const char> bytes) {
       const at::Tensor copy = at::empty({static_cast<std::int64_t>(bytes.size())}, at::kByte);
@@ -109,6 +132,7 @@ class Optimizer : public torch::optim::Optimizer {
         metadata.emplace(entry.key().toStringRef(), entry.value().toStringRef());
     }
     changed_hyperparams_ = core_->load(metadata, arrays);
+    refresh_options();
   }
 
  private:
@@ -117,23 +141,30 @@ class Optimizer : public torch::optim::Optimizer {
 
   using Core = std::shared_ptr<detail::OptimizerCore>;
 
-  struct Options : torch::optim::OptimizerOptions {
-    explicit Options(Core shared) : core(std::move(shared)) {}
-    std::unique_ptr<torch::optim::OptimizerOptions> clone() const override {
-      return std::make_unique<Options>(core);
-    }
-    double get_lr() const override { return core->rate(""); }
-    void set_lr(double rate) override { core->set_rate("", rate); }
-
-    Core core;
-  };
-
   Optimizer(const Tensors& tensors, const Core& core)
-      : torch::optim::Optimizer(tensors.distinct_, std::make_unique<Options>(core)),
+      : torch::optim::Optimizer(tensors.distinct_, std::make_unique<detail::GroupOptions>(core)),
         tensors_(tensors),
-        params_(libtorch::parameters(tensors)),
-        grads_(gradients(tensors)),
+        watch_(std::exchange(tensors_.watch_, nullptr)),
+        params_(libtorch::parameters(tensors_)),
+        grads_(gradients(tensors_)),
         core_(core) {}
+
+  static Tensors watched(const torch::nn::Module& module, const detail::ModuleWatch* earlier) {
+    return {module, detail::ModuleWatch::lifeline_of(module, earlier)};
+  }
+
+  /// Null if set_options has put another optimizer's options in their place.
+  detail::GroupOptions* own_options() const {
+    if (param_groups_.empty()) return nullptr;
+    const auto* options = dynamic_cast<const detail::GroupOptions*>(&param_groups_[0].options());
+    return const_cast<detail::GroupOptions*>(options);
+  }
+  void apply_options() const {
+    if (detail::GroupOptions* options = own_options()) options->apply();
+  }
+  void refresh_options() {
+    if (detail::GroupOptions* options = own_options()) options->refresh();
+  }
 
   static Core core_for(const Tensors& tensors, GradientTransformation transformation) {
     std::set<std::string> frozen;
@@ -151,11 +182,13 @@ class Optimizer : public torch::optim::Optimizer {
   CarryReport become(const Tensors& tensors, const Core& next, const CarryOptions& options) {
     CarryReport report = carry_state(core_->state(), next->state(), options);
     params_ = libtorch::parameters(tensors);
-    grads_ = gradients(tensors);
     tensors_ = tensors;
+    watch_ = std::exchange(tensors_.watch_, nullptr);
+    grads_ = gradients(tensors_);
     *core_ = std::move(*next);
     while (param_groups_.size() > 1) param_groups_.pop_back();
     param_groups_[0].params() = tensors.distinct_;
+    refresh_options();
     return report;
   }
 
@@ -190,6 +223,8 @@ class Optimizer : public torch::optim::Optimizer {
   }
 
   Tensors tensors_;
+  /// Taken from `tensors_`, whose gradients would look again each time they are read.
+  std::shared_ptr<const detail::ModuleWatch> watch_;
   TreeRef params_;
   TreeView grads_;
   Core core_;
