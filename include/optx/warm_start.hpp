@@ -54,15 +54,16 @@ struct WarmStartReport {
   std::vector<std::string> fresh{};
   /// What only the file has, by its old path.
   std::vector<std::string> unused{};
-  /// Sentences about what was done as asked but is likely a mistake: a remap that keeps no old value, or
-  /// an injected constant that the file has replaced.
+  /// Sentences about what was done as asked but is likely a mistake: an injected constant that the file has
+  /// replaced.
   std::vector<std::string> warnings{};
   OPTX_DETAIL_BINDS(loaded, remapped, fresh, unused)
 };
 
 /// Loads the chosen leaves of `params` from a checkpoint or any file that `load_tree` reads, converting
 /// between float dtypes. It is an error if a shape differs and no remap explains it, if a remapped leaf is
-/// not in the file, or if nothing is loaded. A refusal changes nothing.
+/// not in the file or keeps no old value, if a finite value would become infinite, if nothing is loaded, or
+/// if the file seems to hold a part that would stay fresh under another name. A refusal changes nothing.
 WarmStartReport warm_start(const std::filesystem::path& path, const TreeRef& params,
                            const WarmStartOptions& options = {});
 

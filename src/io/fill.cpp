@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "io/finite.hpp"
 #include "io/messages.hpp"
 #include "support/arguments.hpp"
 #include "support/hash.hpp"
@@ -36,6 +37,10 @@ bool holds(DType dtype, double value) {
   return is_float(dtype) ? !std::isnan(value) && std::isinf(stored) == std::isinf(value) : stored == value;
 }
 
+void require_holds(std::string_view where, DType dtype, double value) {
+  if (!holds(dtype, value)) fail(where, "expected a fill that {} can hold, got {}", to_string(dtype), value);
+}
+
 bool is_kept(std::int64_t index) { return index >= 0; }
 
 }  // namespace
@@ -53,8 +58,7 @@ NewCells::NewCells(Tensor& out, std::size_t first_row, const std::vector<CellRun
   if (function != nullptr && !*function)
     fail(remapping.where, "expected a fill that can be called, got an empty one");
   const auto* constant = std::get_if<double>(&rule);
-  if (constant != nullptr && is_numeric(out.dtype()) && !holds(out.dtype(), *constant))
-    fail(remapping.where, "expected a fill that {} can hold, got {}", to_string(out.dtype()), *constant);
+  if (constant != nullptr && is_numeric(out.dtype())) require_holds(remapping.where, out.dtype(), *constant);
 
   bool has_new_rows = false;
   for (std::size_t row = 0; row < out.shape()[0]; ++row) has_new_rows = has_new_rows || is_new_row(row);
@@ -104,8 +108,17 @@ void NewCells::for_each_run(FunctionRef<void(std::size_t, std::size_t)> visit) c
 }
 
 void NewCells::store(std::size_t first, std::size_t count, const double* values) {
-  convert(values, DType::f64, static_cast<char*>(out_.data()) + first * size_of(out_.dtype()), out_.dtype(),
-          count);
+  const DType dtype = out_.dtype();
+  void* const cells = static_cast<char*>(out_.data()) + first * size_of(dtype);
+  convert(values, DType::f64, cells, dtype, count);
+  if (finiteness_of(cells, dtype, count) == Finiteness::finite) return;
+  // A function may mean its infinity, but one masked row must not mask all the new ones.
+  const bool is_mean = std::holds_alternative<Fill::Mean>(fill_->rule());
+  for (const double value : std::span(values, count)) {
+    if (is_mean && !std::isfinite(value))
+      fail(remapping_.where, "expected a finite mean of the kept cells, got {}; fill with a number", value);
+    require_holds(remapping_.where, dtype, value);
+  }
 }
 
 void NewCells::fill_constant(double value) {

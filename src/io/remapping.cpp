@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "io/fill.hpp"
+#include "io/finite.hpp"
 #include "io/messages.hpp"
 #include "support/arguments.hpp"
 #include "tree/elements.hpp"
@@ -216,8 +217,8 @@ void remap_into(Tensor& out, std::size_t first_row, const OldTensor& old, const 
       if (memory == nullptr) continue;
       for (const CellRun& run : runs) {
         if (run.from)
-          convert(values + *run.from * old_width, old.type.dtype, memory + run.to * new_width, out.dtype(),
-                  run.count);
+          convert_in_range(remapping.where, values + *run.from * old_width, old.type.dtype,
+                           memory + run.to * new_width, out.dtype(), run.count);
       }
     }
   };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "io/messages.hpp"
+#include "io/missed_rename.hpp"
 #include "optx/per_leaf.hpp"
 #include "support/arguments.hpp"
 #include "tree/elements.hpp"
@@ -88,6 +89,14 @@ Remapping remapping_of(std::string where, const WarmLeaf& leaf, const std::vecto
     if (remapping.axes[axis]) fail(remapping.where, "expected one remap of axis {}, got two", axis);
     if (!rule.indices && shape[axis] < old[axis])
       fail(remapping.where, "cannot grow {} to {}; give indices", to_string(old), to_string(shape));
+    if (rule.indices && old.count() > 0 && !rule.indices->empty() &&
+        std::ranges::all_of(*rule.indices, [](std::int64_t index) { return index == -1; })) {
+      fail(remapping.where,
+           "expected a remap that keeps an old value, but every index of axis {} is -1, as when the "
+           "vocabularies "
+           "have no token in common; check their case and spelling, or exclude the leaf to start it fresh",
+           axis);
+    }
     remapping.axes[axis] = rule.indices ? *rule.indices : leading_indices(old[axis], shape[axis]);
     if (!remapping.fill) remapping.fill = rule.fill;
   }
@@ -152,6 +161,7 @@ std::vector<WarmLeaf> plan_parameters(std::string_view function, const Archive& 
 
   std::vector<WarmLeaf> plan = warm_leaves(archive.where, params);
   std::vector<std::string> sought;
+  std::vector<const WarmLeaf*> unfound;
   for (WarmLeaf& leaf : plan) {
     if (!exclude.matching(leaf.path).empty()) continue;
     // A tied weight is loaded under the first of its names that is chosen and in the file.
@@ -179,6 +189,7 @@ std::vector<WarmLeaf> plan_parameters(std::string_view function, const Archive& 
     if (leaf.is_buffer && (leaf.stored == nullptr || leaf.memory.shape().rank() == 0)) rules.clear();
     if (leaf.stored == nullptr && !rules.empty()) archive.refuse_missing(sought[first_sought]);
     if (leaf.stored != nullptr) plan_shape(archive, leaf, rules, options);
+    if (leaf.stored == nullptr && !leaf.is_buffer && sought.size() > first_sought) unfound.push_back(&leaf);
   }
 
   include.require_all_used();
@@ -194,6 +205,8 @@ std::vector<WarmLeaf> plan_parameters(std::string_view function, const Archive& 
     if (sought.empty()) fail(archive.where, "expected a leaf to load, but none is chosen");
     archive.refuse_missing(sought.front());
   }
+  require_no_missed_rename(archive, plan, unfound,
+                           [&](const std::string& old_path) { return !exclude.matching(old_path).empty(); });
   return plan;
 }
 

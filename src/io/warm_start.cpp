@@ -4,29 +4,18 @@
 #include <map>
 #include <set>
 
+#include "io/finite.hpp"
 #include "io/messages.hpp"
 #include "io/restore.hpp"
 #include "io/warm_plan.hpp"
 #include "io/warm_state.hpp"
 #include "tree/elements.hpp"
+#include "tree/memory.hpp"
 #include "tree/state_fields.hpp"
 
 namespace optx {
 namespace detail {
 namespace {
-
-void warn_if_nothing_is_kept(const WarmLeaf& leaf, const Remapping& remapping, WarmStartReport& report) {
-  if (leaf.stored->bytes == 0 || leaf.memory.size() == 0) return;
-  for (std::size_t axis = 0; axis < remapping.axes.size(); ++axis) {
-    const std::optional<AxisIndices>& indices = remapping.axes[axis];
-    if (!indices || *std::max_element(indices->begin(), indices->end()) >= 0) continue;
-    report.warnings.push_back(fmt::format(
-        "{} keeps no old value: every index of its axis {} is -1, as when the vocabularies have no token in "
-        "common",
-        in_quotes(leaf.path), axis));
-    return;
-  }
-}
 
 /// `part` is the part of the file that `plan` draws on: "params", "state", or "" for all of it.
 WarmStartReport report_of(const Archive& archive, const std::vector<WarmLeaf>& plan, std::string_view part) {
@@ -41,7 +30,6 @@ WarmStartReport report_of(const Archive& archive, const std::vector<WarmLeaf>& p
     for (const std::string& other : leaf.other_paths) {
       if (leaf.stored != nullptr) used.insert(archive.find(joined_path(part, other)));
     }
-    if (leaf.stored != nullptr && leaf.remapping) warn_if_nothing_is_kept(leaf, *leaf.remapping, report);
   }
   for (const StoredTensor& stored : archive.tensors) {
     if (used.contains(&stored) || (!part.empty() && !is_within(stored.name, part))) continue;
@@ -51,8 +39,25 @@ WarmStartReport report_of(const Archive& archive, const std::vector<WarmLeaf>& p
   return report;
 }
 
+/// For a leaf that is loaded as it is. remap_into checks the others, and only the cells that they keep.
+void require_in_range(const Archive& archive, const WarmLeaf& leaf) {
+  const DType dtype = element_dtype(leaf.memory.dtype());
+  if (!can_overflow(element_dtype(leaf.stored->type().dtype), dtype)) return;
+  const std::string where = fmt::format("{}: {}", archive.where, quoted_path(leaf.path));
+  const OldTensor old = OldTensor::of(*leaf.stored);
+  const std::size_t width = size_of(old.type.dtype);
+  const std::size_t most = std::min(leaf.memory.size(), kBlockBytes / width);
+  const std::shared_ptr<void> stored = allocate(most * width);
+  const std::shared_ptr<void> converted = allocate(most * width);
+  for (std::size_t first = 0; first < leaf.memory.size(); first += most) {
+    const std::size_t count = std::min(most, leaf.memory.size() - first);
+    old.read(first * width, count * width, stored.get());
+    convert_in_range(where, stored.get(), old.type.dtype, converted.get(), dtype, count);
+  }
+}
+
 /// Whatever can fail comes before the first write.
-void carry_out(const std::vector<WarmLeaf>& plan) {
+void carry_out(const Archive& archive, const std::vector<WarmLeaf>& plan) {
   std::vector<const StoredTensor*> sources;
   for (const WarmLeaf& leaf : plan) {
     if (leaf.stored != nullptr) sources.push_back(leaf.stored);
@@ -69,10 +74,15 @@ void carry_out(const std::vector<WarmLeaf>& plan) {
 
   std::vector<TensorTransfer> transfers;
   for (const WarmLeaf& leaf : plan) {
-    if (leaf.stored == nullptr && leaf.start) writable(leaf.memory).copy_from(*leaf.start);
-    if (leaf.stored != nullptr && !leaf.remapping) transfers.push_back({leaf.stored, leaf.memory});
+    if (leaf.stored == nullptr || leaf.remapping) continue;
+    require_in_range(archive, leaf);
+    transfers.push_back({leaf.stored, leaf.memory});
   }
+
   read_tensors(transfers, Verification::already_done);
+  for (const WarmLeaf& leaf : plan) {
+    if (leaf.stored == nullptr && leaf.start) writable(leaf.memory).copy_from(*leaf.start);
+  }
   for (const auto& [leaf, result] : remapped) {
     is_quantized(result.dtype()) || !leaf->memory.device().is_cpu()
         ? writable(leaf->memory).copy_from(result)
@@ -88,7 +98,7 @@ WarmStartReport warm_start(const std::filesystem::path& path, const TreeRef& par
   const detail::Archive archive("warm_start", path);
   const std::vector<detail::WarmLeaf> plan = detail::plan_parameters("warm_start", archive, params, options);
   WarmStartReport report = detail::report_of(archive, plan, archive.is_checkpoint() ? "params" : "");
-  detail::carry_out(plan);
+  detail::carry_out(archive, plan);
   return report;
 }
 
@@ -100,7 +110,7 @@ WarmStartReport warm_start_state(const std::filesystem::path& path, const TreeVi
   const detail::WarmState warm(archive, detail::plan_parameters("warm_start_state", archive, params, options),
                                state);
   WarmStartReport report = detail::report_of(archive, warm.plan(), "state");
-  detail::carry_out(warm.plan());
+  detail::carry_out(archive, warm.plan());
   warm.finish(report);
   return report;
 }

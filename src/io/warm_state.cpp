@@ -54,7 +54,8 @@ void plan_state_leaf(const Archive& archive, WarmLeaf& leaf, const WarmLeaf* par
     if (!same_shape || leaf.memory.size() > 1) leaf.stored = nullptr;
   } else if (std::any_of(axes->begin(), axes->end(),
                          [](const auto& indices) { return indices.has_value(); })) {
-    leaf.remapping = {archive.where, std::move(*axes), std::nullopt, param->remapping->max_rows_in_memory};
+    leaf.remapping = {fmt::format("{}: {}", archive.where, quoted_path(leaf.path)), std::move(*axes),
+                      std::nullopt, param->remapping->max_rows_in_memory};
   }
 }
 

@@ -1,5 +1,7 @@
 #include "optx/warm_start.hpp"
 
+#include <cmath>
+
 #include "io/files.hpp"
 #include "optx/checkpoint.hpp"
 #include "optx/optimizers/adam.hpp"
@@ -58,19 +60,91 @@ TEST_CASE("warm_start loads, renames, remaps and reports") {
   }
 }
 
-TEST_CASE("the report warns of a remap that keeps nothing") {
+TEST_CASE("a remap that keeps nothing is refused") {
   const Folder folder;
   const fs::path path = folder.path() / "checkpoint";
   Tree params{{"w", counting({1, 2})}};
   State state = adam(0.1).init(params);
   save_checkpoint(path, params, state);
   const WarmStartOptions nothing{.remaps = {{"w", Indices{-1, -1}, 1, Fill(9)}}};
-  const Names warnings = warm_start(path, params, nothing).warnings;
-  CHECK(params == Tree{{"w", nines({1, 2})}});
-  REQUIRE(warnings.size() == 1);
-  check_mentions(warnings[0], {"'w'", "axis 1", "no token in common"});
-  CHECK(warm_start_state(path, params, state, nothing).warnings.size() == 2);
-  CHECK(warm_start(path, params, {.remaps = {{"w", Indices{-1, 0}, 1}}}).warnings.empty());
+  CHECK_REFUSED(warm_start(path, params, nothing), "'w'", "axis 1", "no token in common", "exclude");
+  CHECK_REFUSED(warm_start_state(path, params, state, nothing), "'w'", "no token in common");
+  CHECK(params == Tree{{"w", counting({1, 2})}});
+  CHECK(warm_start(path, params, {.remaps = {{"w", Indices{-1, 0}, 1}}}).remapped == Names{"w"});
+}
+
+Tree layer(std::size_t in, std::size_t out) { return {{"bias", nines({out})}, {"kernel", nines({in, out})}}; }
+
+TEST_CASE("a part that the file holds under another name does not stay fresh") {
+  const Folder folder;
+  const fs::path path = folder.path() / "checkpoint";
+  const Tree old{{"encoder", {{"a", layer(2, 3)}, {"b", layer(3, 4)}}}, {"head", layer(4, 50)}};
+  save_checkpoint(path, old, adam(0.1).init(old));
+  const auto check_refused = [&](const char* name, const Tree& body, const Names& words) {
+    Tree params{{name, body}, {"head", layer(4, 50)}};
+    State state = adam(0.1).init(params);
+    check_mentions(error_of([&] { warm_start(path, params); }), words);
+    check_mentions(error_of([&] { warm_start_state(path, params, state); }), words);
+  };
+  check_refused("backbone", old["encoder"], {"'backbone/a/bias'", "'encoder/a/bias'", "renames", "exclude"});
+  check_refused("backbone", {{"a", layer(2, 3)}, {"b", layer(3, 4)}, {"new", layer(7, 7)}}, {"'backbone'"});
+  check_refused("encoder", {{"a", layer(2, 3)}, {"c", layer(3, 4)}}, {"'encoder/c'", "'encoder/b/bias'"});
+  check_refused("encoder", {{"a", {{"bias", nines({3})}, {"weight", nines({3, 2})}}}},
+                {"'encoder/a/kernel'"});
+}
+
+TEST_CASE("a new part, or one that is not chosen, stays fresh") {
+  const Folder folder;
+  const fs::path path = folder.path() / "tree";
+  save_tree(path, Tree{{"body", layer(20, 4)}, {"pooler", layer(4, 4)}});
+  const auto fresh = [&](const char* name, const Tree& part, const WarmStartOptions& options) {
+    Tree params{{"body", layer(20, 4)}, {name, part}};
+    return warm_start(path, params, options).fresh.size();
+  };
+  CHECK(fresh("head", layer(4, 2), {}) == 2);
+  CHECK(fresh("head", layer(5, 4), {}) == 2);
+  CHECK(fresh("head", {{"dense", layer(4, 4)}, {"out", layer(4, 2)}}, {}) == 4);
+  CHECK(fresh("head", layer(4, 4), {.exclude = {"^head"}}) == 2);
+  CHECK(fresh("head", layer(4, 4), {.exclude = {"^pooler"}}) == 2);
+  CHECK(fresh("head", layer(4, 4), {.include = {"^body"}}) == 2);
+}
+
+TEST_CASE("a warm start makes no finite value infinite") {
+  const Folder folder;
+  const fs::path path = folder.path() / "checkpoint";
+  const auto [from, to, value] =
+      GENERATE(std::tuple(DType::f32, DType::f16, 1e5), std::tuple(DType::bf16, DType::f16, -1e5),
+               std::tuple(DType::f32, DType::bf16, 3.4e38), std::tuple(DType::f64, DType::f32, 1e39));
+  const auto pair = [](DType dtype, double first, double second) {
+    return Tree{{"w", Tensor(Tensor(Shape{2}, std::vector{first, second}), dtype)}};
+  };
+  save_tree(path, pair(from, -INFINITY, value));
+  Tree params = pair(to, 9, 9);
+  const std::string dtype(to_string(to));
+  CHECK_REFUSED(warm_start(path, params), "'w'", dtype + " can hold");
+  CHECK_REFUSED(warm_start(path, params, {.remaps = {{"w", Indices{1, 0}}}}), "'w'", dtype + " can hold");
+  for (const double wrong : {value, std::nan("")}) {
+    const Fill fill = [=](Fill::Position) { return wrong; };
+    CHECK_REFUSED(warm_start(path, params, {.remaps = {{"w", Indices{0, -1}, 0, fill}}}), "fill", dtype);
+  }
+  CHECK_REFUSED(warm_start(path, params, {.remaps = {{"w", Indices{0, -1}, 0, Fill::mean()}}}),
+                "finite mean");
+  CHECK(params == pair(to, 9, 9));
+  warm_start(path, params, {.remaps = {{"w", Indices{0, -1}}}});
+  CHECK(params == pair(to, -INFINITY, 9));
+}
+
+TEST_CASE("a warm start makes no finite moment infinite") {
+  const Folder folder;
+  const fs::path path = folder.path() / "checkpoint";
+  const Tree old{{"w", nines({1}, DType::f64)}};
+  State saved = adam(0.1).init(old);
+  saved.find<ScaleByAdamState>().nu["w"] = Tensor::full(DType::f64, {1}, 1e60);
+  save_checkpoint(path, old, saved);
+  const Tree params{{"w", nines({1})}};
+  State state = adam(0.1).init(params);
+  CHECK_REFUSED(warm_start_state(path, params, state), "0/nu/w", "f32 can hold");
+  CHECK(state == adam(0.1).init(params));
 }
 
 TEST_CASE("renames add and drop prefixes, by whole parts") {
