@@ -81,7 +81,8 @@ void add_remap(CLI::App& app) {
       {"--new-row-vocab-offset", "The first new row id to produce; by default 0"},
       {"--num-rows-to-load", "How many rows from there; by default the rest"},
       {"--new-col-vocab-size", "How many new column ids to produce; by default all"},
-      {"--old-row-vocab-size", "How many old row ids count; by default all"},
+      {"--old-row-vocab-size", "How many old row ids count; other rows are dropped as padding"},
+      {"--old-col-vocab-size", "How many old column ids count; other columns are dropped as padding"},
       {"--num-row-oov-buckets", "Filled rows to add at the bottom"},
       {"--num-col-oov-buckets", "Filled columns to add at the right"},
       {"--max-rows-in-memory", "The most old rows to hold at once"}};

@@ -8,6 +8,7 @@
 #include "io/flatten.hpp"
 #include "io/messages.hpp"
 #include "io/stored_remap.hpp"
+#include "io/token_list.hpp"
 #include "io/vocabulary_file.hpp"
 #include "io/writer.hpp"
 #include "support/text.hpp"
@@ -16,6 +17,8 @@ namespace optx::cli {
 namespace {
 
 constexpr std::string_view kCommand = "remap";
+constexpr const char* kOldRows = "--old-row-vocab-size";
+constexpr const char* kOldColumns = "--old-col-vocab-size";
 
 /// Decimal only: CLI11 would read 010 as 8, and a number that is too large as the largest.
 template <class Number>
@@ -69,7 +72,7 @@ RemapMatrixOptions read_options(const RemapArguments& arguments, ProgressBar& ba
       .new_row_vocab_offset = whole_number(arguments, "--new-row-vocab-offset").value_or(0),
       .num_rows_to_load = whole_number(arguments, "--num-rows-to-load"),
       .new_col_vocab_size = whole_number(arguments, "--new-col-vocab-size"),
-      .old_row_vocab_size = whole_number(arguments, "--old-row-vocab-size").value_or(-1),
+      .old_row_vocab_size = whole_number(arguments, kOldRows).value_or(-1),
       .num_row_oov_buckets = whole_number(arguments, "--num-row-oov-buckets").value_or(0),
       .num_col_oov_buckets = whole_number(arguments, "--num-col-oov-buckets").value_or(0),
       .max_rows_in_memory = whole_number(arguments, "--max-rows-in-memory").value_or(-1),
@@ -84,14 +87,25 @@ RemapMatrixOptions read_options(const RemapArguments& arguments, ProgressBar& ba
   }
   detail::require_valid(kCommand, options, detail::kRowNames);
 
+  const std::optional<std::int64_t> columns = whole_number(arguments, kOldColumns);
+  if (columns && *columns < 1)
+    detail::fail(kCommand, "{}: expected a positive number, got {}", kOldColumns, *columns);
+
   std::size_t done = 0;
   for (const auto& [source, given] : sources) {
     if (given.file) {
       const VocabularyFormat format = format_of(given.format.empty() ? arguments.vocab_format : given.format);
-      const std::int64_t size = &source == &options.old_row_vocab ? options.old_row_vocab_size : -1;
+      const std::int64_t size = &source == &options.old_row_vocab   ? options.old_row_vocab_size
+                                : &source == &options.old_col_vocab ? columns.value_or(-1)
+                                                                    : -1;
       source = spelt(detail::read_vocabulary(kCommand, *given.file, {format, size}), given.spelling);
     }
     bar.show("reading the vocabularies", ++done, std::size(sources));
+  }
+  const auto* old_columns = std::get_if<Vocabulary>(&options.old_col_vocab);
+  if (columns && old_columns != nullptr && *columns > old_columns->size()) {
+    detail::fail(kCommand, "{}: expected at most {}, the size of the old vocabulary, got {}", kOldColumns,
+                 old_columns->size(), *columns);
   }
   return options;
 }
@@ -112,16 +126,39 @@ std::string summary_of(const detail::StoredRemap& remap) {
   return text;
 }
 
-std::string warnings_of(const detail::StoredRemap& remap) {
-  std::string text;
-  const auto add = [&](std::string_view axis, const std::optional<detail::TokenCounts>& counts) {
-    if (!counts || counts->kept > 0 || counts->added == 0) return;
-    text += fmt::format("optx: warning: {} is all fill: its old and new {}s have no token in common\n",
-                        detail::in_quotes(remap.tensor.name), axis);
-  };
-  add("row", remap.row_counts);
-  add("column", remap.column_counts);
-  return text;
+/// Rows without a token may be padding, or the trained rows of tokens that another file lists.
+void require_a_token_for_each(const detail::StoredRemap& remap, std::size_t axis,
+                              const VocabularySource& source) {
+  const auto* vocabulary = std::get_if<Vocabulary>(&source);
+  if (vocabulary == nullptr) return;
+  const detail::TokenList& list = detail::TokenList::of(*vocabulary);
+  const auto extent = static_cast<std::int64_t>(remap.tensor.shape[axis]);
+  // The holes of a BERT vocabulary are ids that its tokenizer never gives.
+  const std::int64_t tokens =
+      list.format() == VocabularyFormat::bert ? list.size() : std::ssize(list.between(0, extent));
+  if (tokens >= extent) return;
+  detail::fail(
+      remap.remapping.where,
+      "expected a token for each of its {0} {1}s, got {2} in {3}; give a vocabulary with the added tokens, "
+      "such as tokenizer.json, or {4}={5} to drop the other {1}s as padding",
+      extent, axis == 0 ? "row" : "column", tokens, list.describe("old"), axis == 0 ? kOldRows : kOldColumns,
+      list.size());
+}
+
+void require_common_token(const detail::StoredRemap& remap, std::string_view axis,
+                          const std::optional<detail::TokenCounts>& counts, const VocabularySource& old_vocab,
+                          const VocabularySource& new_vocab) {
+  if (!counts || counts->kept > 0) return;
+  // A shard may hold new tokens alone, so the whole vocabularies decide.
+  const auto& tokens = std::get<Vocabulary>(new_vocab);
+  const detail::Match whole =
+      detail::match(kCommand, std::get<Vocabulary>(old_vocab), tokens, {.num_new_ids = tokens.size()}, {});
+  if (whole.counts.kept > 0) return;
+  detail::fail(
+      remap.remapping.where,
+      "it would be all fill, since its old and new {}s have no token in common; check the vocabularies' "
+      "case, format and spelling",
+      axis);
 }
 
 using Results = std::map<std::string, Tensor>;
@@ -153,21 +190,48 @@ void write_copy(const std::string& path, const detail::Archive& archive, const R
                             archive.has_checksums || archive.is_checkpoint(), source);
 }
 
-void warn_of_moments(const detail::Archive& archive, const Results& results) {
+/// The tensors of a checkpoint's state that belong to the parameter `name`, and that --tensor does not name.
+std::vector<std::string> state_left_behind(const detail::Archive& archive, const std::string& name,
+                                           const RemapArguments& arguments) {
   constexpr std::string_view kParams = "params";
+  if (!archive.is_checkpoint() || !name.starts_with("params/")) return {};
+  // "state/0/mu/head/w" ends with "/w" too, so the longest path that is a parameter's decides.
+  const auto owner_of = [&](const std::string& state) {
+    for (std::size_t at = state.find('/'); at != std::string::npos; at = state.find('/', at + 1)) {
+      std::string param = fmt::format("{}{}", kParams, state.substr(at));
+      if (archive.find(param) != nullptr) return param;
+    }
+    return std::string();
+  };
   std::vector<std::string> left;
-  for (const auto& [name, result] : results) {
-    if (!archive.is_checkpoint() || !name.starts_with("params/")) continue;
-    for (const detail::StoredTensor& stored : archive.tensors) {
-      if (detail::is_within(stored.name, "state") && stored.name.ends_with(name.substr(kParams.size())) &&
-          !results.contains(stored.name)) {
-        left.push_back(stored.name);
-      }
+  for (const detail::StoredTensor& stored : archive.tensors) {
+    if (detail::is_within(stored.name, "state") && !stored.shape.empty() && owner_of(stored.name) == name &&
+        std::ranges::count(arguments.tensors, stored.name) == 0) {
+      left.push_back(stored.name);
     }
   }
-  if (!left.empty())
-    std::cerr << "optx: warning: the optimizer's state keeps its old rows in " << detail::in_quotes(left)
-              << "; name them with --tensor too, or use warm_start_state\n";
+  return left;
+}
+
+/// A restore refuses moments of the old shape, but could not tell those whose rows are in the old order.
+void require_state_to_follow(const detail::Archive& archive, const detail::StoredRemap& remap,
+                             std::vector<std::string> left) {
+  const Shape shape = remap.tensor.type().shape;
+  if (remap.shape != shape) return;
+  std::erase_if(left, [&](const std::string& name) {
+    for (std::size_t axis = 0; axis < shape.rank(); ++axis) {
+      const std::optional<detail::AxisIndices>& indices = remap.remapping.axes[axis];
+      if (indices && *indices != detail::leading_indices(shape[axis], shape[axis]) &&
+          std::ranges::count(archive.at(name).shape, shape[axis]) > 0)
+        return false;
+    }
+    return true;
+  });
+  if (left.empty()) return;
+  detail::fail(
+      remap.remapping.where,
+      "its state would keep the old order in {}; name them with --tensor too, or use warm_start_state",
+      detail::in_quotes(left));
 }
 
 }  // namespace
@@ -180,20 +244,28 @@ void remap(const RemapArguments& arguments) {
 
   Results results;
   std::string summary;
-  std::string warnings;
+  std::vector<std::string> all_left;
   for (const std::string& name : arguments.tensors) {
     if (results.contains(name)) continue;
     const detail::StoredRemap stored(kCommand, archive.at(name), options, detail::kRowNames);
+    if (options.old_row_vocab_size == -1) require_a_token_for_each(stored, 0, options.old_row_vocab);
+    if (!arguments.numbers.at(kOldColumns)) require_a_token_for_each(stored, 1, options.old_col_vocab);
+    require_common_token(stored, "row", stored.row_counts, options.old_row_vocab, options.new_row_vocab);
+    require_common_token(stored, "column", stored.column_counts, options.old_col_vocab,
+                         options.new_col_vocab);
+    const std::vector<std::string> left = state_left_behind(archive, name, arguments);
+    require_state_to_follow(archive, stored, left);
+    all_left.insert(all_left.end(), left.begin(), left.end());
     results[name] = stored.rows(
         0, stored.shape[0], [&](std::size_t done, std::size_t total) { bar.show("remapping", done, total); });
     summary += summary_of(stored);
-    warnings += warnings_of(stored);
   }
   write_copy(arguments.new_file, archive, results, bar);
   bar.erase();
   std::cout << summary;
-  std::cerr << warnings;
-  warn_of_moments(archive, results);
+  if (all_left.empty()) return;
+  std::cerr << "optx: warning: the optimizer's state keeps its old shape in " << detail::in_quotes(all_left)
+            << "; name them with --tensor too, or use warm_start_state\n";
 }
 
 }  // namespace optx::cli

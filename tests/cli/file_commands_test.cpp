@@ -44,6 +44,7 @@ TEST_CASE("remap changes the named tensors and copies the rest") {
   const std::string columns = "--old-col-vocab=old.vocab --new-col-vocab=columns ";
 
   const Outcome outcome = run_optx(folder, "remap old new --tensor=w" + rows + columns +
+                                               "--old-row-vocab-size=4 --old-col-vocab-size=3 "
                                                "--new-col-vocab-format=json --new-row-vocab-offset=1 "
                                                "--num-row-oov-buckets=1 --num-col-oov-buckets=1 --fill=42");
   CHECK(outcome.out ==
@@ -65,6 +66,7 @@ TEST_CASE("remap changes the named tensors and copies the rest") {
 #endif
   CHECK(load_tree(folder.path() / "new")["bias"] == Tree(bias));
 
+  folder.write("holes.json", R"({"zero": 0, "four": 4})");
   const std::string before = read_text(folder.path() / "new");
   const std::vector<std::pair<std::string, std::string>> mistakes = {
       {"--tensor=w", "got none"},
@@ -74,6 +76,11 @@ TEST_CASE("remap changes the named tensors and copies the rest") {
       {"--tensor=w --num-rows-to-load=1.5" + rows, "whole number"},
       {"--tensor=w --old-row-vocab-size=0" + rows, "old_row_vocab_size"},
       {"--tensor=w --old-row-vocab-size=5" + rows, "at most 4"},
+      {"--tensor=w" + rows, "5 rows, got 4 in the old vocabulary 'old.txt'"},
+      {"--tensor=w" + rows, "--old-row-vocab-size=4 to drop the other rows as padding"},
+      {"--tensor=w --old-row-vocab=holes.json --new-row-vocab=new.txt", "--old-row-vocab-size=5"},
+      {"--tensor=w --new-col-vocab-format=json " + columns, "--old-col-vocab-size=3"},
+      {"--tensor=w --new-col-vocab-format=json --old-col-vocab-size=4 " + columns, "at most 3"},
       {"--tensor=w --fill=0,5" + rows, "--fill"}};
   for (const auto& [flags, message] : mistakes) {
     const Outcome refused = run_optx(folder, "remap old new " + flags);
@@ -83,7 +90,7 @@ TEST_CASE("remap changes the named tensors and copies the rest") {
   CHECK(read_text(folder.path() / "new") == before);
 }
 
-TEST_CASE("remap reads each tokenizer's files, and warns if no token is kept") {
+TEST_CASE("remap reads each tokenizer's files, and refuses those without a token in common") {
   const Folder folder;
   save_tree(folder.path() / "old", Tree{{"w", counting({4}, 1)}});
   folder.write("vocab.txt", "cat\n\n##s\ncat\n");
@@ -102,10 +109,29 @@ TEST_CASE("remap reads each tokenizer's files, and warns if no token is kept") {
   run_optx(folder, command + "--new-row-vocab=pieces.vocab --new-row-vocab-spelling=bytes");
   CHECK(values() == std::vector<double>{3, 0});
 
-  const Outcome none = run_optx(folder, command + "--new-row-vocab=other.txt --fill=7");
-  CHECK(none.succeeded);
-  check_mentions(none.err, {"warning", "'w'", "no token in common"});
+  const std::string before = read_text(folder.path() / "old");
+  const Outcome none =
+      run_optx(folder, replaced(command, "old new", "old old") + "--new-row-vocab=other.txt");
+  CHECK((!none.succeeded && read_text(folder.path() / "old") == before));
+  check_mentions(none.err, {"'w'", "no token in common"});
+
+  folder.write("longer.txt", "cat\ndog\n");
+  CHECK(run_optx(folder, command + "--new-row-vocab=longer.txt --new-row-vocab-offset=1 --fill=7").succeeded);
   CHECK(values() == std::vector<double>{7});
+}
+
+TEST_CASE("remap does not leave a checkpoint's moments in the old order") {
+  const Folder folder;
+  const Tree old{{"head", {{"w", counting({2, 1})}}}, {"w", counting({2, 1}, 1)}};
+  save_checkpoint(folder.path() / "old", old, adam(0.1).init(old));
+  folder.write("old.txt", "a\nb\n");
+  folder.write("new.txt", "b\na\n");
+  const std::string command = "remap old new --old-row-vocab=old.txt --tensor=params/w --new-row-vocab=";
+  const Outcome refused = run_optx(folder, command + "new.txt");
+  CHECK(!refused.succeeded);
+  check_mentions(refused.err, {"in 'state/0/mu/w', 'state/0/nu/w';", "--tensor"});
+  CHECK(run_optx(folder, command + "new.txt --tensor=state/0/mu/w --tensor=state/0/nu/w").succeeded);
+  CHECK(run_optx(folder, command + "old.txt").succeeded);
 }
 
 TEST_CASE("a remapped checkpoint restores") {
