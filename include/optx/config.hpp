@@ -50,8 +50,8 @@ class Config {
   std::shared_ptr<const detail::Document> document_;
 };
 
-/// Reads JSON from a `.json` file and YAML from any other. The limits are 16 MB and 250,000 values, also once
-/// aliases are expanded, and 64 levels of nesting.
+/// Reads JSON from a `.json` file and YAML from any other file or pipe. The limits are 16 MB and 250,000
+/// values, also once aliases are expanded, and 64 levels of nesting.
 Config load_config(const std::filesystem::path& path);
 
 /// Reads YAML, of which JSON is a part.
@@ -105,7 +105,7 @@ class RecipeArguments {
 /// built-in one that came after the first release, which yours then replaces.
 void register_schedule(std::string_view name, std::function<Schedule(const RecipeArguments&)> factory);
 
-/// The same for a transformation.
+/// Makes `name` a transformation in recipes, by the rules of register_schedule.
 void register_transformation(std::string_view name,
                              std::function<GradientTransformation(const RecipeArguments&)> factory);
 

@@ -4,9 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <charconv>
-#include <fstream>
 #include <unordered_map>
 
 #include "config/input.hpp"
@@ -175,16 +173,12 @@ std::string Config::to_json() const { return write_json(document_->root); }
 
 Config load_config(const std::filesystem::path& path) {
   const Place place = origin(to_utf8(path), 1);
-  errno = 0;
-  std::ifstream file(path, std::ios::binary);
-  std::string text, block(std::size_t{1} << 16, '\0');
-  while (file && text.size() <= max_config_bytes) {
-    file.read(block.data(), static_cast<std::streamsize>(block.size()));
-    text.append(block, 0, file.gcount());
+  std::string text;
+  try {
+    text = read_stream("load_config", path, max_config_bytes);
+  } catch (const SystemError& error) {
+    fail_at({place.source}, "", "cannot be read: " + error.cause());
   }
-  // libc++ takes a failed read for the end of the file.
-  if ((file.fail() && !file.eof()) || errno == EISDIR || errno == EIO)
-    fail_at({place.source}, "", "cannot be read: " + std::generic_category().message(errno));
   return parse(text, place, is_json(path));
 }
 

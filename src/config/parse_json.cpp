@@ -66,6 +66,11 @@ class JsonEvents {
 ConfigNode parse_json(std::string_view text, const Place& origin) {
   std::istringstream stream{std::string(text)};
   NodeBuilder builder(origin);
+  // The parser would take a zero byte for the end of the text.
+  if (const std::size_t at = text.find('\0'); text.find_first_not_of('\0', at) != std::string_view::npos) {
+    builder.fail(1 + static_cast<std::size_t>(std::ranges::count(text.substr(0, at), '\n')),
+                 "not valid JSON: expected text in UTF-8, got a zero byte");
+  }
   JsonEvents events(text, stream, builder);
   Json::sax_parse(stream, &events, Json::input_format_t::json, /*strict=*/true, /*ignore_comments=*/true);
   return builder.root();

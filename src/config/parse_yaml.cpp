@@ -16,7 +16,11 @@ constexpr const char* kAliasHint =
 
 std::size_t line_of(const YAML::Mark& mark) { return mark.line + 1; }
 
-bool is_utf16(std::string_view text) { return text.find('\0') != std::string_view::npos; }
+/// As YAML tells it: by a byte-order mark, or by a zero byte in the first character.
+bool is_utf16(std::string_view text) {
+  return text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") ||
+         text.substr(0, 2).find('\0') != std::string_view::npos;
+}
 
 /// Takes the first word, and the blanks after it, off `text`.
 std::string_view take_word(std::string_view& text) {
@@ -45,7 +49,10 @@ class YamlEvents : public YAML::EventHandler {
  public:
   YamlEvents(std::string_view text, NodeBuilder& builder) : text_(text), builder_(builder) {}
 
-  void OnDocumentStart(const YAML::Mark&) override {}
+  /// Of the document, if there was one.
+  std::optional<YAML::Mark> start;
+
+  void OnDocumentStart(const YAML::Mark& mark) override { start = mark; }
   void OnDocumentEnd() override {}
   void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     builder_.scalar(ConfigNode::Kind::null, "", line_of(mark), anchor);
@@ -88,20 +95,23 @@ class YamlEvents : public YAML::EventHandler {
   NodeBuilder& builder_;
 };
 
-ConfigNode next_document(YAML::Parser& parser, std::string_view text, const Place& origin) {
-  NodeBuilder builder(origin);
-  YamlEvents events(text, builder);
-  parser.HandleNextDocument(events);
-  return builder.root();
-}
-
+/// Empty documents may follow the first.
 ConfigNode only_document(const std::string& text, const Place& origin) {
   std::istringstream stream(text);
   YAML::Parser parser(stream);
-  ConfigNode root = next_document(parser, text, origin);
-  const ConfigNode second = next_document(parser, text, origin);
-  if (!second.is_null()) fail_at(second.place, "", "expected one YAML document, got a second");
-  return root;
+  std::optional<ConfigNode> root;
+  for (int last_start = -1;;) {
+    NodeBuilder builder(origin);
+    YamlEvents events(text, builder);
+    parser.HandleNextDocument(events);
+    if (!events.start) return root.value_or(builder.root());
+    if (root && !builder.root().is_null())
+      fail_at(builder.root().place, "", "expected one YAML document, got another");
+    // At a token that can start no value, yaml-cpp reports empty documents for ever.
+    if (std::exchange(last_start, events.start->pos) == events.start->pos)
+      throw YAML::ParserException(*events.start, "unexpected text after the document");
+    if (!root) root = builder.root();
+  }
 }
 
 /// yaml-cpp holds all of a bracketed list or map in memory, at some 200 bytes a mark, before its first event.
@@ -145,6 +155,12 @@ ConfigNode parse_yaml(std::string_view text, const Place& origin) {
   // The parser's marks do not count a byte order mark.
   std::string yaml(text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0));
   if (!is_utf16(yaml)) {
+    // yaml-cpp takes the first for the start of an escape, and the second for the end of the text.
+    if (const std::size_t at = yaml.find_first_of(std::string_view("\0\4", 2)); at != std::string::npos) {
+      NodeBuilder(origin).fail(
+          1 + static_cast<std::size_t>(std::ranges::count(yaml.substr(0, at), '\n')),
+          "not valid YAML: expected text, got the byte " + printable(yaml.substr(at, 1)));
+    }
     if (yaml.find('\n') == std::string::npos) std::replace(yaml.begin(), yaml.end(), '\r', '\n');
     // Before a final line break, yaml-cpp lets an unclosed quote swallow the rest of the file.
     yaml.erase(yaml.find_last_not_of(" \t\r\n") + 1);

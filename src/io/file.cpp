@@ -27,10 +27,31 @@ InputFile::InputFile(std::string_view function, const fs::path& path)
   size_ = status->size;
 }
 
+void InputFile::close_between_reads(const fs::path& path) {
+  std::error_code error;
+  Closed closed{fs::absolute(path, error), {}};
+  if (!error) closed.written = fs::last_write_time(path, error);
+  if (error) throw SystemError(where_, "open", error);
+  closed_ = std::move(closed);
+  descriptor_ = Descriptor();
+}
+
+Descriptor InputFile::reopen(const Closed& closed) const {
+  Descriptor descriptor(os::open(closed.path, os::Open::to_read));
+  const std::optional<os::Status> status =
+      descriptor.get() < 0 ? std::nullopt : os::status_of(descriptor.get());
+  if (!status) fail_errno(where_, "open");
+  std::error_code error;
+  if (status->size != size_ || fs::last_write_time(closed.path, error) != closed.written)
+    fail(where_, "the file has changed while it was being read; load it again");
+  return descriptor;
+}
+
 void InputFile::read(std::size_t offset, std::size_t bytes, void* out) const {
+  const Descriptor reopened = closed_ ? reopen(*closed_) : Descriptor();
+  const os::Handle file = (closed_ ? reopened : descriptor_).get();
   for (std::size_t done = 0; done < bytes;) {
-    const std::ptrdiff_t got =
-        os::read_at(descriptor_.get(), offset + done, static_cast<char*>(out) + done, bytes - done);
+    const std::ptrdiff_t got = os::read_at(file, offset + done, static_cast<char*>(out) + done, bytes - done);
     if (got < 0) fail_errno(where_, "read");
     if (got == 0) fail_damaged(where_, "truncated: expected {} bytes, got {}", size_, offset + done);
     done += static_cast<std::size_t>(got);
@@ -41,6 +62,20 @@ std::string InputFile::read_all(std::size_t most_bytes) const {
   if (size_ > most_bytes) fail(where_, "expected at most {} bytes, got {}", most_bytes, size_);
   std::string text(size_, '\0');
   read(0, size_, text.data());
+  return text;
+}
+
+std::string read_stream(std::string_view where, const fs::path& path, std::size_t most_bytes) {
+  const Descriptor descriptor(os::open(path, os::Open::as_stream));
+  if (descriptor.get() < 0) fail_errno(where, "open");
+  std::string text;
+  std::string block(std::size_t{1} << 16, '\0');
+  while (text.size() <= most_bytes) {
+    const std::ptrdiff_t got = os::read_next(descriptor.get(), block.data(), block.size());
+    if (got < 0) fail_errno(where, "read");
+    if (got == 0) break;
+    text.append(block, 0, static_cast<std::size_t>(got));
+  }
   return text;
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -60,11 +61,25 @@ class InputFile {
   /// The whole file, which is refused if it has more than `most_bytes`.
   std::string read_all(std::size_t most_bytes) const;
 
+  /// From now on each read opens `path` again, and refuses a file that has been written to or replaced.
+  void close_between_reads(const std::filesystem::path& path);
+
  private:
+  struct Closed {
+    std::filesystem::path path;
+    std::filesystem::file_time_type written;
+  };
+
+  Descriptor reopen(const Closed& closed) const;
+
   std::string where_;
   Descriptor descriptor_;
   std::size_t size_ = 0;
+  std::optional<Closed> closed_;
 };
+
+/// Reads a file, a pipe or a device to its end, or until it has given more than `most_bytes`.
+std::string read_stream(std::string_view where, const std::filesystem::path& path, std::size_t most_bytes);
 
 /// Writes to a descriptor that its caller keeps open.
 class OutputFile {

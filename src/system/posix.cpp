@@ -2,6 +2,7 @@
 
 #ifndef _WIN32
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/file.h>
@@ -12,6 +13,7 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <memory>
 #include <tuple>
 
 namespace optx::detail::os {
@@ -38,7 +40,7 @@ bool flush(int number) {
 
 Handle open(const Path& path, Open how) {
   constexpr int kFlags[] = {O_RDONLY | O_NONBLOCK, O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK,
-                            O_WRONLY | O_CREAT | O_EXCL, O_WRONLY | O_TRUNC | O_NOCTTY};
+                            O_WRONLY | O_CREAT | O_EXCL, O_WRONLY | O_TRUNC | O_NOCTTY, O_RDONLY | O_NOCTTY};
   return ::open(path.c_str(), kFlags[static_cast<int>(how)] | O_CLOEXEC, 0666);
 }
 
@@ -54,6 +56,10 @@ std::optional<Status> status_of(Handle file) {
 
 std::ptrdiff_t read_at(Handle file, std::size_t offset, void* out, std::size_t bytes) {
   return retry_if_interrupted([&] { return pread(number_of(file), out, bytes, static_cast<off_t>(offset)); });
+}
+
+std::ptrdiff_t read_next(Handle file, void* out, std::size_t bytes) {
+  return retry_if_interrupted([&] { return read(number_of(file), out, bytes); });
 }
 
 std::ptrdiff_t write_at(Handle file, std::size_t offset, const void* data, std::size_t bytes) {
@@ -118,6 +124,17 @@ bool rename_draft(Handle, const Path& from, const Path& to) {
 }
 
 bool remove(const Path& path) { return unlink(path.c_str()) == 0; }
+
+std::optional<std::vector<std::string>> names_in(const Path& folder) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> entries(opendir(folder.c_str()), closedir);
+  if (!entries) return std::nullopt;
+  for (std::vector<std::string> names;;) {
+    errno = 0;
+    const dirent* entry = readdir(entries.get());
+    if (entry == nullptr) return errno == 0 ? std::optional(std::move(names)) : std::nullopt;
+    names.emplace_back(entry->d_name);
+  }
+}
 
 bool is_write_protected(const Path& path) {
   return faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES;

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
+#include <vector>
 
 namespace optx::detail::os {
 
@@ -20,6 +22,8 @@ enum class Open : std::uint8_t {
   as_new_file,
   /// To write what is there already: a file, which is emptied, a pipe or a device.
   emptied,
+  /// To read from start to end, waiting for a pipe's writer.
+  as_stream,
 };
 
 /// Others may still rename or remove the file.
@@ -35,6 +39,7 @@ std::optional<Status> status_of(Handle file);
 
 // These may move fewer bytes than asked, and return how many.
 std::ptrdiff_t read_at(Handle file, std::size_t offset, void* out, std::size_t bytes);
+std::ptrdiff_t read_next(Handle file, void* out, std::size_t bytes);
 std::ptrdiff_t write_at(Handle file, std::size_t offset, const void* data, std::size_t bytes);
 std::ptrdiff_t write_next(Handle file, const void* data, std::size_t bytes);
 
@@ -42,7 +47,7 @@ std::ptrdiff_t write_next(Handle file, const void* data, std::size_t bytes);
 void start_sync(Handle file, std::size_t offset, std::size_t bytes);
 /// Waits until the file is on the disk, as far as the file system can tell.
 bool sync(Handle file);
-/// The same for the names in a folder.
+/// Waits until the names in a folder are on the disk.
 bool sync_folder(const Path& folder);
 
 /// Waits until no other handle holds the file's lock, and holds it until the file is closed.
@@ -54,6 +59,8 @@ bool prepare_draft(Handle draft, const Path& replaced);
 /// In one step, whether or not there is a file at `to`. `from` is the draft's path.
 bool rename_draft(Handle draft, const Path& from, const Path& to);
 bool remove(const Path& path);
+/// In UTF-8, with "." and ".." or without. libstdc++'s directory_iterator terminates if an allocation fails.
+std::optional<std::vector<std::string>> names_in(const Path& folder);
 bool is_write_protected(const Path& path);
 
 /// Whether this errno is one of the ways in which a file system says that it lacks an operation.

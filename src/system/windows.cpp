@@ -75,10 +75,12 @@ bool rename_as_posix_does(Handle file, const std::wstring& to) {
 }  // namespace
 
 Handle open(const Path& path, Open how) {
-  constexpr DWORD kAccess[] = {GENERIC_READ, GENERIC_WRITE | DELETE, GENERIC_WRITE, GENERIC_WRITE};
-  constexpr DWORD kCreation[] = {OPEN_EXISTING, OPEN_ALWAYS, CREATE_NEW, TRUNCATE_EXISTING};
-  // The first opens a folder too, so that it can be named as one.
-  constexpr DWORD kFlags[] = {FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT, 0, 0};
+  constexpr DWORD kAccess[] = {GENERIC_READ, GENERIC_WRITE | DELETE, GENERIC_WRITE, GENERIC_WRITE,
+                               GENERIC_READ};
+  constexpr DWORD kCreation[] = {OPEN_EXISTING, OPEN_ALWAYS, CREATE_NEW, TRUNCATE_EXISTING, OPEN_EXISTING};
+  // Those for reading open a folder too, so that it can be named as one.
+  constexpr DWORD kFlags[] = {FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT, 0, 0,
+                              FILE_FLAG_BACKUP_SEMANTICS};
   const auto i = static_cast<int>(how);
   HANDLE file = INVALID_HANDLE_VALUE;
   retry_if_held([&] {
@@ -104,6 +106,13 @@ std::ptrdiff_t read_at(Handle file, std::size_t offset, void* out, std::size_t b
   DWORD got = 0;
   const BOOL succeeded = ReadFile(native(file), out, one_call_of(bytes), &got, &place);
   return checked(succeeded || GetLastError() == ERROR_HANDLE_EOF) ? std::ptrdiff_t{got} : -1;
+}
+
+std::ptrdiff_t read_next(Handle file, void* out, std::size_t bytes) {
+  DWORD got = 0;
+  const BOOL succeeded = ReadFile(native(file), out, one_call_of(bytes), &got, nullptr);
+  // A pipe ends with this error.
+  return checked(succeeded || GetLastError() == ERROR_BROKEN_PIPE) ? std::ptrdiff_t{got} : -1;
 }
 
 std::ptrdiff_t write_at(Handle file, std::size_t offset, const void* data, std::size_t bytes) {
@@ -156,6 +165,18 @@ bool rename_draft(Handle draft, const Path& from, const Path& to) {
 
 bool remove(const Path& path) {
   return retry_if_held([&] { return DeleteFileW(path.c_str()); });
+}
+
+std::optional<std::vector<std::string>> names_in(const Path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::u8string name = entry->path().filename().u8string();
+    names.emplace_back(name.begin(), name.end());
+  }
+  errno = error.default_error_condition().value();
+  return error ? std::nullopt : std::optional(std::move(names));
 }
 
 bool is_write_protected(const Path& path) {

@@ -41,6 +41,22 @@ TEST_CASE("a tag that swallows a value is refused") {
   CHECK_REFUSED(parse_config("trainer: !base"), "trainer", "'!base'");
 }
 
+TEST_CASE("no text after the first document is passed over") {
+  const std::string first = "sgd: {learning_rate: 1}\n";
+  for (const std::string& text : {first + "---\n---\nadam: {}", utf16(first + "...\n---\n---\n---\n1")})
+    CHECK_REFUSED(parse_config(text), "one YAML document");
+  CHECK_REFUSED(parse_config("{sgd: {}}, {adam: {}}"), "not valid YAML");
+  CHECK(resolve("---\n" + first + "---\n# The end.\n---\n") == resolve(first));
+
+  const test::Folder folder;
+  const std::string json = "{\"sgd\": {\"learning_rate\": 1}}\n";
+  for (const char* name : {"a.json", "a.yaml"}) {
+    for (const char byte : {'\0', '\4'})
+      CHECK_REFUSED(load_config(folder.write(name, json + byte + json)), ":2:", "not valid");
+  }
+  CHECK(load_config(folder.write("a.json", json + '\0')).resolved().to_yaml() == resolve(first));
+}
+
 TEST_CASE("a tag before its value, or in a part that is ignored, does no harm") {
   CHECK(resolve(masked(
             "exclude: !!python/tuple [!!str 1, !text b, !text '', '!c', \"\"]\n    min_rank: !!int 2")) ==
