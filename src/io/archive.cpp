@@ -17,9 +17,10 @@ namespace {
 namespace fs = std::filesystem;
 
 void add_file(Archive& archive, std::string_view function, const fs::path& path,
-              const Archive::Filter& filter) {
-  const auto file = std::make_shared<const InputFile>(function, path);
+              const Archive::Filter& filter, bool keeps_open) {
+  const auto file = std::make_shared<InputFile>(function, path);
   FileHeader header = read_header(*file);
+  if (!keeps_open) file->close_between_reads(path);
   std::optional<Checksums> checksums = take_checksums(file->where(), header);
   archive.has_checksums = archive.has_checksums && checksums.has_value();
   remove_added_framework(header.metadata);
@@ -71,11 +72,15 @@ std::map<std::string, std::vector<std::string>> read_index(const InputFile& file
 void add_shards(Archive& archive, std::string_view function, const fs::path& index,
                 const Archive::Filter& filter) {
   const auto shards = read_index(InputFile(function, index), filter);
+  // A process may be allowed no more than 256 open files.
+  constexpr std::size_t kMostOpenShards = 16;
+  std::size_t count = 0;
   for (const auto& shard : shards) {
-    add_file(archive, function, index.parent_path() / path_from_utf8(shard.first),
-             [&](const std::string& name) {
-               return std::binary_search(shard.second.begin(), shard.second.end(), name);
-             });
+    const auto is_listed = [&](const std::string& name) {
+      return std::binary_search(shard.second.begin(), shard.second.end(), name);
+    };
+    add_file(archive, function, index.parent_path() / path_from_utf8(shard.first), is_listed,
+             ++count <= kMostOpenShards);
   }
   std::sort(archive.tensors.begin(), archive.tensors.end(),
             [](const StoredTensor& a, const StoredTensor& b) { return a.name < b.name; });
@@ -104,19 +109,50 @@ void for_each_block(const std::vector<const StoredTensor*>& tensors,
   });
 }
 
-void read_converting(const StoredTensor& from, const TensorView& to) {
-  const DType dtype = from.type().dtype;
-  if (is_quantized(dtype)) return writable(to).copy_from(load_tensor(from));
-  const std::size_t most = std::min(to.size(), kBlockBytes / sizeof(double));
-  Tensor stored = Tensor::uninitialized(dtype, {most});
-  Tensor converted = Tensor::uninitialized(element_dtype(to.dtype()), {most});
-  for (std::size_t first = 0; first < to.size(); first += most) {
-    const std::size_t count = std::min(most, to.size() - first);
-    from.read(first * size_of(dtype), count * size_of(dtype), stored.data());
-    convert(stored.data(), dtype, converted.data(), converted.dtype(), count);
-    scatter(to, first, count, converted.data());
+/// Reads the tensors that cannot go straight to their memory: those of another dtype, or for a GPU. It has
+/// all its buffers before it writes.
+class StagedReader {
+ public:
+  explicit StagedReader(std::vector<TensorTransfer> transfers) : transfers_(std::move(transfers)) {
+    std::size_t bytes = 0;
+    for (const TensorTransfer& each : transfers_)
+      bytes = std::max(bytes, is_read_whole(each) ? each.from->bytes : kBlockBytes);
+    stored_ = allocate(bytes);
+    converted_ = allocate(transfers_.empty() ? 0 : kBlockBytes);
   }
-}
+
+  void read() const {
+    for (const TensorTransfer& each : transfers_) is_read_whole(each) ? read_whole(each) : read_in_runs(each);
+  }
+
+ private:
+  static bool is_read_whole(const TensorTransfer& transfer) {
+    return is_quantized(transfer.from->type().dtype) || !transfer.to.device().is_cpu();
+  }
+
+  void read_whole(const TensorTransfer& transfer) const {
+    const auto& [from, to] = transfer;
+    for (std::size_t block = 0; block < blocks_in(from->bytes); ++block)
+      from->read_block(block, static_cast<char*>(stored_.get()) + block * kBlockBytes);
+    writable(to).copy_from(TensorView(stored_.get(), from->type().dtype, to.shape()));
+  }
+
+  void read_in_runs(const TensorTransfer& transfer) const {
+    constexpr std::size_t kMost = kBlockBytes / sizeof(double);
+    const auto& [from, to] = transfer;
+    const DType dtype = from->type().dtype;
+    for (std::size_t first = 0; first < to.size(); first += kMost) {
+      const std::size_t count = std::min(kMost, to.size() - first);
+      from->read(first * size_of(dtype), count * size_of(dtype), stored_.get());
+      convert(stored_.get(), dtype, converted_.get(), element_dtype(to.dtype()), count);
+      scatter(to, first, count, converted_.get());
+    }
+  }
+
+  std::vector<TensorTransfer> transfers_;
+  std::shared_ptr<void> stored_;
+  std::shared_ptr<void> converted_;
+};
 
 }  // namespace
 
@@ -131,8 +167,9 @@ void StoredTensor::read_block(std::size_t block, void* out) const {
 }
 
 Archive::Archive(std::string_view function, const fs::path& path, const Filter& filter)
-    : where(in_file(function, path)) {
-  (is_index(function, path) ? add_shards : add_file)(*this, function, path, filter);
+    : where(in_file(function, path)), folder(path.parent_path()) {
+  is_index(function, path) ? add_shards(*this, function, path, filter)
+                           : add_file(*this, function, path, filter, true);
 }
 
 const StoredTensor* Archive::find(std::string_view name) const {
@@ -180,16 +217,16 @@ Tensor load_tensor(const StoredTensor& stored) {
 void read_tensors(const std::vector<TensorTransfer>& transfers, Verification verification) {
   std::vector<const StoredTensor*> tensors;
   std::vector<const TensorTransfer*> as_they_are;
+  std::vector<TensorTransfer> others;
   for (const TensorTransfer& transfer : transfers) {
-    if (!transfer.to.device().is_cpu()) {
-      writable(transfer.to).copy_from(load_tensor(*transfer.from));
-    } else if (transfer.from->known_dtype() == transfer.to.dtype()) {
+    if (transfer.to.device().is_cpu() && transfer.from->known_dtype() == transfer.to.dtype()) {
       tensors.push_back(transfer.from);
       as_they_are.push_back(&transfer);
     } else {
-      read_converting(*transfer.from, transfer.to);
+      others.push_back(transfer);
     }
   }
+  const StagedReader staged(std::move(others));
   for_each_block(tensors, [&](std::size_t i, std::size_t block, void* buffer) {
     const auto& [from, to] = *as_they_are[i];
     const std::size_t first = block * kBlockBytes;
@@ -202,6 +239,7 @@ void read_tensors(const std::vector<TensorTransfer>& transfers, Verification ver
     const std::size_t width = size_of(to.dtype());
     if (out == buffer) scatter(to, first / width, from->block_bytes(block) / width, buffer);
   });
+  staged.read();
 }
 
 }  // namespace optx::detail

@@ -49,6 +49,7 @@ struct Archive {
   std::string_view format() const { return format_of(metadata); }
 
   std::string where;
+  std::filesystem::path folder;
   /// Sorted by name.
   std::vector<StoredTensor> tensors;
   /// With the reserved keys, but for the checksums.
@@ -70,7 +71,7 @@ struct TensorTransfer {
 
 enum class Verification : std::uint8_t { while_reading, already_done };
 
-/// Fills the memory, on all threads.
+/// Fills the memory, on all threads. On the CPU it allocates nothing after its first write.
 void read_tensors(const std::vector<TensorTransfer>& transfers, Verification verification);
 
 }  // namespace optx::detail

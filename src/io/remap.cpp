@@ -25,7 +25,9 @@ Tensor remap_axis(const char* function, const TensorView& old, std::size_t axis,
 
 detail::StoredTensor find_matrix(std::string_view function, const std::filesystem::path& path,
                                  const std::string& name) {
-  const detail::Archive archive(function, path);
+  // Its shard alone is opened, and so stays open.
+  const detail::Archive archive(function, path, [&](const std::string& each) { return each == name; });
+  if (archive.tensors.empty()) detail::Archive(function, path).refuse_missing(name);
   const detail::StoredTensor& tensor = archive.at(name);
   if (tensor.shape.size() != 2 || !is_float(tensor.type().dtype)) {
     fail(archive.where, "tensor {}: expected a float matrix, of rank 2, got {}{}", detail::in_quotes(name),

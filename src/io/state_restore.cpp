@@ -35,6 +35,12 @@ bool is_count_of_quantizing(std::string_view name) {
   return is_within(name, "state") && name.ends_with(ending);
 }
 
+/// TensorRef::copy_from would allocate for strided memory.
+void copy_by_runs(const TensorView& from, const TensorView& to) {
+  if (!from.device().is_cpu() || !to.device().is_cpu()) return writable(to).copy_from(from);
+  copy_in_chunks(from, to);
+}
+
 }  // namespace
 
 std::int64_t read_missed_steps(std::string_view where, std::string_view name, const Tensor& stored) {
@@ -119,6 +125,7 @@ StateRestore::StateRestore(const StateRef& state, const SavedState& saved) : fla
   }
   read_ledgers(saved);
   constants_ = constant_hyperparams(flat_);
+  changed_.reserve(constants_.size());
 }
 
 void StateRestore::read_free_trees(const SavedState& saved) {
@@ -152,6 +159,7 @@ void StateRestore::read_ledgers(const SavedState& saved) {
       missed = read_missed_steps(saved.where, *read_.insert(*name).first, saved.load(*name));
   }
   for (const StateTensor* tensor : missing_) keep_own_count(ledgers_, *tensor);
+  for (auto& [part, ledger] : ledgers_) cover_leaves(ledger.covered = *part->ledger(), part->leaves());
 }
 
 std::vector<ChangedHyperparam> StateRestore::finish(const std::unordered_map<PathHash, TensorView>& params,
@@ -164,18 +172,20 @@ std::vector<ChangedHyperparam> StateRestore::finish(const std::unordered_map<Pat
     const auto param = params.find(tensor->path);
     if (param != params.end() && param->second.shape() == tensor->memory.shape() &&
         starts_from_params(*tensor))
-      writable(tensor->memory).copy_from(param->second);
+      copy_by_runs(param->second, tensor->memory);
   }
   for (auto& [tree, stored] : free_trees_) *tree = std::move(stored);
-  for (auto& [part, ledger] : ledgers_) part->set_ages(ledger.ages, ledger.missed);
+  for (auto& [part, ledger] : ledgers_) {
+    *part->ledger() = std::move(ledger.covered);
+    part->set_covered_ages(ledger.ages, ledger.missed);
+  }
 
-  std::vector<ChangedHyperparam> changed;
   for (auto& [value, constant] : constants_) {
     constant.saved = *value;
-    if (constant.saved != constant.given) changed.push_back(constant);
     if (keep_hyperparams) *value = constant.given;
+    if (constant.saved != constant.given) changed_.push_back(std::move(constant));
   }
-  return changed;
+  return std::move(changed_);
 }
 
 }  // namespace optx::detail

@@ -26,6 +26,8 @@ struct PendingLedger {
   LeafAges ages;
   /// For the leaves whose state the file has.
   std::unordered_map<PathHash, std::int64_t> missed{};
+  /// A copy that covers its state's leaves, made while an allocation may still fail.
+  StateLedger covered{};
 };
 
 std::map<const StatePart*, PendingLedger> pending_ledgers(const FlatState& state);
@@ -54,7 +56,7 @@ class StateRestore {
   /// True for a further tensor of the file that has been read here.
   bool has_read(std::string_view name) const { return read_.contains(name); }
 
-  /// `params` are those that have just been restored.
+  /// `params` are those that have just been restored. It allocates nothing.
   std::vector<ChangedHyperparam> finish(const std::unordered_map<PathHash, TensorView>& params,
                                         bool keep_hyperparams);
 
@@ -71,6 +73,7 @@ class StateRestore {
   std::map<Tree*, Tree> free_trees_;
   std::map<const StatePart*, PendingLedger> ledgers_;
   std::vector<std::pair<double*, ChangedHyperparam>> constants_;
+  std::vector<ChangedHyperparam> changed_;
 };
 
 }  // namespace optx::detail

@@ -32,9 +32,11 @@ class Registry {
   std::unordered_set<const void*> addresses_;
 };
 
-// Never destroyed, since a state with static storage may die at any point of the exit.
+// Never destroyed, since a state with static storage may die at any point of the exit. Nor is it allocated,
+// since a restore first asks for it after its writes.
 Registry& registry() {
-  static auto* const instance = new Registry;
+  alignas(Registry) static std::byte memory[sizeof(Registry)];
+  static auto* const instance = new (memory) Registry;
   return *instance;
 }
 

@@ -142,6 +142,10 @@ TensorView slice_of(const TensorView& stack, std::size_t position) {
 void copy_quantized(const TensorView& from, const TensorView& to) {
   if (from.dtype() == to.dtype())
     return convert(from.data(), DType::u8, const_cast<void*>(to.data()), DType::u8, to.bytes());
+  copy_in_chunks(from, to);
+}
+
+void copy_in_chunks(const TensorView& from, const TensorView& to) {
   alignas(8) char read[kChunk * 8];
   alignas(8) char converted[kChunk * 8];
   for (std::size_t first = 0; first < to.size(); first += kChunk) {

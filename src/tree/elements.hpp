@@ -20,6 +20,8 @@ void gather(const TensorView& tensor, std::size_t first, std::size_t count, void
 void scatter(const TensorView& tensor, std::size_t first, std::size_t count, const void* buffer,
              std::uint64_t seed = 0);
 
+/// Converts the values of separate memory on the CPU, of any strides. It allocates nothing.
+void copy_in_chunks(const TensorView& from, const TensorView& to);
 /// TensorRef::copy_from, if either is quantized. It makes no wide copy.
 void copy_quantized(const TensorView& from, const TensorView& to);
 

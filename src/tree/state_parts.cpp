@@ -89,6 +89,11 @@ void StatePart::set_ages(const LeafAges& ages,
                          const std::unordered_map<PathHash, std::int64_t>& missed) const {
   if (ledger() == nullptr || leaf_tree() == nullptr) return;
   cover_leaves(*ledger(), leaves());
+  set_covered_ages(ages, missed);
+}
+
+void StatePart::set_covered_ages(const LeafAges& ages,
+                                 const std::unordered_map<PathHash, std::int64_t>& missed) const {
   const std::int64_t count = count_of(*this);
   for (std::size_t i = 0; i < ledger()->missed.size(); ++i) {
     const PathHash leaf = origin()->leaves[i];

@@ -60,6 +60,8 @@ struct StatePart {
   LeafAges ages() const;
   /// The leaves in `missed` have missed that many steps instead.
   void set_ages(const LeafAges& ages, const std::unordered_map<PathHash, std::int64_t>& missed = {}) const;
+  /// `set_ages` for a ledger that covers `leaves` already. It allocates nothing.
+  void set_covered_ages(const LeafAges& ages, const std::unordered_map<PathHash, std::int64_t>& missed) const;
 };
 
 /// In order, each before those inside it.

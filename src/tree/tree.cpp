@@ -69,12 +69,16 @@ Tree::Tree(Tree&& other) noexcept : stamp_(std::exchange(other.stamp_, 0)), node
 
 // With a loop, since a tree may be too deep for recursion.
 Tree::~Tree() {
-  List rest;
-  move_containers_to(rest);
-  while (!rest.empty()) {
-    Tree last = std::move(rest.back());
-    rest.pop_back();
-    last.move_containers_to(rest);
+  try {
+    List rest;
+    move_containers_to(rest);
+    while (!rest.empty()) {
+      Tree last = std::move(rest.back());
+      rest.pop_back();
+      last.move_containers_to(rest);
+    }
+  } catch (const std::bad_alloc&) {
+    return;  // The children that were not moved are destroyed by recursion, which needs no memory.
   }
 }
 

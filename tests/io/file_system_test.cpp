@@ -10,10 +10,9 @@
 #include <csignal>
 #include <cstdio>
 
-#include "io/file.hpp"
+#include "io/archive.hpp"
 #include "io/files.hpp"
-#include "optx/checkpoint.hpp"
-#include "optx/config.hpp"
+#include "optx/optx.hpp"
 
 namespace {
 
@@ -28,7 +27,7 @@ class Mount {
     int out_of_order = 0;
     /// For one write to the file `broken`, once half of its bytes are written.
     int write_once = 0;
-    /// For each read of it.
+    /// For each read of it, except a stream's first.
     int read = 0;
     std::filesystem::path broken{};
   };
@@ -77,6 +76,12 @@ extern "C" ssize_t pread(int file, void* out, size_t bytes, off_t offset) {
   if (faults.read != 0 && is_broken(file)) return fail_with(faults.read);
   const iovec piece{out, bytes};
   return preadv(file, &piece, 1, offset);
+}
+
+extern "C" ssize_t read(int file, void* out, size_t bytes) {
+  if (faults.read != 0 && is_broken(file) && lseek(file, 0, SEEK_CUR) > 0) return fail_with(faults.read);
+  const iovec piece{out, bytes};
+  return readv(file, &piece, 1);
 }
 
 extern "C" ssize_t pwrite(int file, const void* data, size_t bytes, off_t offset) {
@@ -243,6 +248,51 @@ TEST_CASE("a config that fails to be saved leaves the old one") {
   }
   CHECK(read_text(path) == kOldText);
   CHECK(files_in(folder.path()) == 1);
+}
+
+TEST_CASE("a config whose read fails is not taken in part") {
+  const Folder folder;
+  const fs::path path = folder.write("run.yaml", kOldText);
+  const int error = GENERATE(EIO, ESTALE, ETIMEDOUT);
+  const Mount mount({.read = error, .broken = path});
+  CHECK_REFUSED(load_config(path), "run.yaml", "cannot be read", std::generic_category().message(error));
+}
+
+TEST_CASE("a config is read from a pipe") {
+  int ends[2];
+  REQUIRE(pipe(ends) == 0);
+  const detail::Descriptor reader(ends[0]);
+  CHECK(write(ends[1], kOldText.data(), kOldText.size()) == std::ssize(kOldText));
+  close(ends[1]);
+  CHECK(load_config("/dev/fd/" + std::to_string(ends[0])).to_yaml() == parse_config(kOldText).to_yaml());
+}
+
+TEST_CASE("300 shards load with 256 open files at most") {
+  const Folder folder;
+  Tree expected;
+  std::string entries;
+  for (int i = 100; i < 400; ++i) {
+    const std::string name = std::to_string(i);
+    expected[name] = counting({2}, i);
+    save_tree(folder.path() / name, Tree{{name, expected[name]}});
+    entries += (entries.empty() ? "\"" : ",\"") + name + "\":\"" + name + '"';
+  }
+  const fs::path index = folder.write("index.json", R"({"weight_map": {)" + entries + "}}");
+  Tree loaded;
+  Tree warmed = zeros_like(expected);
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const rlimit few{256, limit.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &few);
+  CHECK_NOTHROW(loaded = load_tree(index));
+  CHECK_NOTHROW(warm_start(index, warmed));
+  setrlimit(RLIMIT_NOFILE, &limit);
+  CHECK((loaded == expected && warmed == expected));
+
+  const detail::Archive archive("test", index);
+  save_tree(folder.path() / "399", Tree{{"399", counting({2})}});
+  fs::last_write_time(folder.path() / "399", fs::file_time_type::clock::now() + std::chrono::hours(1));
+  CHECK_REFUSED(detail::load_tensor(archive.at("399")), "399", "has changed");
 }
 
 TEST_CASE("a config is saved wherever a file can be written") {
