@@ -1,10 +1,10 @@
 // Saving and resuming a run. See docs/checkpoints.md.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,6 +13,9 @@
 #include "optx/tree_file.hpp"
 
 namespace optx {
+namespace detail {
+struct CheckpointFolder;
+}
 
 struct SaveCheckpointOptions {
   /// Such as the epoch and the config. `load_metadata` reads it alone.
@@ -56,7 +59,7 @@ struct RestoredCheckpoint {
 
 /// Reads a checkpoint into the memory of `params` and of `state`, which comes from `init`. Tensors are
 /// matched by name. Their shapes and dtypes, the names of the state's structs and every checksum are checked
-/// before the first write, so a refusal changes nothing.
+/// before the first write, so a refusal changes nothing. Nor does a lack of memory.
 RestoredCheckpoint restore_checkpoint(const std::filesystem::path& path, const TreeRef& params,
                                       const StateRef& state, const RestoreCheckpointOptions& options = {});
 
@@ -75,24 +78,29 @@ struct CheckpointManagerOptions {
 /// The checkpoint that a CheckpointManager resumed from.
 struct ResumedCheckpoint : RestoredCheckpoint {
   std::int64_t step = 0;
-  /// The error of each newer checkpoint that was passed over as damaged, and of any whose header is
+  /// The error of each newer file that was passed over as damaged or diverged, and of any whose header is
   /// destroyed.
   std::vector<std::string> damaged{};
 };
 
-/// The last few checkpoints of one run, as the files "step-N.safetensors" of a folder. It leaves other files
-/// alone.
+/// The last few checkpoints of one run, as the files "step-N.safetensors" of a folder. It never removes or
+/// replaces the last checkpoint with finite parameters, another run's, or a file that is no checkpoint.
 class CheckpointManager {
  public:
   explicit CheckpointManager(std::filesystem::path folder, const CheckpointManagerOptions& options = {});
+  // Without a move, no manager is ever empty.
+  CheckpointManager(const CheckpointManager&) = default;
+  CheckpointManager& operator=(const CheckpointManager&) = default;
 
-  /// Saves, making the folder if need be, and then removes the oldest checkpoints. Those after `step` are
-  /// abandoned: `restore` passes over them, and they stay until the run passes their step.
+  /// Saves, making the folder if need be, and then removes the run's oldest checkpoints. Those after `step`
+  /// are abandoned: `restore` passes over them, and they stay until the run passes their step. It is an error
+  /// if a run that this process has not restored has a checkpoint at or after `step`. Savers take turns.
   void save(std::int64_t step, const TreeView& params, const StateView& state,
             const SaveCheckpointOptions& options = {}) const;
 
   /// Restores the newest sound checkpoint that is not abandoned; none if the folder holds no checkpoint. It
-  /// is an error if all are damaged, or if that one does not fit `params` and `state`.
+  /// passes over parameters with NaN or +inf if the run has better ones. It is an error if all are damaged,
+  /// or if the chosen one does not fit `params` and `state`.
   std::optional<ResumedCheckpoint> restore(const TreeRef& params, const StateRef& state,
                                            const RestoreCheckpointOptions& options = {}) const;
 
@@ -100,15 +108,14 @@ class CheckpointManager {
   /// checks the checksums.
   std::optional<Shapes> load_shapes() const;
 
-  /// The step of the newest checkpoint that passes its checksums and is not abandoned.
+  /// The step of the checkpoint that `restore` would take.
   std::optional<std::int64_t> latest_step() const;
   /// The steps that have a file, sound, damaged or abandoned, in ascending order.
   std::vector<std::int64_t> steps() const;
   std::filesystem::path path(std::int64_t step) const;
 
  private:
-  std::filesystem::path folder_;
-  std::size_t max_to_keep_;
+  std::shared_ptr<const detail::CheckpointFolder> folder_;
 };
 
 }  // namespace optx

@@ -8,8 +8,10 @@ namespace optx {
 
 void save_checkpoint(const std::filesystem::path& path, const TreeView& params, const StateView& state,
                      const SaveCheckpointOptions& options) {
-  const detail::FileContents contents = detail::checkpoint_contents(
-      detail::in_file("save_checkpoint", path), params, state, options.extra, options.metadata);
+  const std::string where = detail::in_file("save_checkpoint", path);
+  detail::require_user_metadata(where, options.metadata);
+  const detail::FileContents contents =
+      detail::checkpoint_contents(where, params, state, options.extra, options.metadata);
   detail::write_contents("save_checkpoint", path, contents, true);
 }
 
@@ -19,18 +21,7 @@ RestoredCheckpoint restore_checkpoint(const std::filesystem::path& path, const T
 }
 
 Shapes load_shapes(const std::filesystem::path& path) {
-  constexpr std::string_view kParams = "params";
-  const detail::Archive archive("load_shapes", path);
-  Shapes shapes;
-  for (const detail::StoredTensor& tensor : archive.tensors) {
-    if (!archive.is_checkpoint()) {
-      shapes.emplace(tensor.name, tensor.type().shape);
-    } else if (detail::is_within(tensor.name, kParams)) {
-      shapes.emplace(tensor.name.substr(std::min(kParams.size() + 1, tensor.name.size())),
-                     tensor.type().shape);
-    }
-  }
-  return shapes;
+  return detail::shapes_in(detail::Archive("load_shapes", path));
 }
 
 }  // namespace optx

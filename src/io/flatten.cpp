@@ -4,6 +4,7 @@
 
 #include "io/flat_state.hpp"
 #include "io/json.hpp"
+#include "io/marks.hpp"
 #include "io/messages.hpp"
 #include "io/writer.hpp"
 #include "tree/devices.hpp"
@@ -86,7 +87,9 @@ FileContents tree_contents(std::string_view where, const TreeView& tree, const M
 
 FileContents checkpoint_contents(std::string_view where, const TreeView& params, const StateView& state,
                                  const TreeView& extra, const Metadata& metadata, Savers savers) {
-  require_user_metadata(where, metadata);
+  Metadata unmarked = metadata;
+  for (const char* mark : {kRunKey, kAbandonedKey}) unmarked.erase(mark);
+  require_user_metadata(where, unmarked);
   NamedLeaves own = named_leaves(where, WithBuffers(params).tree, "params");
   const NamedLeaves more = named_leaves(where, WithBuffers(extra).tree, "extra");
   const FlatState flat(where, state);

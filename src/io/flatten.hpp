@@ -45,7 +45,8 @@ NamedLeaves named_leaves(std::string_view where, const TreeView& tree, const std
 
 FileContents tree_contents(std::string_view where, const TreeView& tree, const Metadata& metadata);
 
-/// The leaves are "params/PATH", then "state/FIELDS/PATH", then "extra/PATH".
+/// The leaves are "params/PATH", then "state/FIELDS/PATH", then "extra/PATH". Of the reserved keys,
+/// `metadata` may have a manager's marks.
 FileContents checkpoint_contents(std::string_view where, const TreeView& params, const StateView& state,
                                  const TreeView& extra, const Metadata& metadata,
                                  Savers savers = Savers::one_process);

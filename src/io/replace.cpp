@@ -54,28 +54,6 @@ Target find_target(std::string where, const fs::path& path) {
   throw SystemError(target.where, "write", ELOOP);
 }
 
-/// An open file that is removed unless it is kept.
-class Draft {
- public:
-  Draft(fs::path path, Descriptor descriptor) : path_(std::move(path)), descriptor_(std::move(descriptor)) {}
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-  ~Draft() {
-    if (kept_ || os::remove(path_) || errno == ENOENT) return;
-    // A bucket's mount removes only a file that is closed.
-    descriptor_ = Descriptor();
-    os::remove(path_);
-  }
-
-  const Descriptor& descriptor() const { return descriptor_; }
-  void keep() { kept_ = true; }
-
- private:
-  fs::path path_;
-  Descriptor descriptor_;
-  bool kept_ = false;
-};
-
 /// This path cannot be replaced by a rename, though it may still be written directly.
 class NoRename : public SystemError {
   using SystemError::SystemError;
@@ -178,6 +156,24 @@ void overwrite(const Target& target, FileWriter write) {
 }
 
 }  // namespace
+
+Draft::~Draft() {
+  if (kept_ || os::remove(path_) || errno == ENOENT) return;
+  // A bucket's mount removes only a file that is closed.
+  descriptor_ = Descriptor();
+  os::remove(path_);
+}
+
+FolderLock::FolderLock(std::string_view function, const fs::path& folder) {
+  make_folder(function, folder);
+  const fs::path path = folder / ".optx-lock";
+  try {
+    file_.emplace(path, open_locked(in_file(function, folder), path));
+  } catch (const SystemError& error) {
+    // A bucket's mount may not open a file twice, and has no locks either. It still serves one saver.
+    if (!rules_out_rename(error.code())) throw;
+  }
+}
 
 void replace_file(std::string_view function, const fs::path& path, FileWriter write) {
   if (!path.has_filename()) fail(in_file(function, path), "expected the name of a file");

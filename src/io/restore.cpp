@@ -3,8 +3,9 @@
 #include <set>
 
 #include "io/flatten.hpp"
-
+#include "io/marks.hpp"
 #include "io/messages.hpp"
+#include "io/runs.hpp"
 #include "io/unflatten.hpp"
 #include "transforms/restore_advice.hpp"
 #include "tree/stored.hpp"
@@ -41,10 +42,24 @@ void require_checkpoint(const Archive& archive) {
     fail(archive.where, "expected a checkpoint, got a file without an optimizer's state; load_tree reads it");
 }
 
-PendingRestore::PendingRestore(std::string_view function, const std::filesystem::path& path,
-                               const TreeRef& params, const StateRef& state,
-                               const RestoreCheckpointOptions& options, AbsentState absent_state)
-    : archive_(function, path), keep_hyperparams_(options.keep_hyperparams) {
+Shapes shapes_in(const Archive& archive) {
+  constexpr std::string_view kParams = "params";
+  Shapes shapes;
+  for (const StoredTensor& tensor : archive.tensors) {
+    if (!archive.is_checkpoint()) {
+      shapes.emplace(tensor.name, tensor.type().shape);
+    } else if (is_within(tensor.name, kParams)) {
+      shapes.emplace(tensor.name.substr(std::min(kParams.size() + 1, tensor.name.size())),
+                     tensor.type().shape);
+    }
+  }
+  return shapes;
+}
+
+PendingRestore::PendingRestore(std::string_view function, Archive archive, const TreeRef& params,
+                               const StateRef& state, const RestoreCheckpointOptions& options,
+                               AbsentState absent_state)
+    : archive_(std::move(archive)), keep_hyperparams_(options.keep_hyperparams) {
   require_not_swapped(function, state.erased());
   require_checkpoint(archive_);
   require_same_optimizer(archive_.where, archive_.metadata, state);
@@ -97,6 +112,8 @@ PendingRestore::PendingRestore(std::string_view function, const std::filesystem:
 }
 
 RestoredCheckpoint PendingRestore::write() {
+  const auto run = archive_.metadata.find(kRunKey);
+  note_restore(archive_.folder, run != archive_.metadata.end() ? run->second : "");
   read_tensors(transfers_, Verification::already_done);
   if (state_) result_.changed_hyperparams = state_->finish(restored_params_, keep_hyperparams_);
   return std::move(result_);

@@ -21,7 +21,10 @@ class PendingRestore {
   /// Checks everything and changes nothing. The memory of `params` and `state` must outlive it.
   PendingRestore(std::string_view function, const std::filesystem::path& path, const TreeRef& params,
                  const StateRef& state, const RestoreCheckpointOptions& options,
-                 AbsentState absent_state = AbsentState::unexpected);
+                 AbsentState absent_state = AbsentState::unexpected)
+      : PendingRestore(function, Archive(function, path), params, state, options, absent_state) {}
+  PendingRestore(std::string_view function, Archive archive, const TreeRef& params, const StateRef& state,
+                 const RestoreCheckpointOptions& options, AbsentState absent_state = AbsentState::unexpected);
   PendingRestore(const PendingRestore&) = delete;
   PendingRestore& operator=(const PendingRestore&) = delete;
 
@@ -29,7 +32,8 @@ class PendingRestore {
   /// The sorted names of the tensors that AbsentState::pass_over left unread and unverified.
   const std::vector<std::string>& passed_over() const { return passed_over_; }
 
-  /// Writes the parameters and the state, once. It fails only if the file can no longer be read.
+  /// Writes the parameters and the state, once. After its first write it fails only if the file can no longer
+  /// be read.
   RestoredCheckpoint write();
 
  private:
@@ -43,5 +47,8 @@ class PendingRestore {
 };
 
 void require_checkpoint(const Archive& archive);
+
+/// What load_shapes returns.
+Shapes shapes_in(const Archive& archive);
 
 }  // namespace optx::detail

@@ -21,7 +21,9 @@ Tree params_at(std::int64_t step) { return Tensor::full(DType::f32, {600'000}, s
 TEST_CASE("the child of the next test", "[.saver]") {
   const std::filesystem::path folder = _wgetenv(kFolderVariable);
   const CheckpointManager manager(folder / "managed", {.max_to_keep = 2});
-  for (std::int64_t step = manager.latest_step().value() + 1;; ++step) {
+  Tree params = params_at(-1);
+  EmptyState state;
+  for (std::int64_t step = manager.restore(params, state).value().step + 1;; ++step) {
     save_checkpoint(folder / "run", params_at(step), EmptyState{});
     manager.save(step, params_at(step), EmptyState{});
   }

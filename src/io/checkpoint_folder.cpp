@@ -1,0 +1,223 @@
+#include "io/checkpoint_folder.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <charconv>
+
+#include "io/flatten.hpp"
+#include "io/messages.hpp"
+#include "io/replace.hpp"
+#include "support/arguments.hpp"
+#include "support/text.hpp"
+#include "tree/memory.hpp"
+
+namespace optx::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kStepPrefix = "step-";
+
+std::string file_name(std::int64_t step) { return fmt::format("{}{}.safetensors", kStepPrefix, step); }
+
+std::optional<std::int64_t> step_in(std::string_view name) {
+  if (!name.starts_with(kStepPrefix)) return std::nullopt;
+  std::int64_t step = -1;
+  std::from_chars(name.data() + kStepPrefix.size(), name.data() + name.size(), step);
+  return step >= 0 && name == file_name(step) ? std::optional(step) : std::nullopt;
+}
+
+std::vector<std::string> names_in(const CheckpointFolder& folder) {
+  std::optional<std::vector<std::string>> names = os::names_in(folder.path);
+  if (const int code = errno; !names && code != ENOENT)
+    throw SystemError(in_file(folder.function, folder.path), "list the folder", code);
+  return std::move(names).value_or(std::vector<std::string>());
+}
+
+Archive open_checkpoint(const CheckpointFolder& folder, std::int64_t step) {
+  const fs::path path = folder.path_of(step);
+  if (std::error_code error; !fs::is_regular_file(path, error) && !error)
+    fail_damaged(in_file(folder.function, path), "expected a checkpoint, got a folder, device or pipe");
+  Archive archive(folder.function, path);
+  if (!archive.is_checkpoint())
+    fail_damaged(archive.where, "expected a checkpoint, got a file without an optimizer's state");
+  return archive;
+}
+
+/// A sound checkpoint whose parameters hold NaN or +inf. It is resumed if its run has no better one.
+struct Diverged {
+  std::int64_t step;
+  Finiteness finiteness;
+  Archive archive;
+  /// How many files had been passed over before it.
+  std::size_t newer;
+};
+
+ResumePoint search_folder(const CheckpointFolder& folder, FunctionRef<void(const Archive&)> open) {
+  const Survey survey(folder);
+  ResumePoint point;
+  if (const std::vector<std::int64_t> steps = survey.abandoned(); !steps.empty()) point.abandoned = steps[0];
+  std::optional<Diverged> diverged;
+  const auto try_step = [&](std::int64_t step) {
+    if (diverged && survey.files().at(step).run != survey.files().at(diverged->step).run) return;
+    const Archive archive = open_checkpoint(folder, step);
+    const Finiteness finiteness = finiteness_of_params(archive);
+    if (finiteness <= Finiteness::negative_infinity) {
+      open(archive);
+      point.step = step;
+      return;
+    }
+    if (!diverged || finiteness < diverged->finiteness) {
+      verify_tensors(archive.all());
+      diverged = {step, finiteness, archive, point.passed_over.size()};
+    }
+    fail_damaged(archive.where, "expected finite parameters, got {}",
+                 finiteness == Finiteness::nan ? "NaN" : "infinity");
+  };
+  for (const std::int64_t step : survey.current()) {
+    const CheckpointMarks& marks = survey.files().at(step);
+    std::optional<std::string> damage;
+    if (!point.step) {
+      damage = damage_in([&] { try_step(step); });
+    } else if (std::error_code error;
+               marks.identity.empty() && fs::is_regular_file(folder.path_of(step), error)) {
+      // It may have been saved last, and have abandoned the one that is resumed.
+      damage = damage_in([&] { Archive(folder.function, folder.path_of(step)); });
+    }
+    if (damage) point.passed_over.push_back(std::move(*damage));
+  }
+  if (!point.step && diverged) {
+    open(diverged->archive);
+    point.step = diverged->step;
+    point.passed_over.resize(diverged->newer);
+  }
+  return point;
+}
+
+}  // namespace
+
+CheckpointFolder::CheckpointFolder(std::string_view owner, fs::path folder,
+                                   const CheckpointManagerOptions& options)
+    : function(owner), path(std::move(folder)), max_to_keep(static_cast<std::size_t>(options.max_to_keep)) {
+  const Arguments arguments(function);
+  arguments.at_least("max_to_keep", options.max_to_keep, 1);
+  if (path.empty()) arguments.refuse("folder", "a path", "an empty one");
+}
+
+fs::path CheckpointFolder::path_of(std::int64_t step) const { return path / file_name(step); }
+
+std::vector<std::int64_t> CheckpointFolder::steps() const {
+  std::vector<std::int64_t> found;
+  for (const std::string& name : names_in(*this)) {
+    if (const std::optional<std::int64_t> step = step_in(name)) found.push_back(*step);
+  }
+  std::sort(found.begin(), found.end());
+  return found;
+}
+
+void CheckpointFolder::remove_drafts() const {
+  for (const std::string& name : names_in(*this)) {
+    if (step_in(target_of_temporary(name))) remove(path / path_from_utf8(name));
+  }
+}
+
+void CheckpointFolder::remove(const fs::path& file) const {
+  std::error_code error;
+  fs::remove(file, error);
+  if (error) fail(in_file(function, file), "cannot remove: {}", error.message());
+}
+
+Survey::Survey(const CheckpointFolder& folder, std::int64_t spare_below,
+               const std::set<std::string>& params) {
+  for (const std::int64_t step : folder.steps()) {
+    CheckpointMarks& marks = files_[step];
+    std::error_code error;
+    if (!fs::is_regular_file(folder.path_of(step), error) && !error) continue;
+    try {
+      marks = read_marks(folder.function, folder.path_of(step), params);
+    } catch (const SystemError& failure) {
+      // A file that a saver has just removed may have held a record, but a link that leads nowhere has none.
+      const bool dangles = failure.code() == ENOENT && fs::is_symlink(folder.path_of(step), error);
+      if (step >= spare_below && !dangles) throw;
+      marks.kind = FileKind::unknown;
+    }
+    for (const auto& entry : marks.abandoned.identities) named_.insert(entry);
+    serial_ = std::max(serial_, marks.abandoned.serial);
+  }
+}
+
+bool Survey::is_abandoned(std::int64_t step) const {
+  return files_.contains(step) && named_.contains({step, files_.at(step).identity});
+}
+
+std::optional<AbandonedRecord> Survey::record_for(std::int64_t step) const {
+  AbandonedRecord record{serial_ + 1};
+  for (const auto& [each, marks] : files_) {
+    if (each != step && !marks.identity.empty() && (each > step || is_abandoned(each)))
+      record.identities[each] = marks.identity;
+  }
+  const bool is_named =
+      std::any_of(named_.begin(), named_.end(), [&](const auto& entry) { return entry.first == step; });
+  return is_named || !record.identities.empty() ? std::optional(record) : std::nullopt;
+}
+
+std::vector<std::int64_t> Survey::steps(bool abandoned) const {
+  std::vector<std::int64_t> found;
+  for (auto file = files_.rbegin(); file != files_.rend(); ++file) {
+    if (is_abandoned(file->first) == abandoned) found.push_back(file->first);
+  }
+  return found;
+}
+
+std::optional<std::string> damage_in(FunctionRef<void()> use) {
+  try {
+    use();
+    return std::nullopt;
+  } catch (const DamagedFileError& error) {
+    return error.what();
+  }
+}
+
+Finiteness finiteness_of_params(const Archive& archive) {
+  const std::shared_ptr<void> buffer = allocate(kBlockBytes);
+  Finiteness worst = Finiteness::finite;
+  for (const StoredTensor& tensor : archive.tensors) {
+    const std::optional<DType> dtype = tensor.known_dtype();
+    if (!is_within(tensor.name, "params") || !dtype || !is_float(*dtype)) continue;
+    for (std::size_t block = 0; block < blocks_in(tensor.bytes) && worst != Finiteness::nan; ++block) {
+      tensor.read_block(block, buffer.get());
+      const std::size_t count = tensor.block_bytes(block) / size_of(*dtype);
+      worst = std::max(worst, finiteness_of(buffer.get(), *dtype, count));
+    }
+  }
+  return worst;
+}
+
+void ResumePoint::require_sound_or_empty(const CheckpointFolder& folder) const {
+  if (step || passed_over.empty()) return;
+  std::string message = passed_over.front() + "; the folder has no sound checkpoint";
+  if (abandoned) {
+    message += fmt::format(", unless you want one that the run abandoned, such as {}: see restore_checkpoint",
+                           to_utf8(folder.path_of(*abandoned).filename()));
+  }
+  throw DamagedFileError(message);
+}
+
+ResumePoint find_resume_point(const CheckpointFolder& folder, FunctionRef<void(const Archive&)> open) {
+  while (true) {
+    const std::vector<std::int64_t> steps = folder.steps();
+    try {
+      ResumePoint point = search_folder(folder, open);
+      if (point.step || folder.steps() == steps) return point;
+    } catch (const SystemError& error) {
+      // Over NFS, a file that another host removes goes stale even if it is open.
+      if ((error.code() != ENOENT && error.code() != ESTALE) || folder.steps() == steps) throw;
+    }
+  }
+}
+
+ResumePoint find_resume_point(const CheckpointFolder& folder) {
+  return find_resume_point(folder, [](const Archive& archive) { verify_tensors(archive.all()); });
+}
+
+}  // namespace optx::detail
