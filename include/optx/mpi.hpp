@@ -10,6 +10,7 @@
 #include <filesystem>
 
 #include "optx/checkpoint.hpp"
+#include "optx/mpi/checkpoint_manager.hpp"
 #include "optx/per_leaf.hpp"
 #include "optx/transformation.hpp"
 

@@ -9,13 +9,15 @@
 #include "support/text.hpp"
 #include "tree/devices.hpp"
 #include "tree/memory.hpp"
+#include "tree/stored.hpp"
 #include "tree/swapped.hpp"
 
 namespace optx::detail {
 
 Rotation::Params::Params(std::string_view where, const TreeView& params) {
   const std::shared_ptr<void> buffer = allocate(kBlockBytes);
-  for (const auto& [name, memory] : named_leaves(where, params, "params").leaves) {
+  const WithBuffers model(params);
+  for (const auto& [name, memory] : named_leaves(where, model.tree, "params").leaves) {
     if (!memory) continue;
     names.insert(name);
     digest = hash_text(digest, name);
