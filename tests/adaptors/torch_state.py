@@ -72,7 +72,8 @@ for make, recipe in CASES:
         optimizer = make(moves.parameters())
         load_state(f"{folder}/state", moves, optimizer)
         train(moves, optimizer, range(2 * STEPS, 3 * STEPS))
-    gap = max((a - b).abs().max().item() for a, b in zip(stays.parameters(), moves.parameters(), strict=True))
+    pairs = zip(stays.parameters(), moves.parameters(), strict=True)
+    gap = torch.stack([(a - b).abs().max() for a, b in pairs]).max().item()
     print(f"{gap:.1e} {recipe}")
     assert gap < 1e-6
 print(f"torch-state: {len(CASES)} runs changed sides twice with PyTorch {torch.__version__}")

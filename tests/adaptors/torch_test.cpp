@@ -10,7 +10,6 @@
 
 // libtorch has logging macros of this name.
 #undef CHECK
-#include "linalg/blas.hpp"
 #include "support/catch.hpp"
 #include "support/folder.hpp"
 
@@ -367,7 +366,7 @@ TEST_CASE("set_lr reaches the optimizers that hold their own rate, and not the r
       uphill, [](double rate) { return madgrad(rate); }, [](double rate) { return normuon(rate); },
       [](double rate) { return dadapt_adamw(rate, {.estim_lr0 = 0.1}); },
       [](double rate) { return cautious(adamw(rate)); }};
-  if (optx::detail::blas::has_lapack()) {
+  if (!optx::test::skipped_without_lapack()) {
     factories.emplace_back([](double rate) { return soap(rate); });
     factories.emplace_back([](double rate) { return shampoo(rate, {.precondition_frequency = 2}); });
     factories.emplace_back([](double rate) { return galore(rate, {.rank = 2}); });

@@ -94,10 +94,10 @@ std::size_t waits_of(const DeviceRun& run, const TreeView& grads) {
 
 TEST_CASE("steps without sums give the CPU's bits", "[contract]") {
   // The narrowest kernels do not fuse a product with a sum, and each width rounds halves with other dice.
-  if (instruction_set() == "baseline") return;
+  if (skipped_if(instruction_set() == "baseline", "it needs kernels with FMA")) return;
   std::size_t compared = 0;
   for_each_subject([&](const std::string& name, const GradientTransformation& tx) {
-    if (name == "adam/half" && instruction_set() != "avx512") return;
+    if (name == "adam/half" && skipped_if(instruction_set() != "avx512", "adam/half needs AVX-512")) return;
     DeviceRun reference(tx, wide_tree(0), Device::cpu());
     DeviceRun run(tx, wide_tree(0), gpu());
     for (int step = 0; step < kSteps; ++step) {

@@ -78,7 +78,7 @@ TEST_CASE("stochastic rounding to 8 bits is unbiased for each value") {
     }
     double worst = 0;
     for (std::size_t i = 0; i < means.size(); ++i)
-      worst = std::max(worst, std::abs(means[i] - values[i]) / spacing(values[i], dtype));
+      worst = max_or_nan(worst, std::abs(means[i] - values[i]) / spacing(values[i], dtype));
     // A draw's deviation is at most half a spacing.
     CHECK(worst < 4.5 * 0.5 / std::sqrt(kDraws));
   }

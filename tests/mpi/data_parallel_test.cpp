@@ -3,7 +3,6 @@
 #include <set>
 
 #include "../../bench/resnet50.hpp"
-#include "linalg/blas.hpp"
 #include "mpi/world.hpp"
 #include "support/transformations.hpp"
 
@@ -99,7 +98,7 @@ TEST_CASE("ranks average what each has clipped, and their Hessians") {
 }
 
 TEST_CASE("every rank counts the decompositions that failed on any") {
-  if (!detail::blas::has_lapack()) return;
+  if (skipped_without_lapack()) return;
   const GradientTransformation tx =
       parallel(scale_by_shampoo({.matrix_eps = 0, .precondition_frequency = 1}), GENERATE(false, true));
   Tree params{{"a", Tensor::zeros(DType::f32, {4, 3})}, {"b", Tensor::zeros(DType::f32, {5})}};

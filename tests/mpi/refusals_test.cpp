@@ -7,7 +7,7 @@ using namespace optx;
 using namespace optx::test;
 
 TEST_CASE("ranks whose trees or options differ get the same error") {
-  if (world().ranks == 1) return;
+  if (skipped_if(world().ranks == 1, "it needs several ranks")) return;
   const bool sharded = GENERATE(false, true);
   const std::vector<std::pair<std::string, Tree>> changes{{"bias", Tensor::zeros(DType::f32, {6})},
                                                           {"half", Tensor::zeros(DType::f16, {3, 7})},
@@ -76,7 +76,7 @@ TEST_CASE("a user's exception arrives intact on its rank, and as an Error on the
 }
 
 TEST_CASE("ranks that take different ways through a step are stopped") {
-  if (world().ranks == 1) return;
+  if (skipped_if(world().ranks == 1, "it needs several ranks")) return;
   Tree params = 1.0F;
   const GradientTransformation guard_outside = apply_if_finite(parallel(sgd(1), false), 5);
   State state = guard_outside.init(params);

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "config/transformation_recipes.hpp"
-#include "linalg/blas.hpp"
 #include "optx/carry_state.hpp"
 #include "optx/checkpoint.hpp"
 #include "optx/explain.hpp"
@@ -109,8 +108,7 @@ TreeRef column_major(const TreeView& tree, std::vector<Tensor>& storage) {
 TEST_CASE("the table holds every transformation that has a recipe", "[contract]") {
   for (const std::string& name : detail::transformation_recipes().names()) {
     CAPTURE(name);
-    if (!detail::blas::has_lapack() &&
-        (name == "soap" || name.ends_with("shampoo") || name.ends_with("galore")))
+    if ((name == "soap" || name.ends_with("shampoo") || name.ends_with("galore")) && skipped_without_lapack())
       continue;
     // These take stacked gradients; privacy_test.cpp holds them to what applies of the contract.
     if (name == "dpsgd" || name == "differentially_private_aggregate") continue;

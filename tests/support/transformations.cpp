@@ -3,7 +3,6 @@
 #include <cmath>
 #include <random>
 
-#include "linalg/blas.hpp"
 #include "optx/chain.hpp"
 #include "optx/config.hpp"
 #include "optx/custom.hpp"
@@ -13,6 +12,7 @@
 #include "optx/wrappers/conditional.hpp"
 #include "optx/wrappers/inject.hpp"
 #include "optx/wrappers/quantized_state.hpp"
+#include "support/catch.hpp"
 
 namespace optx::test {
 namespace {
@@ -261,7 +261,7 @@ const std::vector<Subject>& all_transformations() {
   static const std::vector<Subject> table = [] {
     std::vector<Subject> subjects = written_in_cpp();
     std::vector<Row> calls(std::begin(kCalls), std::end(kCalls));
-    if (detail::blas::has_lapack())
+    if (!skipped_without_lapack())
       calls.insert(calls.end(), std::begin(kCallsWithLapack), std::end(kCallsWithLapack));
     for (const auto& [text, arguments] : calls) {
       const std::string name = text;

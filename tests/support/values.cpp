@@ -45,6 +45,8 @@ void check_values(const TreeView& tree, const Values& expected, double tolerance
   }
 }
 
+double max_or_nan(double a, double b) { return a > b || std::isnan(a) ? a : b; }
+
 namespace {
 
 void append_bytes(std::string& bytes, const TreeView& tree) {

@@ -20,6 +20,8 @@ Tree rows_of(const std::vector<std::int64_t>& indices, Tensor values, std::size_
 Values flat(const TreeView& tree);
 /// Checks |value - expected| <= tolerance * (1 + |expected|).
 void check_values(const TreeView& tree, const Values& expected, double tolerance = 1e-6);
+/// As std::max, which would drop a NaN that this keeps.
+double max_or_nan(double a, double b);
 /// Unlike ==, it tells 0 from -0, and one NaN from another.
 bool identical_bits(const TreeView& a, const TreeView& b);
 bool identical_bits(const StateView& a, const StateView& b);

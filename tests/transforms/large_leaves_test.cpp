@@ -32,8 +32,7 @@ Values on_any_threads(Compute compute) {
 double distance(const Values& a, const Values& b) {
   REQUIRE(a.size() == b.size());
   double most = 0;
-  for (std::size_t i = 0; i < a.size(); ++i)
-    most = std::abs(a[i] - b[i]) <= most ? most : std::isnan(a[i]) ? HUGE_VAL : std::abs(a[i] - b[i]);
+  for (std::size_t i = 0; i < a.size(); ++i) most = max_or_nan(most, std::abs(a[i] - b[i]));
   return most;
 }
 

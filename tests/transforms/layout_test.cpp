@@ -1,5 +1,4 @@
 // Stages that must know which axes of a leaf are its outputs.
-#include "linalg/blas.hpp"
 #include "optx/optx.hpp"
 #include "support/catch.hpp"
 #include "support/values.hpp"
@@ -40,7 +39,7 @@ TEST_CASE("a layer is stepped alike in either layout") {
     check_same_step(master_weights(adaptive_grad_clip(0.125)), shape, DType::bf16);
   }
   check_same_step(adaptive_grad_clip(0.1), {2, 2, 3, 4});
-  if (!detail::blas::has_lapack()) return;
+  if (skipped_without_lapack()) return;
   check_same_step(galore(0.1, {.rank = 2}), {4, 4});
   check_same_step(shampoo(0.1, {.matrix_eps = 0.01, .block_size = 6, .start_preconditioning_step = 1}),
                   {2, 2, 3, 7});

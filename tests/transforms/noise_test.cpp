@@ -31,7 +31,7 @@ TEST_CASE("noise is normal, with variance eta / t^gamma") {
     double distance = 0;
     for (std::size_t i = 0; i < kCount; ++i) {
       const double normal = std::erfc(-values[i] / deviation / std::sqrt(2.0)) / 2;
-      distance = std::max(distance, std::abs(normal - (static_cast<double>(i) + 0.5) / kCount));
+      distance = max_or_nan(distance, std::abs(normal - (static_cast<double>(i) + 0.5) / kCount));
     }
     // Kolmogorov and Smirnov's test at a level of 0.1%.
     CHECK(distance < 1.95 / std::sqrt(double{kCount}));

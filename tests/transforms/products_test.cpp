@@ -25,7 +25,7 @@ double error_of_product(double alpha, Matrix<double> a, Matrix<double> b, double
     for (std::size_t j = 0; j < (lower ? i + 1 : got.columns); ++j) {
       double expected = beta * c(i, j);
       for (std::size_t k = 0; k < a.columns; ++k) expected += alpha * a(i, k) * b(k, j);
-      largest = std::max(largest, std::abs(got(i, j) - expected));
+      largest = max_or_nan(largest, std::abs(got(i, j) - expected));
     }
   }
   return largest;

@@ -99,7 +99,7 @@ TEST_CASE("beside a gradient a million times larger, Adam's steps are damped and
     auto [updates, next] = tx.update(vec(grads), std::move(state));
     state = std::move(next);
     const Values steps = flat(updates);
-    for (std::size_t i = 1; i < steps.size(); ++i) largest = std::max(largest, std::abs(steps[i]));
+    for (std::size_t i = 1; i < steps.size(); ++i) largest = max_or_nan(largest, std::abs(steps[i]));
   }
   CHECK(largest > 0.9);
   CHECK(largest < 2);

@@ -1,7 +1,6 @@
 // What sam, and the optimizers that came with it, do beyond their recorded runs.
 #include <cmath>
 
-#include "linalg/blas.hpp"
 #include "optx/optx.hpp"
 #include "support/catch.hpp"
 #include "support/values.hpp"
@@ -46,7 +45,7 @@ TEST_CASE("what these optimizers lack is refused before anything changes") {
   refuses(sophia(1), {}, "hessian_diagonal");
   refuses(sophia(1), {{"hessian_diagonal", vec({1, 2})}}, "[2]");
   refuses(momo(), {{"value", NAN}}, "value");
-  if (detail::blas::has_lapack()) refuses(galore(1, {.base_optimizer = adamw(1)}), {}, "needs params");
+  if (!skipped_without_lapack()) refuses(galore(1, {.base_optimizer = adamw(1)}), {}, "needs params");
   CHECK_REFUSED(dog(1, {.init_step = {"guess", 1}}), "dog: init_step", "'guess'");
   CHECK_REFUSED(mechanize(sgd(1), {.num_betas = 0}), "num_betas");
   CHECK_REFUSED(madgrad(-1), "madgrad: learning_rate");
@@ -74,7 +73,7 @@ TEST_CASE("sophia asks for a diagonal only when it is due") {
 }
 
 TEST_CASE("galore keeps small state, and its last projector through a NaN") {
-  if (!detail::blas::has_lapack()) return;
+  if (skipped_without_lapack()) return;
   Tree params = uniform({40, 30}, 0);
   const auto tx = scale_by_galore({.rank = 2, .update_proj_gap = 1});
   GaLoreState state = tx.init(params);
