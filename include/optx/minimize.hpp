@@ -13,10 +13,10 @@ namespace optx {
 
 /// Why a fit ended.
 enum class MinimizeStatus : std::uint8_t {
-  converged,           ///< One of the two tolerances was met.
+  converged,           ///< It ended at a local minimum.
   out_of_steps,        ///< It took max_steps.
   out_of_evaluations,  ///< It needed more than max_evaluations.
-  no_progress,         ///< No lower value was found, as at the limit of rounding or with a wrong gradient.
+  no_progress,         ///< It is not at a minimum and finds no way on, as with a wrong gradient.
   not_finite,          ///< It could not get past a NaN or an infinity.
   stopped,             ///< The callback asked for it.
 };
@@ -35,10 +35,10 @@ struct MinimizeProgress {
 };
 
 struct MinimizeOptions {
-  /// It has converged when MinimizeProgress::gradient_norm is at most this.
-  double gradient_tolerance = 1e-5;
-  /// Or when a step lowers the value by at most this times max(|value|, 1). 0 turns that off. With an
-  /// `optimizer`, whose single steps say little, ten in a row must change it that little.
+  /// If above 0, the fit also ends once MinimizeProgress::gradient_norm is at most this, in your units.
+  double gradient_tolerance = 0;
+  /// It has converged when Newton's step would lower the value by at most this share of its fall so far, and
+  /// move each parameter by at most the root of this times its size. 0 goes on to the limit of rounding.
   double value_tolerance = 2.2e-9;
   std::int64_t max_steps = 15000;
   std::int64_t max_evaluations = 15000;
@@ -69,7 +69,7 @@ struct MinimizeResult {
 };
 
 /// Minimizes a function of the float leaves of `params`, by L-BFGS-B (Byrd, Lu, Nocedal and Zhu 1995; Morales
-/// and Nocedal 2011) with the line search of Moré and Thuente 1994. The defaults are SciPy's.
+/// and Nocedal 2011) with the line search of Moré and Thuente 1994.
 ///
 /// Each point is written into `params` before `value_and_grad(params, grad)` is called, with `grad` set to
 /// zero. A value that is not finite makes the search step back. In the end `params` hold the best point that

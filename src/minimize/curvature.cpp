@@ -11,10 +11,6 @@ namespace {
 
 constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
 
-void add_to(Vector& target, double factor, const Vector& other) {
-  for (std::size_t i = 0; i < target.size(); ++i) target[i] += factor * other[i];
-}
-
 /// A system of twice as many equations as there are pairs. It is solved here, so that minimize needs no
 /// LAPACK.
 class SmallSystem {
@@ -196,17 +192,19 @@ class CompactModel {
   Vector middle_times_move_;
 };
 
+/// Without any curvature to go by, the first try has length 1, unless the parameters are of another order.
+double first_theta(const Evaluated& point, const Box& box) {
+  Vector slopes = point.grad;
+  for (std::size_t i = 0; i < slopes.size(); ++i)
+    slopes[i] = box.room(i, point.x[i], -slopes[i]) > 0 ? slopes[i] : 0;
+  const auto length = [](const Vector& each) {
+    return static_cast<double>(norm_of(each.data(), each.size()));
+  };
+  const double size = length(point.x);
+  return length(slopes) / (size > 0 ? std::clamp(1.0, 1e-3 * size, 2 * size) : 1);
+}
+
 }  // namespace
-
-double dot_of(const Vector& a, const Vector& b) {
-  return array_kernels<double>().sum(SumKind::products, a.data(), b.data(), a.size());
-}
-
-Vector difference(const Vector& a, const Vector& b) {
-  Vector result = a;
-  add_to(result, -1, b);
-  return result;
-}
 
 void Curvature::learn(const Evaluated& from, const Evaluated& to) {
   Pair pair{difference(to.x, from.x), difference(to.grad, from.grad), 0};
@@ -223,26 +221,28 @@ void Curvature::learn(const Evaluated& from, const Evaluated& to) {
   pairs_.push_back(std::move(pair));
 }
 
-Vector Curvature::newton_step(Vector gradient) const {
+Vector Curvature::newton_step(Vector gradient, double theta) const {
   Vector shares(pairs_.size());
   for (std::size_t k = pairs_.size(); k-- > 0;) {
     shares[k] = dot_of(pairs_[k].s, gradient) / pairs_[k].s_dot_y;
     add_to(gradient, -shares[k], pairs_[k].y);
   }
-  for (double& each : gradient) each /= -theta_;
+  for (double& each : gradient) each /= -theta;
   for (std::size_t k = 0; k < pairs_.size(); ++k)
     add_to(gradient, -shares[k] - dot_of(pairs_[k].y, gradient) / pairs_[k].s_dot_y, pairs_[k].s);
   return gradient;
 }
 
 Vector Curvature::target(const Evaluated& point, const Box& box) const {
+  const double theta = pairs_.empty() ? first_theta(point, box) : theta_;
+  if (theta == 0) return point.x;
   const auto free_minimum = [&] {
-    Vector minimum = newton_step(point.grad);
+    Vector minimum = newton_step(point.grad, theta);
     add_to(minimum, 1, point.x);
     return minimum;
   };
-  if (box.finite_bounds() == 0) return free_minimum();
-  CompactModel model(pairs_, theta_, point, box);
+  if (!box.has_bounds()) return free_minimum();
+  CompactModel model(pairs_, theta, point, box);
   return model.brought_inside(model.find_cauchy_point() ? model.subspace_minimum() : free_minimum());
 }
 

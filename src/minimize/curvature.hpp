@@ -7,9 +7,6 @@
 
 namespace optx::detail {
 
-double dot_of(const Vector& a, const Vector& b);
-Vector difference(const Vector& a, const Vector& b);
-
 class Curvature {
  public:
   /// A step s and the change y of the gradient over it, both divided by |s|, which leaves the model the same.
@@ -22,7 +19,7 @@ class Curvature {
   explicit Curvature(std::size_t memory_size) : memory_size_(memory_size) {}
 
   bool is_empty() const { return pairs_.empty(); }
-  void clear() { *this = Curvature(memory_size_); }
+  void clear() { pairs_.clear(); }
   /// Leaves out a step along which the objective does not curve upwards.
   void learn(const Evaluated& from, const Evaluated& to);
 
@@ -31,12 +28,12 @@ class Curvature {
 
  private:
   /// -H g, by the two-loop recursion.
-  Vector newton_step(Vector gradient) const;
+  Vector newton_step(Vector gradient, double theta) const;
 
   std::size_t memory_size_;
   /// The oldest first.
   std::deque<Pair> pairs_;
-  /// The model's Hessian starts from this times I.
+  /// The model's Hessian starts from this times I, once there is a pair.
   double theta_ = 1;
 };
 

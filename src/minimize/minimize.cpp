@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "engine/record/definition.hpp"
-#include "engine/run/checked_sum.hpp"
+#include "minimize/convergence.hpp"
 #include "minimize/curvature.hpp"
 #include "minimize/search.hpp"
 #include "tree/devices.hpp"
@@ -14,46 +14,36 @@ using namespace detail;
 
 namespace {
 
-/// Takes a fit from one point to the next, or throws FitEnds.
-using Stepper = std::function<Evaluated(const Evaluated&)>;
+/// Takes a fit from one point to the next, if it finds one. It may throw FitEnds.
+using Stepper = std::function<std::optional<Evaluated>(const Evaluated&)>;
 
 class BoundedLbfgs {
  public:
   BoundedLbfgs(Objective& objective, std::size_t memory_size)
       : objective_(objective), curvature_(memory_size) {}
 
-  Evaluated operator()(const Evaluated& point) {
+  std::optional<Evaluated> operator()(const Evaluated& point) {
+    if (last_) curvature_.learn(*last_, point);
+    last_ = point;
     SearchResult found = search(point);
-    if (!found.point && !curvature_.is_empty()) {
+    if (!found.fault.empty() && !curvature_.is_empty()) {
       curvature_.clear();
       found = search(point);
     }
-    if (!found.point && !found.fault.empty())
+    if (!found.fault.empty())
       throw FitEnds(MinimizeStatus::not_finite, "even on the shortest step, " + found.fault);
-    if (!found.point) throw FitEnds(MinimizeStatus::no_progress, "no lower value lies along the gradient");
-    curvature_.learn(point, *found.point);
-    has_stepped_ = true;
-    return std::move(*found.point);
+    if (!found.point) curvature_.clear();
+    return std::move(found.point);
   }
 
  private:
   SearchResult search(const Evaluated& point) const {
-    const Box& box = objective_.box();
-    const Vector target = curvature_.target(point, box);
-    const Vector direction = difference(target, point.x);
-    const std::size_t bounds = box.finite_bounds();
-    double longest = bounds > 0 && !has_stepped_ ? 1 : 1e10;
-    for (std::size_t i = 0; bounds > 0 && i < target.size(); ++i)
-      longest = std::min(longest, box.room(i, point.x[i], direction[i]));
-    // Without any curvature to go by, the first try has length 1, unless a closed box gives it a scale.
-    const bool has_scale = !curvature_.is_empty() || bounds == 2 * target.size();
-    const double first = has_scale ? 1 : static_cast<double>(1 / norm_of(direction.data(), direction.size()));
-    return search_towards(objective_, point, target, first, longest);
+    return search_towards(objective_, point, curvature_.target(point, objective_.box()));
   }
 
   Objective& objective_;
   Curvature curvature_;
-  bool has_stepped_ = false;
+  std::optional<Evaluated> last_;
 };
 
 /// Steps a copy of the parameters, since evaluations overwrite the parameters themselves.
@@ -116,27 +106,28 @@ class ByTransformation {
   const Stepper step = options.optimizer
                            ? Stepper(ByTransformation(objective, *options.optimizer))
                            : BoundedLbfgs(objective, static_cast<std::size_t>(options.memory_size));
-  const int patience = options.optimizer ? 10 : 1;
   Evaluated point = objective.at(objective.best().x);
   if (!point.fault.empty()) throw FitEnds(MinimizeStatus::not_finite, "at the start, " + point.fault);
-  for (int flat_steps = 0, idle_steps = 0;;) {
-    if (objective.box().gradient_norm(point) <= options.gradient_tolerance)
+  Convergence convergence(objective, options, point);
+  for (int idle_steps = 0;;) {
+    if (options.gradient_tolerance > 0 &&
+        objective.box().gradient_norm(point) <= options.gradient_tolerance) {
+      objective.prefer(point);
       throw FitEnds(MinimizeStatus::converged, "the gradient is within gradient_tolerance");
-    if (flat_steps >= patience)
-      throw FitEnds(MinimizeStatus::converged, "the value has changed by less than value_tolerance");
-    if (idle_steps >= 10 * patience)
-      throw FitEnds(MinimizeStatus::no_progress, "the steps no longer move the parameters");
+    }
+    // Some steps move nothing, as while gradients are accumulated.
+    const bool is_stuck = idle_steps >= 100;
+    std::optional<Evaluated> next;
+    if (is_stuck || convergence.is_due()) next = convergence.examine();
+    if (is_stuck) throw FitEnds(MinimizeStatus::no_progress, "the steps no longer move the parameters");
     if (steps >= options.max_steps) throw FitEnds(MinimizeStatus::out_of_steps, "it has taken max_steps");
 
-    Evaluated next = step(point);
+    if (!next || options.optimizer) next = step(point);
+    if (!next) next = convergence.examine();
     ++steps;
-    const double size = std::max({std::abs(point.value), std::abs(next.value), 1.0});
-    const bool is_flat =
-        options.value_tolerance > 0 && std::abs(point.value - next.value) <= options.value_tolerance * size;
-    // A step that moves nothing, as while gradients are accumulated, says nothing about the value.
-    idle_steps = next.x == point.x ? idle_steps + 1 : 0;
-    if (idle_steps == 0) flat_steps = is_flat ? flat_steps + 1 : 0;
-    point = std::move(next);
+    idle_steps = next->x == point.x ? idle_steps + 1 : 0;
+    point = std::move(*next);
+    convergence.note_step(point);
     if (!options.callback) continue;
     objective.write(point.x, objective.params());
     if (options.callback({objective.params(), point.value, objective.box().gradient_norm(point), steps,

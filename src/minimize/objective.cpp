@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "engine/run/checked_sum.hpp"
 #include "support/fail.hpp"
 #include "transforms/common.hpp"
 #include "tree/elements.hpp"
@@ -38,13 +39,52 @@ double rounded_up(double bound, DType dtype) {
 
 }  // namespace
 
+double dot_of(const Vector& a, const Vector& b) {
+  return array_kernels<double>().sum(SumKind::products, a.data(), b.data(), a.size());
+}
+
+void add_to(Vector& target, double factor, const Vector& other) {
+  for (std::size_t i = 0; i < target.size(); ++i) target[i] += factor * other[i];
+}
+
+Vector difference(const Vector& a, const Vector& b) {
+  Vector result = a;
+  add_to(result, -1, b);
+  return result;
+}
+
+double rounding_of(double value) {
+  // A value that fits a float was most likely computed as one.
+  const bool is_single = rounded_up(value, DType::f32) == value;
+  return std::abs(value) * (is_single ? 4 * std::numeric_limits<float>::epsilon()
+                                      : 16 * std::numeric_limits<double>::epsilon());
+}
+
+bool is_rounding(const Evaluated& a, const Evaluated& b) {
+  return std::abs(a.value - b.value) <= std::min(rounding_of(a.value), rounding_of(b.value));
+}
+
+double rise(const Evaluated& from, const Evaluated& to) {
+  const double seen = to.value - from.value;
+  if (!is_rounding(from, to)) return seen;
+  const Vector step = difference(to.x, from.x);
+  const double by_slopes = (dot_of(step, from.grad) + dot_of(step, to.grad)) / 2;
+  return std::abs(by_slopes - seen) <= rounding_of(to.value) ? by_slopes : seen;
+}
+
 double Box::room(std::size_t i, double x, double direction) const {
   return direction == 0 ? kInfinity : ((direction > 0 ? upper[i] : lower[i]) - x) / direction;
 }
 
-std::size_t Box::finite_bounds() const {
-  const auto infinite = std::ranges::count(lower, -kInfinity) + std::ranges::count(upper, kInfinity);
-  return lower.size() + upper.size() - static_cast<std::size_t>(infinite);
+double Box::room(const Vector& x, const Vector& direction) const {
+  double least = kInfinity;
+  for (std::size_t i = 0; i < x.size(); ++i) least = std::min(least, room(i, x[i], direction[i]));
+  return least;
+}
+
+bool Box::has_bounds() const {
+  const auto is_finite = [](double bound) { return std::isfinite(bound); };
+  return std::ranges::any_of(lower, is_finite) || std::ranges::any_of(upper, is_finite);
 }
 
 double Box::gradient_norm(const Evaluated& point) const {
@@ -66,8 +106,10 @@ Objective::Objective(const ValueAndGrad& function, const TreeRef& params, const 
       max_evaluations_(options.max_evaluations),
       best_{read(params), std::nan(""), {}, "nothing was evaluated"} {
   check_box();
-  // Inwards, so that a point inside them is still inside once it is stored.
   for_each_float_leaf(params_, [&](const Path&, const TensorView& leaf, std::size_t first) {
+    epsilons_.resize(first + leaf.size(),
+                     static_cast<float>(rounded_up(std::nextafter(1.0, 2.0), leaf.dtype()) - 1));
+    // Inwards, so that a point inside them is still inside once it is stored.
     for (std::size_t i = first; leaf.dtype() != DType::f64 && i < first + leaf.size(); ++i) {
       box_.lower[i] = rounded_up(box_.lower[i], leaf.dtype());
       box_.upper[i] = -rounded_up(-box_.upper[i], leaf.dtype());
@@ -140,11 +182,15 @@ Evaluated Objective::at(Vector x) {
   point.grad = read(grad_);
   if (point.fault.empty()) find_fault("the gradient", point.grad);
   const bool is_better =
-      point.fault.empty() &&
+      keeps_best_ && point.fault.empty() &&
       (point.value < best_.value ||
        (point.value == best_.value && box_.gradient_norm(point) < box_.gradient_norm(best_)));
   if (std::exchange(is_first_, false) || is_better) best_ = point;
   return point;
+}
+
+void Objective::prefer(const Evaluated& point) {
+  if (is_rounding(point, best_)) best_ = point;
 }
 
 Vector Objective::read(const TreeView& tree) const {

@@ -11,6 +11,10 @@ namespace optx::detail {
 
 using Vector = std::vector<double>;
 
+double dot_of(const Vector& a, const Vector& b);
+void add_to(Vector& target, double factor, const Vector& other);
+Vector difference(const Vector& a, const Vector& b);
+
 struct Evaluated {
   Vector x;
   double value = 0;
@@ -19,6 +23,13 @@ struct Evaluated {
   std::string fault{};
 };
 
+/// By how much rounding may have changed a value of the objective.
+double rounding_of(double value);
+/// Whether the two values differ by no more than that.
+bool is_rounding(const Evaluated& a, const Evaluated& b);
+/// The change of the value. Where rounding hides it, as beside a large constant, the gradients give it.
+double rise(const Evaluated& from, const Evaluated& to);
+
 struct Box {
   Vector lower;
   Vector upper;
@@ -26,8 +37,8 @@ struct Box {
   double nearest(std::size_t i, double value) const { return std::min(std::max(value, lower[i]), upper[i]); }
   /// How many times `direction` fits between x and the bound that it points to.
   double room(std::size_t i, double x, double direction) const;
-  /// How many of the bounds are not infinite.
-  std::size_t finite_bounds() const;
+  double room(const Vector& x, const Vector& direction) const;
+  bool has_bounds() const;
   /// See MinimizeProgress.
   double gradient_norm(const Evaluated& point) const;
 };
@@ -49,6 +60,12 @@ class Objective {
   std::int64_t evaluations() const { return evaluations_; }
   /// The point of the least finite value, or without one the start.
   const Evaluated& best() const { return best_; }
+  /// Makes this the best point, unless that is lower by more than rounding.
+  void prefer(const Evaluated& point);
+  /// While it is false, no point becomes the best.
+  void set_keeps_best(bool keeps) { keeps_best_ = keeps; }
+  /// That of a parameter's dtype.
+  double epsilon(std::size_t i) const { return epsilons_[i]; }
 
   /// Evaluates the nearest point to `x` that the bounds and the parameters' dtypes allow.
   Evaluated at(Vector x);
@@ -69,7 +86,9 @@ class Objective {
   Box box_;
   std::int64_t max_evaluations_;
   std::int64_t evaluations_ = 0;
+  std::vector<float> epsilons_;
   bool is_first_ = true;
+  bool keeps_best_ = true;
   Evaluated best_;
 };
 

@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "minimize/curvature.hpp"
-
 namespace optx::detail {
 namespace {
 
@@ -17,6 +15,7 @@ constexpr int kOtherTries = 40;
 
 struct Try {
   double step;
+  /// Less the start's.
   double value;
   double slope;
 
@@ -91,10 +90,9 @@ struct Interval {
 
 }  // namespace
 
-SearchResult search_towards(Objective& objective, const Evaluated& start, const Vector& target,
-                            double first_step, double longest_step) {
+SearchResult search_towards(Objective& objective, const Evaluated& start, const Vector& target) {
   const Vector direction = difference(target, start.x);
-  const Try origin{0, start.value, dot_of(direction, start.grad)};
+  const Try origin{0, 0, dot_of(direction, start.grad)};
   SearchResult result;
   if (!(origin.slope < 0)) return result;
   const auto evaluate = [&](double step) {
@@ -106,8 +104,9 @@ SearchResult search_towards(Objective& objective, const Evaluated& start, const 
   Interval interval{origin, origin};
   // The paper first works on the objective less the decrease that it asks for.
   double tilt = kDecrease * origin.slope;
+  double longest_step = std::min(objective.box().room(start.x, direction), 1e10);
   double widths[2] = {2 * longest_step, longest_step};
-  double step = std::min(first_step, longest_step);
+  double step = std::min(1.0, longest_step);
   for (int finite = 0, others = 0; finite < kFiniteTries && others < kOtherTries;) {
     Evaluated point = evaluate(step);
     if (!point.fault.empty()) {
@@ -121,10 +120,10 @@ SearchResult search_towards(Objective& objective, const Evaluated& start, const 
     if (point.x == start.x && others > 0) break;
     ++finite;
     result.fault.clear();
-    const Try latest{step, point.value, dot_of(direction, point.grad)};
-    const bool decreases = latest.value <= origin.value + kDecrease * origin.slope * step;
+    const Try latest{step, rise(start, point), dot_of(direction, point.grad)};
+    const bool decreases = latest.value <= kDecrease * origin.slope * step;
     if (decreases && std::abs(latest.slope) <= -kCurvature * origin.slope) return {std::move(point), {}};
-    if (latest.value < (result.point ? result.point->value : start.value)) result.point = std::move(point);
+    if (point.value < (result.point ? result.point->value : start.value)) result.point = std::move(point);
 
     if (decreases && latest.slope >= 0) tilt = 0;
     double next = interval.narrow(latest, !decreases && latest.value <= interval.low.value ? tilt : 0);

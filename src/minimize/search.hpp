@@ -12,8 +12,8 @@ struct SearchResult {
 };
 
 /// Looks along the line from `start` through `target`, which lies at the step 1, for a point that meets the
-/// strong Wolfe conditions (Moré and Thuente 1994). Failing that, it returns the lowest that it met.
-SearchResult search_towards(Objective& objective, const Evaluated& start, const Vector& target,
-                            double first_step, double longest_step);
+/// strong Wolfe conditions (Moré and Thuente 1994). Failing that, it returns the lowest that it met. It
+/// goes no further than the first bound.
+SearchResult search_towards(Objective& objective, const Evaluated& start, const Vector& target);
 
 }  // namespace optx::detail

@@ -1,4 +1,4 @@
-"""Records SciPy's L-BFGS-B, with its defaults, on tests/minimize/problems.hpp. It needs g++."""
+"""Records SciPy's L-BFGS-B on tests/minimize/problems.hpp. It needs g++."""
 
 import ctypes
 import json
@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import scipy
-from scipy.optimize import minimize
+from scipy.optimize import least_squares, minimize
 
 HERE = Path(__file__).resolve().parent
 BRIDGE = """
@@ -19,6 +19,11 @@ extern "C" const char* name(int i) { return all[i].name.c_str(); }
 extern "C" double published(int i) { return all[i].minimum; }
 extern "C" int start(int i, double* x) { return std::copy(all[i].start.begin(), all[i].start.end(), x) - x; }
 extern "C" double evaluate(int i, const double* x, double* grad) { return all[i](x, grad); }
+extern "C" int residuals(int i, const double* x, double* out) {
+  const optx::test::Problem::Point point(x, x + all[i].start.size());
+  for (int k = 0; k < all[i].residuals; ++k) out[k] = all[i].residual(point, k + 1).real();
+  return all[i].residuals;
+}
 """
 
 
@@ -35,7 +40,20 @@ def load_problems(folder):
 def record(problems, number):
     def objective(x):
         grad = np.zeros_like(x)
-        return problems.evaluate(number, x.ctypes, grad.ctypes), grad
+        values.append(problems.evaluate(number, x.ctypes, grad.ctypes))
+        return values[-1], grad
+
+    def residuals(x):
+        out = np.zeros(100)
+        return out[: problems.residuals(number, x.ctypes, out.ctypes)]
+
+    def least_from(x, bounds):
+        """By Gauss-Newton, which goes on where L-BFGS-B stalls."""
+        box = np.array(bounds or [(None, None)] * len(x), float).T
+        box = np.where(np.isnan(box), [[-np.inf], [np.inf]], box)
+        tolerances = dict.fromkeys(("ftol", "xtol", "gtol"), 1e-15)
+        fit = least_squares(residuals, x, "3-point", box, "dogbox", x_scale="jac", **tolerances)
+        return 2 * fit.cost if fit.cost > 1e-18 else 0.0
 
     def solve(x, bounds=None, **options):
         return minimize(objective, x, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
@@ -43,11 +61,11 @@ def record(problems, number):
     def closely(x, bounds=None):
         return solve(solve(x, bounds, ftol=0, gtol=1e-12).x, bounds, ftol=0, gtol=1e-12)
 
+    values = []
     start = np.zeros(100)
     start = start[: problems.start(number, start.ctypes)]
     name, free = problems.name(number).decode(), closely(start)
-    if not np.isclose(free.fun, problems.published(number), 1e-5, 1e-9):
-        print(f"{name}: SciPy ends at {free.fun}, and the published minimum is {problems.published(number)}")
+    assert np.isclose(least_from(free.x, None), problems.published(number), 1e-5, 0), name
 
     # Every other value is stopped nine tenths of the way to the free minimum.
     wall = [float(f"{each:.6g}") for each in start + 0.9 * (free.x - start)]
@@ -55,14 +73,21 @@ def record(problems, number):
         (None, None) if i % 2 else (None, wall[i]) if free.x[i] > start[i] else (wall[i], None)
         for i in range(len(start))
     ]
-    for limits, least in ((None, problems.published(number)), (bounds, closely(start, bounds).fun)):
-        result = solve(start, limits)
+    # Where SciPy stalls, its free minimum differs between machines, so bounds that are on record stay.
+    recorded = json.loads((HERE / "minimize.json").read_text())["cases"]
+    bounds = next((case["bounds"] for case in recorded if case["name"] == name and case["bounds"]), bounds)
+    for limits in (None, bounds):
+        least, usual = least_from(closely(start, limits).x, limits), solve(start, limits)
+        values.clear()
+        solve(start, limits, ftol=0, gtol=0)
+        errors = (np.array(values) - least) / (least or 1)
+        reached = [np.flatnonzero(errors <= 10.0**-digits) for digits in range(13 if least else 21)]
         yield {
             "name": name,
             "bounds": limits,
             "minimum": least,
-            "value": result.fun,
-            "evaluations": result.nfev,
+            "value": usual.fun,
+            "evaluations": [int(each[0]) + 1 if len(each) else 0 for each in reached],
         }
 
 
