@@ -28,9 +28,12 @@ class Line {
     return stage;
   }
 
-  /// The direction is the updates so far.
-  explicit Line(Updates& updates);
+  /// The direction is the updates so far. `last_point` is the state's `point`.
+  Line(Updates& updates, std::int64_t last_point);
 
+  /// Whether the parameters have changed since the last search, as by a projection. The direction is then cut
+  /// to its part along the gradient, since any other can be projected back onto a point that is no minimum.
+  bool was_moved() const { return was_moved_; }
   const LinePoint& start() const { return start_; }
   /// Calls value_fn.
   LinePoint at(double rate) const;
@@ -39,7 +42,7 @@ class Line {
   void move_to(const LinePoint& point, S& state) && {
     state.learning_rate = point.rate;
     state.value = point.value;
-    state.point = stores_no_grad(state.grad) ? 0 : hash_at(point.rate);
+    state.point = hash_at(point.rate);
     step_to(point, state.grad);
   }
 
@@ -51,6 +54,7 @@ class Line {
   Updates& updates_;
   Tree direction_;
   LinePoint start_;
+  bool was_moved_;
 };
 
 /// What an objective depends on: the leaves that a stage does not cover too. Master weights stand in for
@@ -60,7 +64,7 @@ TreeView all_params(const Plan& plan);
 /// By how much a condition `excess <= 0` fails; infinity for NaN.
 double violation(double excess);
 
-/// Of all the values of a tree, whatever their strides.
-std::int64_t hash_of_point(const TreeView& params);
+/// Whether a state's `point` is that of these parameters.
+bool is_point_of(std::int64_t point, const TreeView& params);
 
 }  // namespace optx::detail

@@ -40,7 +40,7 @@ Transformation<ScaleByBacktrackingLinesearchState> scale_by_backtracking_linesea
       .init(
           [=](const TreeView& params) { return S{.grad = options.store_grad ? state_like(params) : Tree()}; })
       .update([=](Updates& updates, S& state) {
-        Line line(updates);
+        Line line(updates, state.point);
         const LinePoint& start = line.start();
         // No factor would ever lift the 0 of a failed search.
         const double last_rate = state.learning_rate > 0 ? state.learning_rate : 1;
@@ -74,7 +74,7 @@ double value_and_grad_from_state(const ValueAndGrad& value_fn, const TreeView& p
   const std::size_t wanted = count_float_leaves(params);
   if (wanted > 0 && stores_no_grad(*known))
     fail(kName, "expected a line search that stores its gradient; set store_grad");
-  if (!std::isfinite(value) || count_float_leaves(*known) != wanted || point != hash_of_point(params)) {
+  if (!std::isfinite(value) || count_float_leaves(*known) != wanted || !is_point_of(point, params)) {
     grad.copy_from(zeros_like(grad));
     return value_fn(params, grad);
   }

@@ -37,7 +37,9 @@ class ZoomSearch {
 
   /// Grows the rate until it is acceptable or has passed one that is.
   LinePoint run(double rate) {
-    const double ceiling = options_.max_learning_rate.value_or(std::numeric_limits<double>::infinity());
+    double ceiling = options_.max_learning_rate.value_or(std::numeric_limits<double>::infinity());
+    // A long step may look good only by its part that the next projection will take away.
+    if (line_.was_moved()) ceiling = std::min(ceiling, rate);
     for (;; rate *= options_.increase_factor) {
       const LinePoint previous = latest_;
       evaluate(std::min(rate, ceiling));
@@ -135,7 +137,7 @@ Transformation<ScaleByZoomLinesearchState> scale_by_zoom_linesearch(
   return Line::stage<S>("scale_by_zoom_linesearch")
       .init([](const TreeView& params) { return S{.grad = state_like(params)}; })
       .update([=](Updates& updates, S& state) {
-        Line line(updates);
+        Line line(updates, state.point);
         ZoomSearch search(line, options, max_linesearch_steps);
         const LinePoint point = search.run(keep && state.learning_rate > 0 ? state.learning_rate : 1);
         state.info = search.info();

@@ -4,6 +4,8 @@
 #include "optx/optimizers/lbfgs.hpp"
 #include "optx/optimizers/sgd.hpp"
 #include "optx/partition.hpp"
+#include "optx/projections.hpp"
+#include "optx/transforms/sign.hpp"
 #include "optx/wrappers/precision.hpp"
 #include "support/catch.hpp"
 #include "support/values.hpp"
@@ -95,6 +97,53 @@ TEST_CASE("the stored value and gradient serve only the point at which they were
   grad = vec({99});
   CHECK(value_and_grad_from_state(accumulating, x, state, grad) == 16);
   check_values(grad, {8});
+}
+
+/// Where 200 steps on x' A x / 2 - b' x end, with a projection after each.
+Tree projected_fit(const GradientTransformation& tx, const Values& a, const Values& b, Tree x,
+                   const std::function<void(const TreeRef&)>& project) {
+  const ValueAndGrad quadratic = [&](const TreeView& point, const TreeRef& grad) {
+    const Values v = flat(point);
+    const Values slopes{a[0] * v[0] + a[1] * v[1] - b[0], a[1] * v[0] + a[2] * v[1] - b[1]};
+    grad.copy_from(slopes);
+    return ((slopes[0] - b[0]) * v[0] + (slopes[1] - b[1]) * v[1]) / 2;
+  };
+  State state = tx.init(x);
+  for (int step = 0; step < 200; ++step) {
+    Tree grad = zeros_like(x);
+    const double value = quadratic(x, grad);
+    tx.step(x, grad, state, {{"value", value}, {"grad", grad}, {"value_fn", quadratic}});
+    project(x);
+  }
+  return x;
+}
+
+TEST_CASE("L-BFGS with a projection after each step ends at the minimum within the set") {
+  const GradientTransformation tx =
+      GENERATE(lbfgs(), lbfgs(1.0, {.linesearch = scale_by_backtracking_linesearch(30)}));
+  const Tree start = vec({1, 3}, GENERATE(DType::f64, DType::f32));
+  const auto positive = projection_non_negative_in_place;
+  check_values(projected_fit(tx, {2, 1.8, 2}, {-1, 2}, start, positive), {0, 1}, 1e-4);
+  // Along the gradient at the minimum, this one is nearly flat.
+  check_values(projected_fit(tx, {0.01, 0.5, 100}, {-5, 100}, start, positive), {0, 1}, 1e-4);
+  // The gradients at the minima are (1, 1) and -(0.6, 0.8), normal to the sets.
+  check_values(projected_fit(tx, {4, 1, 2}, {0.75, 0.75}, start,
+                             [](const TreeRef& x) { projection_simplex_in_place(x); }),
+               {0.25, 0.75}, 1e-4);
+  check_values(
+      projected_fit(tx, {4, 1, 2}, {3.8, 3}, start, [](const TreeRef& x) { projection_l2_ball_in_place(x); }),
+      {0.6, 0.8}, 1e-4);
+}
+
+TEST_CASE("a search keeps its direction when only the leaves outside it have moved") {
+  const GradientTransformation tx = selective_transform(
+      chain(scale_by_sign(), sgd(0.25), scale_by_backtracking_linesearch(5)), {{"a", false}, {"b", true}});
+  Tree params{{"a", vec({3, 4})}, {"b", vec({1})}};
+  State state = tx.init(params);
+  search(tx, params, state, bowl);
+  params["b"] = vec({2});
+  search(tx, params, state, bowl);
+  check_values(params["a"], {2.5, 3.5});
 }
 
 TEST_CASE("a search refuses extra arguments that do not fit, before L-BFGS has advanced") {

@@ -12,7 +12,7 @@ namespace optx {
 struct LbfgsOptions {
   std::int64_t memory_size = 10;   ///< How many past steps shape the direction.
   bool scale_init_precond = true;  ///< Scales the first estimate of the inverse Hessian; see scale_by_lbfgs.
-  /// None takes each step as it comes.
+  /// None takes each step as it comes. Nothing then notices a projection, which can stall the run.
   std::optional<GradientTransformation> linesearch =
       scale_by_zoom_linesearch(20, {.initial_guess_strategy = "one"});
   OPTX_FIELDS(memory_size, scale_init_precond, linesearch)

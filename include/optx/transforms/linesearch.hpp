@@ -1,6 +1,9 @@
 // Line searches scale a descent direction d by a rate r, found by trying f(p + r d). They come last in a
 // chain and need `params` and three extra arguments: a finite `value` and `grad` at p, and the callback
 // `value_fn`, which returns f(x) and writes its gradient. Below, slope(r) is d . grad f(p + r d).
+//
+// If the parameters have changed since the last search, as by a projection, d is first cut to its part along
+// the gradient, and r does not grow beyond the first try.
 #pragma once
 
 #include <cstdint>
@@ -35,7 +38,7 @@ struct ScaleByBacktrackingLinesearchState {
   double value = std::numeric_limits<double>::infinity();  ///< f at the new point.
   Tree grad{};                                             ///< Its gradient; empty without store_grad.
   BacktrackingLinesearchInfo info{};
-  std::int64_t point = 0;  ///< A hash of the new point, if its gradient is stored.
+  std::int64_t point = 0;  ///< A hash of the new point.
   OPTX_STATE(ScaleByBacktrackingLinesearchState, learning_rate, value, unmirrored(grad), info, point)
   OPTX_DETAIL_BINDS(learning_rate, value, grad, info)
 };
