@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <concepts>
+#include <tuple>
 #include <utility>
 
 #include "optx/detail/losses.hpp"
@@ -20,17 +21,33 @@ namespace optx {
 /// A loss and its gradient.
 template <class T>
 struct Loss {
-  xt::xarray<T> value;  ///< One for each value or example, as optax returns them.
-  xt::xarray<T> grad;   ///< Of the sum of `value`, by the first argument.
+  xt::xarray<T> value;       ///< One for each value or example, as optax returns them.
+  xt::xarray<T> grad;        ///< Of the sum of `value`, by the first argument.
+  std::size_t left_out = 0;  ///< How many of the examples are padding. Their value is 0.
 
-  /// The mean of `value`, or 0 if there is none, and that mean's gradient.
+  /// The mean of `value` without the padding, or 0 if nothing is left, and that mean's gradient.
   std::pair<double, xt::xarray<T>> mean() const& { return Loss(*this).mean(); }
   std::pair<double, xt::xarray<T>> mean() && {
-    const auto count = static_cast<double>(std::max<std::size_t>(value.size(), 1));
+    const auto count =
+        static_cast<double>(std::max<std::size_t>(value.size() - std::min(left_out, value.size()), 1));
     double total = 0;
     for (const T each : value.storage()) total += each;
     for (T& each : grad.storage()) each = static_cast<T>(each / count);
     return {total / count, std::move(grad)};
+  }
+
+  /// For `auto [value, grad] = loss`.
+  template <std::size_t kIndex>
+  xt::xarray<T>& get() & {
+    return kIndex == 0 ? value : grad;
+  }
+  template <std::size_t kIndex>
+  const xt::xarray<T>& get() const& {
+    return kIndex == 0 ? value : grad;
+  }
+  template <std::size_t kIndex>
+  xt::xarray<T>&& get() && {
+    return std::move(get<kIndex>());
   }
 };
 
@@ -56,7 +73,7 @@ ArrayLike<E> array_like(const Tensor& tensor) {
 
 template <class E>
 LossLike<E> loss_like(const losses::Results& results) {
-  return {array_like<E>(results[0]), array_like<E>(results[1])};
+  return {array_like<E>(results.value), array_like<E>(results.grad), results.left_out};
 }
 
 }  // namespace detail
@@ -124,7 +141,7 @@ detail::LossLike<E> hinge_loss(const E& predictor_outputs, const TreeView& targe
 struct ClassAxisOptions {
   std::int64_t axis = -1;  ///< The axis of the classes; a negative one counts from the end.
   /// False for the classes to leave out. For the cross-entropies, one that lacks that axis marks whole
-  /// examples, whose loss is then 0.
+  /// examples. An example that has no class left, or none of those that its labels name, is padding.
   std::optional<TreeView> where{};
 };
 
@@ -135,14 +152,15 @@ detail::LossLike<E> softmax_cross_entropy(const E& logits, const TreeView& label
   return detail::loss_like<E>(detail::losses::softmax_cross_entropy(logits, labels, options));
 }
 
-/// The same for one class an example. A label that is no class is an error, unless the example is left out.
+/// -log(softmax(logits)[label]). A label that is no class is an error, unless the example is left out.
 template <detail::FloatArray E>
 detail::LossLike<E> softmax_cross_entropy_with_integer_labels(const E& logits, const TreeView& labels,
                                                               const ClassAxisOptions& options = {}) {
   return detail::loss_like<E>(detail::losses::integer_cross_entropy(logits, labels, options));
 }
 
-/// (1 - alpha) labels + alpha / the number of classes (Müller et al. 2019, arXiv:1906.02629).
+/// (1 - alpha) labels + alpha / the number of classes (Müller et al. 2019, arXiv:1906.02629). A class that is
+/// left out gets 0, and is not counted.
 template <detail::FloatArray E>
 detail::ArrayLike<E> smooth_labels(const E& labels, double alpha, const ClassAxisOptions& options = {}) {
   return detail::array_like<E>(detail::losses::smooth_labels(labels, alpha, options));
@@ -170,7 +188,8 @@ struct DiceLossOptions {
 };
 
 /// For segmentation, with the classes on the last axis of two arrays of one shape (Milletari et al. 2016,
-/// arXiv:1606.04797). For each class, with p the probabilities and I = sum(p targets):
+/// arXiv:1606.04797). With one class, either array may lack that axis. For each class, with p the
+/// probabilities and I = sum(p targets):
 ///
 ///     1 - (I + smooth) / (I + alpha (sum(p) - I) + beta (sum(targets) - I) + smooth)
 template <detail::FloatArray E>
@@ -225,8 +244,8 @@ TripletLoss<typename E::value_type> triplet_margin_loss(const E& anchors, const 
                                                         const TreeView& negatives,
                                                         const TripletMarginLossOptions& options = {}) {
   const auto results = detail::losses::triplet_margin(anchors, positives, negatives, options);
-  return {detail::array_like<E>(results[0]), detail::array_like<E>(results[1]),
-          detail::array_like<E>(results[2]), detail::array_like<E>(results[3])};
+  return {detail::array_like<E>(results.value), detail::array_like<E>(results.grad),
+          detail::array_like<E>(results.other_grads[0]), detail::array_like<E>(results.other_grads[1])};
 }
 
 struct NtxentOptions {
@@ -252,7 +271,8 @@ struct CtcLossOptions {
 
 /// Connectionist temporal classification (Graves et al. 2006): for each sequence, -log of the probability of
 /// all alignments of its labels. `logits` is [batch, frames, classes] and `labels` [batch, length]. The
-/// paddings are 1 for the frames and labels to leave out, and 0 for the others; padded labels come last.
+/// paddings are 1 for the frames and labels to leave out, and 0 for the others; padded labels come last. A
+/// sequence with no frame and no label is padding.
 template <detail::FloatArray E>
 detail::LossLike<E> ctc_loss(const E& logits, const TreeView& logit_paddings, const TreeView& labels,
                              const TreeView& label_paddings, const CtcLossOptions& options = {}) {
@@ -260,3 +280,8 @@ detail::LossLike<E> ctc_loss(const E& logits, const TreeView& logit_paddings, co
 }
 
 }  // namespace optx
+
+template <class T>
+struct std::tuple_size<optx::Loss<T>> : std::integral_constant<std::size_t, 2> {};
+template <std::size_t kIndex, class T>
+struct std::tuple_element<kIndex, optx::Loss<T>> : std::type_identity<xt::xarray<T>> {};

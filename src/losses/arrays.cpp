@@ -97,9 +97,14 @@ double log_softmax(std::span<double> logits) {
   double largest = -kInfinity;
   for (const double logit : logits) largest = logit > largest || std::isnan(logit) ? logit : largest;
   if (largest == -kInfinity) return largest;
-  double total = 0;
-  for (double& logit : logits) total += std::exp(logit -= largest);
-  const double logarithm = std::log(total);
+  // The largest's own term of 1 is kept apart, or the loss of a confident answer would be lost beside it.
+  double others = 0;
+  double ties = 0;
+  for (double& logit : logits) {
+    logit -= largest;
+    (logit == 0 ? ties : others) += std::exp(logit);
+  }
+  const double logarithm = std::log1p(ties - 1 + others);
   for (double& logit : logits) logit -= logarithm;
   return largest + logarithm;
 }

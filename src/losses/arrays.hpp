@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <span>
 #include <vector>
@@ -23,6 +24,10 @@ class Inputs {
   const char* function() const { return function_; }
   const TensorView& first() const { return first_; }
   const Shape& shape() const { return first_.shape(); }
+  double epsilon() const {
+    return first_.dtype() == DType::f32 ? std::numeric_limits<float>::epsilon()
+                                        : std::numeric_limits<double>::epsilon();
+  }
 
   /// An array of numbers.
   TensorView any(const char* name, const TreeView& given) const;
@@ -79,13 +84,22 @@ class Examples {
       : results_{inputs.zeros(without_axis(inputs.shape(), axis)), inputs.zeros(inputs.shape())},
         first_(inputs.first(), axis),
         mask_(mask, axis),
-        grad_(results_[1], axis) {}
+        grad_(results_.grad, axis) {}
 
-  /// `loss(number, values, mask, gradient to fill)` returns an example's.
+  /// `loss(number, values, mask, gradient to fill)` returns an example's, or none for padding. One whose mask
+  /// is all false is padding without being asked.
   template <class Formula>
   Results each(Formula loss) && {
-    for (std::size_t i = 0; i < results_[0].size(); ++i) {
-      set_value(results_[0], i, loss(i, first_.read(i), mask_.read(i), grad_.blank()));
+    for (std::size_t i = 0; i < results_.value.size(); ++i) {
+      const std::span<double> mask = mask_.read(i);
+      std::optional<double> value;
+      if (mask.empty() || !std::ranges::all_of(mask, std::logical_not()))
+        value = loss(i, first_.read(i), mask, grad_.blank());
+      if (!value) {
+        ++results_.left_out;
+        continue;
+      }
+      set_value(results_.value, i, *value);
       grad_.write(i);
     }
     return std::move(results_);

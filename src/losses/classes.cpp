@@ -21,13 +21,13 @@ TensorView mask_of_classes_or_examples(const Inputs& inputs, const std::optional
   return inputs.broadcast("flags in 'where'", TensorView(given.data(), given.dtype(), shape, strides));
 }
 
-double masked_log_softmax(Line logits, Line mask) {
+void masked_log_softmax(Line logits, Line mask) {
   for (std::size_t k = 0; k < logits.size(); ++k) logits[k] = mask[k] != 0 ? logits[k] : -kInfinity;
-  return log_softmax(logits);
+  log_softmax(logits);
 }
 
-std::size_t count_kept(Line mask) {
-  return mask.size() - static_cast<std::size_t>(std::ranges::count(mask, 0.0));
+std::size_t count_nonzero(Line values) {
+  return values.size() - static_cast<std::size_t>(std::ranges::count(values, 0.0));
 }
 
 }  // namespace
@@ -38,10 +38,12 @@ Results softmax_cross_entropy(const TreeView& logits, const TreeView& labels,
   const std::size_t axis = inputs.axis(options.axis);
   Lines targets(inputs.broadcast("labels", labels), axis);
   return Examples(inputs, axis, mask_of_classes_or_examples(inputs, options.where, axis))
-      .each([&](std::size_t example, Line x, Line mask, Line grad) {
+      .each([&](std::size_t example, Line x, Line mask, Line grad) -> std::optional<double> {
         const Line y = targets.read(example);
-        masked_log_softmax(x, mask);
+        const bool has_label = count_nonzero(y) > 0;
         for (std::size_t k = 0; k < y.size(); ++k) y[k] = mask[k] != 0 ? y[k] : 0;
+        if (has_label && count_nonzero(y) == 0) return std::nullopt;
+        masked_log_softmax(x, mask);
         const double total = std::accumulate(y.begin(), y.end(), 0.0);
         double loss = 0;
         for (std::size_t k = 0; k < y.size(); ++k) {
@@ -61,17 +63,16 @@ Results integer_cross_entropy(const TreeView& logits, const TreeView& labels,
     fail(inputs.function(), "expected integer labels, got {}", to_string(given.dtype()));
   const std::vector<double> classes = given.to_vector();
   return Examples(inputs, axis, mask_of_classes_or_examples(inputs, options.where, axis))
-      .each([&](std::size_t example, Line x, Line mask, Line grad) {
-        if (options.where && count_kept(mask) == 0) return 0.0;
+      .each([&](std::size_t example, Line x, Line mask, Line grad) -> std::optional<double> {
         if (classes[example] < 0 || classes[example] >= static_cast<double>(x.size()))
           fail(inputs.function(), "expected label {} to be in [0, {}), got {}", example, x.size(),
                classes[example]);
         const auto label = static_cast<std::size_t>(classes[example]);
-        const double chosen = x[label];
-        const double normalizer = masked_log_softmax(x, mask);
+        if (mask[label] == 0) return std::nullopt;
+        masked_log_softmax(x, mask);
         std::ranges::transform(x, grad.begin(), [](double each) { return std::exp(each); });
         grad[label] -= 1;
-        return mask[label] != 0 ? -x[label] : normalizer - chosen;
+        return -x[label];
       });
 }
 
@@ -84,13 +85,16 @@ Results kl_divergence(const TreeView& log_predictions, const TreeView& targets,
       .each([&](std::size_t example, Line x, Line mask, Line grad) {
         const Line y = given.read(example);
         double loss = 0;
+        double rounding = 0;
         for (std::size_t k = 0; k < y.size(); ++k) {
           if (mask[k] == 0) continue;
           if (y[k] < 0) Arguments(inputs.function()).non_negative("targets", y[k]);
           loss += weighted(y[k], std::log(y[k]) - x[k]);
+          rounding += weighted(y[k], 4 * inputs.epsilon() * (1 + std::abs(x[k])));
           grad[k] = -y[k];
         }
-        return loss;
+        // Only arguments that are no distributions make it truly negative.
+        return loss < 0 && loss > -rounding ? 0 : loss;
       });
 }
 
@@ -99,13 +103,12 @@ Tensor smooth_labels(const TreeView& labels, double alpha, const ClassAxisOption
   const Inputs inputs("smooth_labels", labels);
   Results results = Examples(inputs, inputs.axis(options.axis), inputs.mask(options.where))
                         .each([&](std::size_t, Line y, Line mask, Line smoothed) {
-                          const double share =
-                              alpha / static_cast<double>(std::max<std::size_t>(count_kept(mask), 1));
-                          std::ranges::transform(y, smoothed.begin(),
-                                                 [&](double each) { return (1 - alpha) * each + share; });
+                          const auto kept = static_cast<double>(count_nonzero(mask));
+                          for (std::size_t k = 0; k < y.size(); ++k)
+                            smoothed[k] = mask[k] != 0 ? (1 - alpha) * y[k] + alpha / kept : 0;
                           return 0.0;
                         });
-  return std::move(results[1]);
+  return std::move(results.grad);
 }
 
 }  // namespace optx::detail::losses

@@ -41,7 +41,7 @@ class Alignments {
         frames[t][class_of(state)] -= std::exp(reaching[t + 1][state] + finishing[state] - total);
       finishing = std::move(earlier);
     }
-    return -total;
+    return total > 0 ? 0 : -total;  // Rounding can lift a probability above 1.
   }
 
  private:
@@ -116,11 +116,13 @@ Results ctc(const TreeView& logits, const TreeView& logit_paddings, const TreeVi
       const std::span<double> frame = scores.read(lines.emplace_back(sequence * length + t));
       log_softmax(frames.emplace_back(frame.begin(), frame.end()));
     }
-    const Alignments alignments(
-        labels_of(sequence, wanted.read(sequence), padded_labels.read(sequence), classes),
-        static_cast<std::size_t>(options.blank_id), options.log_epsilon);
-    set_value(results[0], sequence, alignments.take_loss(frames));
-    for (std::size_t i = 0; i < lines.size(); ++i) set_values(results[1], lines[i] * classes, frames[i]);
+    std::vector<std::size_t> own =
+        labels_of(sequence, wanted.read(sequence), padded_labels.read(sequence), classes);
+    if (frames.empty() && own.empty()) ++results.left_out;
+    const Alignments alignments(std::move(own), static_cast<std::size_t>(options.blank_id),
+                                options.log_epsilon);
+    set_value(results.value, sequence, alignments.take_loss(frames));
+    for (std::size_t i = 0; i < lines.size(); ++i) set_values(results.grad, lines[i] * classes, frames[i]);
   }
   return results;
 }

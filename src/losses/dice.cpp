@@ -7,6 +7,13 @@
 namespace optx::detail::losses {
 namespace {
 
+/// With a last axis for its one class, if `other` has an axis more.
+TensorView with_class_axis(const TensorView& array, const TensorView& other) {
+  Shape shape = array.shape();
+  if (shape.rank() + 1 == other.shape().rank()) shape.push_back(1);
+  return {array.data(), array.dtype(), shape, array.strides()};
+}
+
 AxisSet summed_axes(const Inputs& inputs, const DiceLossOptions& options) {
   const std::size_t rank = inputs.shape().rank();
   if (rank < 2)
@@ -69,7 +76,9 @@ Results dice(const TreeView& predictions, const TreeView& targets, const DiceLos
       .non_negative("alpha", options.alpha)
       .non_negative("beta", options.beta);
   choice_of(arguments, "reduction", options.reduction, {"mean", "sum", "none"});
-  const Inputs inputs("dice_loss", predictions);
+  const Inputs given("dice_loss", predictions);
+  const TensorView wanted = given.any("targets", targets);
+  const Inputs inputs("dice_loss", with_class_axis(given.first(), wanted));
   const Shape& shape = inputs.shape();
   const AxisSet summed = summed_axes(inputs, options);
   const std::size_t classes = shape[shape.rank() - 1];
@@ -77,7 +86,8 @@ Results dice(const TreeView& predictions, const TreeView& targets, const DiceLos
   const std::vector<double> weights =
       options.class_weights ? inputs.shaped("class_weights", *options.class_weights, {classes}).to_vector()
                             : std::vector<double>(classes, 1);
-  const std::vector<double> y = inputs.shaped("targets", targets, shape).to_vector();
+  const std::vector<double> y =
+      inputs.shaped("targets", with_class_axis(wanted, given.first()), shape).to_vector();
   const std::vector<double> p = probabilities(inputs, classes, options.apply_softmax);
 
   const Slices slices(shape, summed);
@@ -108,9 +118,9 @@ Results dice(const TreeView& predictions, const TreeView& targets, const DiceLos
     grad[i] = overlaps[slice].flat + overlaps[slice].by_target * y[i];
   });
   if (options.apply_softmax) back_to_logits(p, grad, classes);
-  Results results{inputs.zeros(kept), inputs.zeros(shape)};
-  set_values(results[0], 0, losses);
-  set_values(results[1], 0, grad);
+  Results results{inputs.zeros(kept), inputs.zeros(given.shape())};
+  set_values(results.value, 0, losses);
+  set_values(results.grad, 0, grad);
   return results;
 }
 

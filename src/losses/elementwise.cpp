@@ -26,8 +26,8 @@ Results each_value(const Inputs& inputs, const TensorView& targets, Formula loss
       x[i] = point.value;
       y[i] = point.slope;
     }
-    set_values(results[0], first, {x, count});
-    set_values(results[1], first, {y, count});
+    set_values(results.value, first, {x, count});
+    set_values(results.grad, first, {y, count});
   }
   return results;
 }

@@ -86,7 +86,8 @@ Results cosine(const TreeView& predictions, const TreeView& targets, const Cosin
         [[maybe_unused]] const Normalized other(b, options.epsilon);
         for (std::size_t k = 0; k < a.size(); ++k) grad[k] = as_distance ? -b[k] : b[k];
         first.back(grad);
-        return as_distance ? 1 - dot_of(a, b) : dot_of(a, b);
+        const double similarity = std::clamp(dot_of(a, b), -1.0, 1.0);  // Rounding can leave that range.
+        return as_distance ? 1 - similarity : similarity;
       });
 }
 
@@ -122,8 +123,8 @@ Results triplet_margin(const TreeView& anchors, const TreeView& positives, const
         far.write(example);
         return std::max(excess, 0.0);
       });
-  results.push_back(std::move(by_positives));
-  results.push_back(std::move(by_negatives));
+  results.other_grads.push_back(std::move(by_positives));
+  results.other_grads.push_back(std::move(by_negatives));
   return results;
 }
 
@@ -139,12 +140,11 @@ Results ntxent(const TreeView& embeddings, const TreeView& labels, double temper
   for (const double kind : kinds) pairs += static_cast<double>(std::ranges::count(kinds, kind) - 1);
   if (pairs <= 0 || width == 0) return results;
 
-  const double epsilon = inputs.first().dtype() == DType::f32 ? std::numeric_limits<float>::epsilon()
-                                                              : std::numeric_limits<double>::epsilon();
   std::vector<double> values = inputs.first().to_vector();
   std::vector<Normalized> units;
   units.reserve(count);
-  for (std::size_t i = 0; i < count; ++i) units.emplace_back(Line(&values[i * width], width), epsilon);
+  for (std::size_t i = 0; i < count; ++i)
+    units.emplace_back(Line(&values[i * width], width), inputs.epsilon());
   const Matrix<double> directions{values.data(), count, width};
   std::vector<double> memory(count * count);
   const Matrix<double> scores{memory.data(), count, count};
@@ -161,8 +161,8 @@ Results ntxent(const TreeView& embeddings, const TreeView& labels, double temper
   std::vector<double> grad(values.size());
   multiply(scores, directions, directions.in(grad.data()), available_threads());
   for (std::size_t i = 0; i < count; ++i) units[i].back({&grad[i * width], width});
-  set_value(results[0], 0, loss / pairs);
-  set_values(results[1], 0, grad);
+  set_value(results.value, 0, loss / pairs);
+  set_values(results.grad, 0, grad);
   return results;
 }
 

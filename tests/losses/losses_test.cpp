@@ -127,6 +127,63 @@ TEST_CASE("masked classes, huge logits and zero vectors leave losses finite") {
   CHECK(std::isnan(softmax_cross_entropy(xt::xarray<double>{NAN, 1}, 0.5).value()));
 }
 
+TEST_CASE("padding does not count in a mean") {
+  const xt::xarray<double> x{{1, 2}, {NAN, 5}}, first{{1, 2}}, labels{0.25, 0.75};
+  const xt::xarray<bool> kept = xt::reshape_view(xt::xarray<bool>{true, false}, {2, 1});
+  const auto check_same = [](const Loss<double>& padded, const Loss<double>& alone) {
+    const auto [mean, grad] = padded.mean();
+    CHECK(mean == alone.mean().first);
+    Values expected = flat(alone.mean().second);
+    expected.resize(grad.size());
+    CHECK(flat(grad) == expected);
+  };
+  check_same(softmax_cross_entropy(x, labels, {.where = kept}), softmax_cross_entropy(first, labels));
+  check_same(softmax_cross_entropy_with_integer_labels(x, std::vector{0, -100},
+                                                       {.where = xt::xarray<bool>{true, false}}),
+             softmax_cross_entropy_with_integer_labels(first, std::vector{0}));
+  check_same(kl_divergence(x, labels, {.where = kept}), kl_divergence(first, labels));
+  check_same(cosine_distance(x, labels, {.where = kept}), cosine_distance(first, labels));
+  check_same(cosine_similarity(x, labels, {.where = kept}), cosine_similarity(first, labels));
+  const xt::xarray<double> frames{{{1, 2}}, {{3, 4}}}, paddings = 1.0 * !kept,
+                                                       zero = xt::zeros<double>({1, 1});
+  check_same(ctc_loss(frames, paddings, 1 + 0 * paddings, paddings),
+             ctc_loss(xt::xarray<double>{{{1, 2}}}, zero, zero + 1, zero));
+  CHECK(softmax_cross_entropy(x, labels, {.where = false}).mean().first == 0);
+
+  const auto [value, grad] = l2_loss(first);
+  check_values(value, {0.5, 2});
+  check_values(grad, {1, 2});
+}
+
+TEST_CASE("a class that is left out has no label and no share") {
+  const xt::xarray<double> logits{{0, 0, 5}, {0, 0, 5}}, one_hot{{0, 0, 1}, {1, 0, 0}};
+  const xt::xarray<bool> kept{{true, true, false}};
+  for (const Loss<double>& loss :
+       {softmax_cross_entropy(logits, one_hot, {.where = kept}),
+        softmax_cross_entropy_with_integer_labels(logits, std::vector{2, 0}, {.where = kept})}) {
+    check_values(loss.value, {0, std::log(2)});
+    check_values(loss.grad, {0, 0, 0, -0.5, 0.5, 0});
+    CHECK(loss.mean().first == Approx(std::log(2)));
+  }
+  check_values(smooth_labels(xt::xarray<double>{{1, 0, 0}}, 0.1, {.where = kept}), {0.95, 0.05, 0});
+}
+
+TEST_CASE("rounding takes no loss below 0") {
+  const xt::xarray<float> zero = xt::zeros<float>({1, 1}), unpadded = xt::zeros<float>({1, 2});
+  for (unsigned margin = 15; margin <= 60; ++margin) {
+    CAPTURE(margin);
+    const auto high = static_cast<float>(margin);
+    const float ctc = ctc_loss(xt::xarray<float>{{{0, high}, {0, high}}}, unpadded, zero + 1, zero).value(0);
+    CHECK((ctc >= 0 && ctc < 1e-12));
+    CHECK(softmax_cross_entropy_with_integer_labels(xt::xarray<double>{0, high}, 1).value() ==
+          Approx(std::exp(-1.0 * margin)).epsilon(1e-6).margin(0));
+    const Tensor random = uniform({7}, margin, DType::f64);
+    const xt::xarray<double> x = as_xtensor<double>(random), p = xt::exp(x) / xt::sum(xt::exp(x));
+    CHECK(cosine_distance(x, x).value() >= 0);
+    CHECK(kl_divergence(xt::cast<float>(xt::log(p)), p).value() >= 0);
+  }
+}
+
 TEST_CASE("losses take views and expressions, and average") {
   const xt::xtensor<double, 2, xt::layout_type::column_major> predictions{{1, 2}, {3, 4}};
   const auto [loss, grad] = l2_loss(predictions, 2 * predictions).mean();

@@ -83,11 +83,23 @@ def losses():
     )
     yield "ntxent", [normal(4, 3), np.array([0, 0, 1, 1])], {"temperature": 0.5}
     yield "ctc_loss", sequences(2), {"blank_id": 4, "log_epsilon": -5.0}
+    image = np.arange(12.0).reshape(2, 2, 3) / 4 - 1
+    yield "dice_loss", [image, 1.0 * (image > 0.5)[..., None]], {}
+    yield "dice_loss", [image[..., None], 1.0 * (image > 0.5)], {"reduction": "none"}
 
 
 def record_loss(name, arguments, options):
     def value(*given):
-        return getattr(optax.losses, name)(*given, **options)
+        result = getattr(optax.losses, name)(*given, **options)
+        where = options.get("where")
+        if name == "smooth_labels" and where is not None:
+            return result * where
+        if name == "cosine_distance" and where is not None:
+            return result * where.any(options["axis"])
+        if name.endswith("integer_labels") and np.shape(where) == given[0].shape:
+            axis = options["axis"]
+            return result * np.take_along_axis(where, np.expand_dims(given[1], axis), axis).squeeze(axis)
+        return result
 
     def gradient(number):
         # Without apply_softmax, optax checks its input in Python, which a trace passes only in forward mode.

@@ -19,8 +19,14 @@ struct CtcLossOptions;
 
 namespace optx::detail::losses {
 
-/// The values, and then the gradients. All have the dtype of the first argument.
-using Results = std::vector<Tensor>;
+/// The tensors have the dtype of the first argument.
+struct Results {
+  Tensor value;
+  Tensor grad;
+  std::size_t left_out = 0;
+  /// By the later arguments, for a loss that has those.
+  std::vector<Tensor> other_grads{};
+};
 using Targets = std::optional<TreeView>;
 
 Results squared_error(const char* function, const TreeView& predictions, const Targets& targets,
