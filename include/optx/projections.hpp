@@ -39,7 +39,8 @@ Tree projection_linf_ball(const TreeView& tree, double scale = 1);
 /// The same, in place.
 void projection_linf_ball_in_place(const TreeRef& tree, double scale = 1);
 
-/// Onto the values that are at least 0 and add up to `scale`: max(x - t, 0) for the one t that fits.
+/// Onto the values that are at least 0 and add up to `scale`: max(x - t, 0) for the one t that fits. A value
+/// of -infinity becomes 0, as long as another is finite.
 Tree projection_simplex(const TreeView& tree, double scale = 1);
 /// The same, in place.
 void projection_simplex_in_place(const TreeRef& tree, double scale = 1);

@@ -89,6 +89,13 @@ void Coordinates::require_finite(const Sums& sums) const {
           [](const Values& values) { return std::isfinite(values.x) && std::isfinite(values.first); });
 }
 
+bool Coordinates::require_below_infinity() const {
+  bool is_finite = true;
+  read([&](Updates& x, auto&&...) { is_finite = wide::isfinite(x.sums({magnitudes_of(the_update)})[0]); });
+  if (!is_finite) require("finite values or -inf", [](const Values& values) { return values.x < HUGE_VAL; });
+  return !is_finite;
+}
+
 double Coordinates::largest(bool of_magnitudes) const {
   std::vector<double> largest(available_threads(), -HUGE_VAL);
   for (const Part& part : parts_) {

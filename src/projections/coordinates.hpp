@@ -34,7 +34,9 @@ class Coordinates {
   void require(std::string_view expected, FunctionRef<bool(const Values&)> holds) const;
   /// `sums` is of terms that are finite if x and its first companion are.
   void require_finite(const Sums& sums) const;
-  /// The largest of the values or of their magnitudes, which must be finite.
+  /// Refuses NaN and +infinity, and returns whether any value is -infinity.
+  bool require_below_infinity() const;
+  /// The largest of the values or of their magnitudes, of which none may be NaN.
   double largest(bool of_magnitudes) const;
 
   /// Records stages on x, which stands where the update would.

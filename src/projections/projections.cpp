@@ -142,7 +142,11 @@ void projection_linf_ball_in_place(const TreeRef& tree, double scale) {
 }
 
 void projection_simplex_in_place(const TreeRef& tree, double scale) {
-  lower_to_sum(Measured("projection_simplex", tree, scale, magnitudes_of(the_update)), scale, false);
+  Arguments("projection_simplex").non_negative("scale", scale);
+  const Coordinates x("projection_simplex", tree);
+  if (x.require_below_infinity() && x.largest(false) == -HUGE_VAL)
+    fail("projection_simplex", "expected a finite value, got only -inf");
+  lower_to_sum(x, scale, false);
 }
 
 void projection_l1_sphere_in_place(const TreeRef& tree, double scale) {

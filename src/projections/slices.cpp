@@ -6,6 +6,7 @@
 #include "projections/coordinates.hpp"
 #include "projections/threshold.hpp"
 #include "support/arguments.hpp"
+#include "support/fail.hpp"
 #include "transforms/axes.hpp"
 #include "tree/elements.hpp"
 
@@ -85,6 +86,15 @@ struct SlicedLeaf {
               });
   }
 
+  bool has_slice_of_minus_infinity() const {
+    std::vector<double> slice(width);
+    for (std::size_t start = 0; start < values.size(); start += width) {
+      gather_doubles(values, start, width, slice.data());
+      if (std::ranges::max(slice) == -HUGE_VAL) return true;
+    }
+    return false;
+  }
+
   TensorView values;
   std::size_t width = 1;
 };
@@ -93,19 +103,24 @@ struct Projection {
   std::string_view function;
   void (*of_tree)(const TreeRef&, double);
   void (*of_slice)(Slice, double);
+  bool takes_minus_infinity = false;
 
   void in_place(const TreeRef& tree, double scale, const ProjectionOptions& options) const {
     if (options.axes.empty()) return of_tree(tree, scale);
     Arguments(function).non_negative("scale", scale);
     const Coordinates coordinates(function, tree);
+    const bool has_infinity = takes_minus_infinity && coordinates.require_below_infinity();
     std::vector<SlicedLeaf> leaves;
     for_each_tensor(tree, [&](const Path& path, const TensorView& leaf) {
-      if (is_float(leaf.dtype()))
-        leaves.emplace_back(
-            leaf, checked_axes(options.axes, leaf.shape(), function, [&] { return path.quoted(); }));
+      if (!is_float(leaf.dtype())) return;
+      leaves.emplace_back(leaf,
+                          checked_axes(options.axes, leaf.shape(), function, [&] { return path.quoted(); }));
+      if (has_infinity && leaves.back().has_slice_of_minus_infinity())
+        fail(function, "expected a finite value in each slice of {}, got one with only -inf", path.quoted());
     });
-    coordinates.read(
-        [&](Updates& x, auto&&...) { coordinates.require_finite(x.sums({magnitudes_of(the_update)})); });
+    if (!takes_minus_infinity)
+      coordinates.read(
+          [&](Updates& x, auto&&...) { coordinates.require_finite(x.sums({magnitudes_of(the_update)})); });
     for (const SlicedLeaf& leaf : leaves) leaf.project_each(of_slice, scale);
   }
 
@@ -116,7 +131,7 @@ struct Projection {
   }
 };
 
-constexpr Projection kSimplex{"projection_simplex", projection_simplex_in_place, onto_simplex};
+constexpr Projection kSimplex{"projection_simplex", projection_simplex_in_place, onto_simplex, true};
 constexpr Projection kL1Sphere{"projection_l1_sphere", projection_l1_sphere_in_place, onto_l1_sphere};
 constexpr Projection kL1Ball{"projection_l1_ball", projection_l1_ball_in_place, onto_l1_ball};
 constexpr Projection kL2Sphere{"projection_l2_sphere", projection_l2_sphere_in_place, onto_l2_sphere};
