@@ -5,12 +5,14 @@
 #endif
 
 #include <bit>
+#include <condition_variable>
 #include <cstdint>
 #include <limits>
 #include <mutex>
 #include <utility>
 
 #include "engine/arena.hpp"
+#include "system/system.hpp"
 
 // Libraries take integers of 32 or of 64 bits, always by address. One of 64 serves both, since its low half
 // comes first.
@@ -71,27 +73,70 @@ bool is_linked(Function* function) {
   return function != nullptr;
 }
 
-/// OpenBLAS's own pool has one size for the whole process. So the first of optx's threads to enter sets it to
-/// 1, and the last to leave puts it back.
-void hold_openblas_pool(bool entering) {
-  static const bool has_own_pool = is_linked(&openblas_get_parallel) && openblas_get_parallel() == 1;
-  if (!has_own_pool) return;
-  static std::mutex mutex;
-  static int inside = 0;
-  static int usual = 1;
-  const std::scoped_lock lock(mutex);
-  if (entering && inside == 0) usual = openblas_get_num_threads();
-  inside += entering ? 1 : -1;
-  if (inside == (entering ? 1 : 0) && usual != 1) openblas_set_num_threads(entering ? 1 : usual);
+/// What openblas_get_parallel() says; `other` for any other library too.
+enum class Threading : std::uint8_t { serial, own_pool, other };
+
+Threading threading() {
+  return is_linked(&openblas_get_parallel) ? static_cast<Threading>(openblas_get_parallel())
+                                           : Threading::other;
 }
+
+/// Counts the threads that are inside the library.
+class Gate {
+ public:
+  void enter() {
+    std::unique_lock entry(entry_);
+    const std::scoped_lock lock(mutex_);
+    // OpenBLAS's own pool has one size for the whole process, which the last to leave puts back.
+    if (inside_++ == 0 && threading() == Threading::own_pool) {
+      pool_size_ = openblas_get_num_threads();
+      if (pool_size_ != 1) openblas_set_num_threads(1);
+    }
+    // A serial OpenBLAS may have no locks around its buffers, so the calls take turns.
+    if (threading() == Threading::serial) entry.release();
+  }
+
+  void leave() {
+    const std::scoped_lock lock(mutex_);
+    if (threading() == Threading::serial) entry_.unlock();
+    if (--inside_ > 0) return;
+    if (pool_size_ != 1) openblas_set_num_threads(pool_size_);
+    is_empty_.notify_one();
+  }
+
+  /// Waits until no thread is inside, and lets none in until `open`.
+  void close() {
+    entry_.lock();
+    std::unique_lock lock(mutex_);
+    is_empty_.wait(lock, [&] { return inside_ == 0; });
+  }
+  void open() { entry_.unlock(); }
+
+ private:
+  std::mutex entry_;
+  std::mutex mutex_;
+  std::condition_variable is_empty_;
+  int inside_ = 0;
+  int pool_size_ = 1;
+};
+
+/// Never destroyed, since a thread may still be stepping at the exit.
+Gate& gate() {
+  static auto* const instance = new Gate;
+  return *instance;
+}
+
+// A child would inherit the locks of a thread that is inside, the library's too, but not the thread.
+[[maybe_unused]] const bool kHandlesForks =
+    (gate(), os::on_fork([] { gate().close(); }, [] { gate().open(); }, [] { gate().open(); }), true);
 
 /// While it lives, what this thread asks of the library is not split among threads.
 class OneThread {
  public:
-  OneThread() : openmp_(set_openmp_threads(1)), mkl_(set_mkl_threads(1)) { hold_openblas_pool(true); }
+  OneThread() : openmp_(set_openmp_threads(1)), mkl_(set_mkl_threads(1)) { gate().enter(); }
   OneThread(const OneThread&) = delete;
   ~OneThread() {
-    hold_openblas_pool(false);
+    gate().leave();
     set_mkl_threads(mkl_);
     set_openmp_threads(openmp_);
   }

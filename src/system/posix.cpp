@@ -166,7 +166,9 @@ void advise_huge_pages([[maybe_unused]] char* data, [[maybe_unused]] std::size_t
 #endif
 }
 
-void on_fork(void (*before)(), void (*in_child)()) { pthread_atfork(before, nullptr, in_child); }
+void on_fork(void (*before)(), void (*in_child)(), void (*in_parent)()) {
+  pthread_atfork(before, in_parent, in_child);
+}
 
 bool errors_go_to_terminal() { return isatty(STDERR_FILENO) != 0; }
 

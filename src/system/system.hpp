@@ -74,8 +74,8 @@ void forget_pages(void* pages, std::size_t bytes);
 /// A hint that this memory is read from end to end.
 void advise_huge_pages(char* data, std::size_t bytes);
 
-/// Calls these before each fork, and in each child after it. Either may be null.
-void on_fork(void (*before)(), void (*in_child)());
+/// Calls these before each fork, and in the child and the parent after it. Any may be null.
+void on_fork(void (*before)(), void (*in_child)(), void (*in_parent)() = nullptr);
 
 /// Whether standard error is a terminal that takes ANSI escapes.
 bool errors_go_to_terminal();

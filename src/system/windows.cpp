@@ -199,7 +199,7 @@ void forget_pages(void* pages, std::size_t bytes) { VirtualUnlock(pages, bytes);
 
 void advise_huge_pages(char*, std::size_t) {}
 
-void on_fork(void (*)(), void (*)()) {}
+void on_fork(void (*)(), void (*)(), void (*)()) {}
 
 bool errors_go_to_terminal() {
   const HANDLE errors = GetStdHandle(STD_ERROR_HANDLE);

@@ -41,6 +41,8 @@ class Recycler {
     most_in_use_ = in_use_;
   }
 
+  std::mutex& mutex() { return mutex_; }
+
  private:
   using Kept = std::multimap<std::size_t, std::shared_ptr<void>>;
 
@@ -61,6 +63,12 @@ Recycler& recycler() {
   static auto* const instance = new Recycler;
   return *instance;
 }
+
+void unlock_recycler() { recycler().mutex().unlock(); }
+
+// A child of a fork would otherwise inherit the lock of a thread that it does not have.
+[[maybe_unused]] const bool kLocksRecyclerForForks =
+    (os::on_fork([] { recycler().mutex().lock(); }, unlock_recycler, unlock_recycler), true);
 
 // Large arrays start at different offsets in a page, or the streams of one kernel would alias in the cache.
 std::size_t next_stagger(std::size_t bytes) {
