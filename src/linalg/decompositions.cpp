@@ -46,6 +46,21 @@ struct Eigensystem {
   bool found;
 };
 
+/// The factor, 1 or -1, for a unit column that is to replace `old`.
+template <class T>
+double sign_beside(Matrix<const double> column, Matrix<const T> old) {
+  double agreement = 0;
+  double largest = 0;
+  for (std::size_t i = 0; i < column.rows; ++i) {
+    agreement += column(i, 0) * old(i, 0);
+    largest = std::max(largest, std::abs(column(i, 0)));
+  }
+  if (std::abs(agreement) > 1e-5) return std::copysign(1.0, agreement);
+  std::size_t first = 0;
+  while (std::abs(column(first, 0)) < largest / 2) ++first;
+  return std::copysign(1.0, column(first, 0));
+}
+
 }  // namespace
 
 template <class T>
@@ -88,10 +103,17 @@ template <class T>
 bool inverse_root(MatrixInput<T> symmetric, const InverseRoot& how, Matrix<T> root, std::size_t threads) {
   Eigensystem system(symmetric);
   if (!system.found) return false;
+  const std::span<double> diagonal = system.arena.array<double>(root.rows);
+  for (std::size_t i = 0; i < root.rows; ++i) diagonal[i] = symmetric(i, i);
   // With half the power on each side, the product is one that BLAS knows to be symmetric.
   const double least = std::min(system.values.front(), 0.0);
   for (std::size_t j = 0; j < root.rows; ++j) {
-    const double power = std::pow((system.values[j] - least) * how.factor + how.eps, -0.5 / how.degree);
+    // The root of an eigenvalue that is only rounding would outweigh all the true ones.
+    double noise = std::numeric_limits<double>::epsilon() * system.values.back();
+    for (std::size_t i = 0; i < root.rows; ++i)
+      noise += std::numeric_limits<T>::epsilon() * diagonal[i] * system.vectors(i, j) * system.vectors(i, j);
+    const double value = std::max((system.values[j] - least) * how.factor + how.eps, noise * how.factor);
+    const double power = std::pow(value, -0.5 / how.degree);
     for (std::size_t i = 0; i < root.rows; ++i) system.vectors(i, j) *= power;
   }
   const Matrix<double> product = square_by_columns<double>(system.arena, root.rows);
@@ -113,6 +135,11 @@ bool singular_vectors(MatrixInput<T> matrix, Matrix<T> vectors) {
   if (!all_fit<double>(copy.data, copy.size()) || !blas::gesdd(copy, left, right) ||
       !all_fit<T>(longer.data, longer.size()))
     return false;
+  for (std::size_t j = 0; j < vectors.columns; ++j) {
+    const double sign =
+        sign_beside<T>(longer.block(0, j, vectors.rows, 1), vectors.block(0, j, vectors.rows, 1));
+    for (std::size_t i = 0; i < vectors.rows; ++i) longer(i, j) *= sign;
+  }
   copy_matrix(longer.block(0, 0, vectors.rows, vectors.columns), vectors);
   return true;
 }

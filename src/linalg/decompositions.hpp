@@ -28,12 +28,26 @@ struct InverseRoot {
   double degree;
 };
 
-/// V diag(w^(-1 / degree)) V'.
+/// V diag(w^(-1 / degree)) V'. No w counts as less than the matrix's rounding error along its eigenvector.
 template <class T>
 bool inverse_root(MatrixInput<T> symmetric, const InverseRoot& how, Matrix<T> root, std::size_t threads);
 
 /// The first singular vectors on the longer side, or on the left of a square, as the columns of `vectors`.
+/// Each takes the sign that agrees with the column that it replaces. If the two are orthogonal, its first
+/// entry of at least half the largest magnitude is positive.
 template <class T>
 bool singular_vectors(MatrixInput<T> matrix, Matrix<T> vectors);
+
+// The memory that these take while they run, less what grows only with the side.
+
+/// For `eigenvectors` and `inverse_root`.
+constexpr std::size_t eigensystem_bytes(std::size_t side) { return 3 * sizeof(double) * side * side; }
+constexpr std::size_t refinement_bytes(std::size_t side, std::size_t value_bytes) {
+  return (sizeof(double) + value_bytes) * side * side;
+}
+constexpr std::size_t svd_bytes(std::size_t rows, std::size_t columns) {
+  const std::size_t side = std::min(rows, columns);
+  return sizeof(double) * (2 * rows * columns + 5 * side * side);
+}
 
 }  // namespace optx::detail

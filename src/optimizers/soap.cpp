@@ -8,12 +8,15 @@
 #include "transforms/own_steps.hpp"
 #include "transforms/preconditioners.hpp"
 #include "transforms/rates.hpp"
+#include "tree/elements.hpp"
 
 namespace optx {
 
 using namespace detail;
 
 namespace {
+
+constexpr const char* kSoapAdvice = "lower max_precond_dim below the length of its longest axis";
 
 struct Settings {
   std::size_t longest_side;
@@ -29,6 +32,14 @@ struct Settings {
   }
 
   Shape factors_shape(const Shape& shape) const { return {values_of_squares(shape, rotated_axes(shape))}; }
+
+  std::size_t longest_rotated(const Shape& shape) const {
+    std::size_t longest = 0;
+    for (std::size_t axis = 0; axis < shape.rank(); ++axis) {
+      if (rotated_axes(shape)[axis]) longest = std::max(longest, shape[axis]);
+    }
+    return longest;
+  }
 };
 
 /// Index i on the axis takes the values that index order[i] had.
@@ -103,6 +114,20 @@ class Rotation {
   AxisProducts<T> products_{leaf_.temporaries, leaf_.shape.count(), leaf_.threads};
 };
 
+void require_room_to_step(const Updates& updates, const SoapState& state, const Settings& settings) {
+  const Scope& scope = updates.scope();
+  const OwnSteps steps(updates, state.ledger, state.count + 1);
+  for (std::size_t i = 0; i < scope.leaves.size(); ++i) {
+    const Leaf& leaf = *scope.leaves[i];
+    if (leaf.is_absent() || (steps[i] - 1) % settings.frequency != 0) continue;
+    const std::size_t side = settings.longest_rotated(*leaf.shape);
+    require_memory(
+        "soap", [&] { return scope.plan.path_of(leaf); },
+        steps[i] == 1 ? eigensystem_bytes(side) : refinement_bytes(side, size_of(leaf.arithmetic())),
+        kSoapAdvice);
+  }
+}
+
 /// Turns the updates into the direction d, or on a leaf's first step into zero.
 void find_directions(Updates& updates, SoapState& state, const SoapOptions& options,
                      const Settings& settings) {
@@ -174,11 +199,13 @@ Transformation<SoapState> soap(const ScalarOrSchedule& learning_rate, const Soap
       .rate(learning_rate)
       .init([=](const TreeView& params) {
         for_each_tensor(params, [&](const Path& path, const TensorView& param) {
-          for (std::size_t axis = 0; axis < param.shape().rank(); ++axis) {
-            if (settings.rotated_axes(param.shape())[axis])
-              require_side("soap", path.text(), param.shape()[axis], "max_precond_dim");
-          }
+          require_side("soap", path.text(), settings.longest_rotated(param.shape()), "max_precond_dim");
         });
+        const auto bytes_of = [&](const TensorView& param) {
+          return MatrixBytes{2 * factors_shape(param.shape())[0] * size_of(arithmetic_dtype(param.dtype())),
+                             eigensystem_bytes(settings.longest_rotated(param.shape()))};
+        };
+        require_memory("soap", params, bytes_of, kSoapAdvice);
         return SoapState{.mu = state_like(params),
                          .nu = state_like(params),
                          .factors = state_shaped(params, factors_shape),
@@ -188,6 +215,7 @@ Transformation<SoapState> soap(const ScalarOrSchedule& learning_rate, const Soap
       .check([=](Updates& updates, SoapState& state) {
         bind_shaped(updates.scope(), state.factors, "factors", factors_shape);
         bind_shaped(updates.scope(), state.bases, "bases", factors_shape);
+        require_room_to_step(updates, state, settings);
         check_values(updates.scope(), state.mask.resolved.get());
         value_at(updates, "learning_rate", learning_rate, state.count);
         value_at(updates, "weight_decay", options.weight_decay, state.count);

@@ -118,6 +118,16 @@ class Galore {
     const ByLeaf<Projection> hows = projections(scope, state);
     bind_shaped_by_leaf(scope, state.projector, "projector",
                         [&](const Leaf& leaf) { return hows[leaf.index].projector; });
+    const OwnSteps steps(updates, state.ledger, state.count + 1);
+    for (std::size_t i = 0; i < scope.leaves.size(); ++i) {
+      const Leaf& leaf = *scope.leaves[i];
+      const Projection& how = hows[leaf.index];
+      if (leaf.is_absent() || !how.applies() || !refreshes_at(steps[i])) continue;
+      require_memory(
+          kGalore, [&] { return scope.plan.path_of(leaf); },
+          svd_bytes(how.projector[0], leaf.shape->count() / how.projector[0]),
+          "leave it out of weight_dimension_numbers");
+    }
     // Checks read shapes and no values.
     const TreeView shapes = view_for(scope, [&](const Leaf& leaf) {
       return leaf.shape == nullptr
@@ -140,8 +150,7 @@ class Galore {
     const Scope& scope = updates.scope();
     const ByLeaf<Projection> hows = projections(scope, state);
     const OwnSteps steps = OwnSteps::take(updates, state.ledger, ++state.count);
-    const ByLeaf<bool> refreshes(
-        scope, [&](std::size_t i) { return (steps[i] - 1) % options_.update_proj_gap == 0; });
+    const ByLeaf<bool> refreshes(scope, [&](std::size_t i) { return refreshes_at(steps[i]); });
     const Column projectors = bind_any_shape(scope, state.projector);
     InnerUpdates present(updates, std::not_fn(&Leaf::is_absent));
     InnerUpdates matrices(present, [&](const Leaf& leaf) { return hows[leaf.index].applies(); });
@@ -187,6 +196,8 @@ class Galore {
   }
 
  private:
+  bool refreshes_at(std::int64_t step) const { return (step - 1) % options_.update_proj_gap == 0; }
+
   ByLeaf<Projection> projections(const Scope& scope, const GaLoreState& state) const {
     const std::span<const void*> numbers = bind_values(scope, state.dimension_numbers.resolved.get());
     return {scope, [&](std::size_t i) {

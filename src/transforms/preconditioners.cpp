@@ -1,11 +1,11 @@
 #include "transforms/preconditioners.hpp"
 
-#include <mutex>
-
 #include "engine/record/sweep.hpp"
 #include "linalg/blas.hpp"
 #include "linalg/products.hpp"
 #include "support/fail.hpp"
+#include "system/system.hpp"
+#include "tree/surroundings.hpp"
 
 namespace optx::detail {
 namespace {
@@ -27,6 +27,14 @@ Matrix<T> fibres_moved_first(const T* x, AxisSplit split, T* room) {
   return {room, split.extent, split.inner * split.outer};
 }
 
+/// Asks the system for the pages without touching them, which takes no time.
+bool has_room_for(std::size_t bytes) {
+  if (bytes < std::size_t{1} << 20) return true;
+  void* const pages = os::map_zeros(bytes);
+  if (pages != nullptr) os::unmap(pages, bytes);
+  return pages != nullptr;
+}
+
 }  // namespace
 
 void require_lapack(std::string_view function) {
@@ -40,6 +48,34 @@ void require_side(std::string_view function, const std::string& path, std::size_
   if (side > blas::kLongestSide)
     fail(function, "expected a preconditioner of at most {} rows for '{}', got {}; lower {}",
          blas::kLongestSide, path, side, option);
+}
+
+void require_memory(std::string_view function, FunctionRef<std::string()> quoted_path, std::size_t bytes,
+                    std::string_view advice) {
+  if (!has_room_for(bytes))
+    fail(function, "expected {} bytes of memory to decompose the matrices of {}, and could not get them; {}",
+         bytes, quoted_path(), advice);
+}
+
+void require_memory(std::string_view function, const TreeView& params,
+                    FunctionRef<MatrixBytes(const TensorView&)> bytes_of, std::string_view advice) {
+  if (surroundings().untouched_zeros) return;  // Those matrices may never be used.
+  MatrixBytes all{};
+  std::size_t most = 0;
+  std::string largest;
+  for_each_tensor(params, [&](const Path& path, const TensorView& param) {
+    if (!is_float(param.dtype())) return;
+    const MatrixBytes own = bytes_of(param);
+    all = {all.state + own.state, std::max(all.decomposition, own.decomposition)};
+    if (own.state + own.decomposition <= most) return;
+    most = own.state + own.decomposition;
+    largest = path.quoted();
+  });
+  if (!has_room_for(all.state + all.decomposition))
+    fail(function,
+         "expected {} bytes of memory for the preconditioners, of which {} needs {}, and could not get them; "
+         "{}",
+         all.state + all.decomposition, largest, most, advice);
 }
 
 std::size_t values_of_squares(const Shape& shape, AxisSet axes) {
@@ -85,10 +121,7 @@ template class AxisProducts<float>;
 template class AxisProducts<double>;
 
 void FailureCount::count_unless(bool succeeded) const {
-  if (succeeded) return;
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
-  ++*total_;
+  if (!succeeded) __atomic_fetch_add(total_, 1, __ATOMIC_RELAXED);
 }
 
 void FailureCount::share(const Updates& updates) const {

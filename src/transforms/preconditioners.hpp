@@ -16,6 +16,19 @@ void require_lapack(std::string_view function);
 void require_side(std::string_view function, const std::string& path, std::size_t side,
                   std::string_view option);
 
+/// Refuses a leaf whose matrices need more memory than the process can get. `advice` says how to need less.
+void require_memory(std::string_view function, FunctionRef<std::string()> quoted_path, std::size_t bytes,
+                    std::string_view advice);
+
+/// What a leaf's preconditioners take.
+struct MatrixBytes {
+  std::size_t state;
+  std::size_t decomposition;
+};
+/// For an `init`: refuses parameters whose matrices, with the largest decomposition, would not fit.
+void require_memory(std::string_view function, const TreeView& params,
+                    FunctionRef<MatrixBytes(const TensorView&)> bytes_of, std::string_view advice);
+
 /// A square matrix for each axis of an array. That of an axis which has none is empty.
 template <class T>
 class AxisMatrices {

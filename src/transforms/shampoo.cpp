@@ -18,6 +18,8 @@ using namespace detail;
 
 namespace {
 
+constexpr const char* kShampooAdvice = "lower block_size";
+
 enum class Graft : std::uint8_t { adam, sgd, none };
 
 struct Settings {
@@ -33,6 +35,10 @@ struct Settings {
     return {Blocks(shape, layout, side).factor_values()};
   }
   Shape nu_shape(const Shape& shape) const { return graft == Graft::adam ? shape : Shape{0}; }
+  std::size_t longest_side(const Shape& shape, WeightLayout layout) const {
+    return std::ranges::max(Blocks(shape, layout, side).largest());
+  }
+  bool takes_roots_at(std::int64_t t) const { return t == start || (t > start && t % frequency == 0); }
 };
 
 /// What a leaf's step depends on, apart from its values.
@@ -81,14 +87,12 @@ void follow_gradient(const WholeLeaf<T>& leaf, const Settings& settings, LeafSte
   T* const factors = leaf.open(0);
   T* const roots = leaf.open(1);
   const bool sums = settings.b2 == 1;
-  const bool is_due =
-      step.t == settings.start || (step.t > settings.start && step.t % settings.frequency == 0);
   const Blocks blocks(leaf.shape, step.layout, settings.side);
   for_each_block(leaf, blocks, [&](const Block& block, const Workspace<T>& own) {
     own.load(block, leaf.in);
     own.products.add_grams(with_finite_squares(own.values, block.shape.count(), own.values), block.shape,
                            settings.b2, sums ? 1 : 1 - settings.b2, matrices_of(block, factors));
-    if (!is_due) return;
+    if (!settings.takes_roots_at(step.t)) return;
     const InverseRoot how{.factor = sums ? 1 : debias_factor(settings.b2, step.t),
                           .eps = settings.matrix_eps,
                           .degree = 2 * static_cast<double>(block.shape.rank())};
@@ -128,6 +132,19 @@ void precondition(const WholeLeaf<T>& leaf, const Settings& settings, LeafStep s
       scale_values(own.values + from, length, factor, leaf.out + to);
     });
   });
+}
+
+void require_room_to_step(const Updates& updates, const ScaleByShampooState& state,
+                          const Settings& settings) {
+  const Scope& scope = updates.scope();
+  const OwnSteps steps(updates, state.ledger, state.count + 1);
+  for (std::size_t i = 0; i < scope.leaves.size(); ++i) {
+    const Leaf& leaf = *scope.leaves[i];
+    if (leaf.is_absent() || !settings.takes_roots_at(steps[i])) continue;
+    require_memory(
+        "scale_by_shampoo", [&] { return scope.plan.path_of(leaf); },
+        eigensystem_bytes(settings.longest_side(*leaf.shape, leaf.layout)), kShampooAdvice);
+  }
 }
 
 void take_step(Updates& updates, ScaleByShampooState& state, const Settings& settings, double graft_b2,
@@ -194,15 +211,23 @@ Transformation<ScaleByShampooState> scale_by_shampoo(const ScaleByShampooOptions
       .graft = static_cast<Graft>(choice_of(arguments, "graft", options.graft, {"adam", "sgd", "none"}))};
   require_lapack(kName);
   const auto nu_shape = std::bind_front(&Settings::nu_shape, settings);
-  const auto zero_factors = [=](const std::string& path, const TensorView& param) -> Tree {
-    for (const std::size_t side : Blocks(param.shape(), param.layout(), settings.side).largest())
-      require_side(kName, path, side, "block_size");
+  const auto zero_factors = [=](const std::string&, const TensorView& param) -> Tree {
     return Tensor::zeros(arithmetic_dtype(param.dtype()),
                          settings.factors_shape(param.shape(), param.layout()));
   };
   return Builder<ScaleByShampooState>(kName)
       .uses_blas()
       .init([=](const TreeView& params) {
+        for_each_tensor(params, [&](const Path& path, const TensorView& param) {
+          require_side(kName, path.text(), settings.longest_side(param.shape(), param.layout()),
+                       "block_size");
+        });
+        const auto bytes_of = [&](const TensorView& param) {
+          return MatrixBytes{2 * settings.factors_shape(param.shape(), param.layout())[0] *
+                                 size_of(arithmetic_dtype(param.dtype())),
+                             eigensystem_bytes(settings.longest_side(param.shape(), param.layout()))};
+        };
+        require_memory(kName, params, bytes_of, kShampooAdvice);
         return ScaleByShampooState{.mu = state_like(params),
                                    .nu = state_shaped(params, nu_shape),
                                    .factors = map(params, zero_factors),
@@ -215,6 +240,7 @@ Transformation<ScaleByShampooState> scale_by_shampoo(const ScaleByShampooOptions
         bind_shaped(updates.scope(), state.nu, "nu", nu_shape);
         bind_shaped_by_leaf(updates.scope(), state.factors, "factors", factors_shape);
         bind_shaped_by_leaf(updates.scope(), state.roots, "roots", factors_shape);
+        require_room_to_step(updates, state, settings);
       })
       .update([=](Updates& updates, ScaleByShampooState& state) {
         take_step(updates, state, settings, options.graft_b2, options.eps);

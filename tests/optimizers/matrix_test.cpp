@@ -18,7 +18,7 @@ using detail::blas::has_lapack;
 std::vector<GradientTransformation> matrix_optimizers() {
   std::vector<GradientTransformation> all{muon(0.1), muon(0.1, {.ns_coeffs = "polar_express", .gram = true}),
                                           normuon(0.1)};
-  if (!has_lapack()) return all;
+  if (skipped_without_lapack()) return all;
   all.emplace_back(soap(0.1, {.precondition_frequency = 2, .max_precond_dim = 280, .precondition_1d = true}));
   for (const char* graft : {"adam", "sgd", "none"})
     all.push_back(shampoo(0.1, {.block_size = 270, .precondition_frequency = 2, .graft = graft}));
@@ -34,7 +34,9 @@ TEST_CASE("matrix optimizers end where their authors' code and their formulas do
   REQUIRE(file.find("cases")->children().size() >= 7);
   for (const ConfigNode& recorded : file.find("cases")->children()) {
     const std::string& name = recorded.find("name")->text;
-    if (!has_lapack() && (name.starts_with("soap") || name.starts_with("shampoo"))) continue;
+    if ((name.starts_with("soap") || name.starts_with("shampoo") || name.starts_with("galore")) &&
+        skipped_without_lapack())
+      continue;
     for (const DType dtype : {DType::f64, DType::f32}) {
       CAPTURE(name, to_string(dtype));
       std::vector<Tree> grads;
@@ -99,7 +101,7 @@ TEST_CASE("zero, rank-one, huge and tiny gradients give finite steps, and the ru
 }
 
 TEST_CASE("a decomposition that fails keeps the last result, and is counted") {
-  if (!has_lapack()) return;
+  if (skipped_without_lapack()) return;
   Tree params = uniform({4, 3}, 0);
   const auto check = [&]<class S>(const Transformation<S>& tx, Tree S::*results) {
     S state = tx.init(params);
@@ -122,6 +124,43 @@ TEST_CASE("a decomposition that fails keeps the last result, and is counted") {
   const auto state = tx.update(zeros_like(params), tx.init(params)).second;
   CHECK(state.failed_decompositions == 2);
   CHECK(allclose(tx.update(params, state).first, params));
+}
+
+TEST_CASE("Shampoo steps along a constant gradient of rank 1, whose factors are singular") {
+  if (skipped_without_lapack()) return;
+  const DType dtype = GENERATE(DType::f32, DType::f64);
+  const double size = GENERATE(1e-3, 1.0, 1e3, 1e12);
+  const auto [rows, columns] = GENERATE(table<std::size_t, std::size_t>({{4, 1}, {100, 1}, {30, 7}}));
+  CAPTURE(to_string(dtype), size, rows, columns);
+  Values values;
+  for (const double left : flat(uniform({rows}, 1))) {
+    for (const double right : flat(uniform({columns}, 2))) values.push_back(size * left * right);
+  }
+  const Tree grads = array({rows, columns}, values, dtype);
+  const auto tx = scale_by_shampoo();
+  auto state = tx.init(grads);
+  for (int step = 0; step < 20; ++step) state = tx.update(grads, state).second;
+  const Tree update = tx.update(grads, state).first;
+  CHECK(dot(update, grads) / norm(update) / norm(grads) > 0.999);
+}
+
+TEST_CASE("Shampoo still evens out small directions that f32 resolves") {
+  if (skipped_without_lapack()) return;
+  const auto tx = scale_by_shampoo({.matrix_eps = 0, .start_preconditioning_step = 1, .graft = "none"});
+  check_values(first_update(tx, array({2, 2}, {1, 0, 0, 1e-6})), {1, 0, 0, 1});
+}
+
+TEST_CASE("GaLore's projector takes its sign from the last one, and not from LAPACK") {
+  if (skipped_without_lapack()) return;
+  const auto tx = scale_by_galore({.rank = 1, .update_proj_gap = 1});
+  auto state = tx.init(array({2, 2}, {0, 0, 0, 0}));
+  const auto projector_after = [&](const Values& gradient) {
+    state = tx.update(array({2, 2}, gradient), state).second;
+    return state.projector;
+  };
+  const double sign = GENERATE(1, -1);
+  check_values(projector_after({3 * sign, 0, -4 * sign, 0}), {0.6, -0.8});
+  check_values(projector_after({-5 * sign, 0, -12 * sign, 0}), {-5.0 / 13, -12.0 / 13});
 }
 
 TEST_CASE("the Gram iteration gives the plain one's result") {

@@ -109,6 +109,19 @@ def normuon(p, grads, beta2, nesterov, muon_weight_dimension_numbers):
     return p
 
 
+def galore(p, grads, rank, update_proj_gap):
+    if p.shape[0] < p.shape[1]:
+        return galore(p.T, [g.T for g in grads], rank, update_proj_gap).T
+    mu, nu, basis = 0, 0, None
+    for t, g in enumerate(grads, 1):
+        if (t - 1) % update_proj_gap == 0:
+            fresh = np.linalg.svd(g)[0][:, :rank]
+            basis = fresh if basis is None else fresh * np.sign((fresh * basis).sum(0))
+        mu, nu = 0.9 * mu + 0.1 * basis.T @ g, 0.999 * nu + 0.001 * (basis.T @ g) ** 2
+        p = p - RATE * basis @ (mu / (1 - 0.9**t) / (np.sqrt(nu / (1 - 0.999**t)) + 1e-8))
+    return p
+
+
 def numbers(inputs, outputs):
     return {"muon_weight_dimension_numbers": {"reduction_axis": inputs, "output_axis": outputs}}
 
@@ -126,6 +139,7 @@ CASES = [
     (shampoo, [(3, 3), (2, 3, 2)], blocks(1, "none", 4)),
     (normuon, [(2, 3, 5), (2, 5, 3)], {"beta2": 0.5, "nesterov": False, **numbers([2], [1])}),
     (normuon, [(2, 3, 2, 4)], {"beta2": 0.9, "nesterov": True, **numbers([0, 2], [1])}),
+    (galore, [(5, 3), (3, 6), (4, 4)], {"rank": 2, "update_proj_gap": 2}),
 ]
 
 

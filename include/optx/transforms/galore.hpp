@@ -35,7 +35,8 @@ struct GaLoreState {
 };
 
 /// Keeps an optimizer's state for a low-rank projection of each matrix (Zhao et al. 2024, arXiv:2403.03507).
-/// P holds the first singular vectors of the [in, out] gradient, on its longer side. Needs a build with
+/// P holds the first singular vectors of the [in, out] gradient, on its longer side. At a refresh each takes
+/// the sign that agrees with the one it replaces, so the momentum keeps its meaning. Needs a build with
 /// LAPACK.
 ///
 ///     u = scale P base_optimizer(P' g) if in >= out, else scale base_optimizer(g P) P'

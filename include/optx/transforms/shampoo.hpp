@@ -52,7 +52,8 @@ struct ScaleByShampooState {
 ///     d = m, with each axis multiplied by its P[i]
 ///     u = d |a| / (|d| + 1e-16), where a is Adam's update, or m for "sgd"; u = d for "none"
 ///
-/// Needs a build with LAPACK.
+/// In P[i], no eigenvalue counts as less than L[i]'s rounding error along its eigenvector. Needs a build with
+/// LAPACK.
 Transformation<ScaleByShampooState> scale_by_shampoo(const ScaleByShampooOptions& options = {});
 
 }  // namespace optx
