@@ -3,7 +3,6 @@
 
 #include <optx/optx.hpp>
 
-#include "linalg/blas.hpp"
 #include "support/catch.hpp"
 
 namespace optx::test::release {
@@ -21,9 +20,7 @@ inline Tree later_weights() {
 /// False, with a notice, for a run that needs LAPACK in a build without it.
 inline bool can_build(const std::string& name) {
   const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
-  if (detail::blas::has_lapack() || !(has("soap") || has("shampoo") || has("galore"))) return true;
-  WARN("skipped without LAPACK: " << name);
-  return false;
+  return !(has("soap") || has("shampoo") || has("galore")) || !skipped_without_lapack();
 }
 
 /// Whether a stored run is one that format_2_test.cpp continues by a corrected formula.
