@@ -10,8 +10,8 @@
 #pragma once
 
 #include "optx/detail/tile.hpp"
-#include "support/anywhere.hpp"
-#include "support/isa.hpp"
+#include "simd/anywhere.hpp"
+#include "simd/isa.hpp"
 
 namespace optx::detail {
 

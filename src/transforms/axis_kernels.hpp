@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "support/isa.hpp"
+#include "simd/isa.hpp"
 
 namespace optx::detail {
 

@@ -4,7 +4,7 @@
 // sign. A code above 0 stands for the level base + code. Floats are given as their bits.
 #pragma once
 
-#include "support/anywhere.hpp"
+#include "simd/anywhere.hpp"
 #include "tree/quantized_kernels.hpp"
 
 namespace optx::detail::OPTX_KERNEL_ISA {

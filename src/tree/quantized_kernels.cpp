@@ -4,8 +4,8 @@
 #include "tree/quantized_kernels.hpp"
 
 #include "optx/detail/tile.hpp"
+#include "simd/simd_packing.hpp"
 #include "tree/quantized_format.hpp"
-#include "tree/simd_packing.hpp"
 
 namespace optx::detail {
 namespace {

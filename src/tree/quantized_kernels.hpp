@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "support/isa.hpp"
+#include "simd/isa.hpp"
 
 namespace optx::detail {
 

@@ -1,8 +1,8 @@
 // The checkpoints of format 1 and the recipe files open, and their runs go on as they did. See README.md.
 #include "runs.hpp"
+#include "simd/isa.hpp"
 #include "stored.hpp"
 #include "support/folder.hpp"
-#include "support/isa.hpp"
 
 namespace optx::test::release {
 namespace {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "device/kernels/codes.hpp"
-#include "engine/run/simd_correction.hpp"
+#include "simd/simd_correction.hpp"
 
 namespace optx::detail::OPTX_KERNEL_ISA {
 

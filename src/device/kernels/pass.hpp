@@ -4,7 +4,7 @@
 
 #include "device/kernels/operands.hpp"
 #include "device/kernels/sums.hpp"
-#include "engine/run/signature.hpp"
+#include "simd/signature.hpp"
 #include "transforms/rule_list.hpp"
 
 namespace optx::detail::OPTX_KERNEL_ISA {

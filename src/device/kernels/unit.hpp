@@ -2,8 +2,8 @@
 #pragma once
 
 #include "device/kernels/warp.hpp"
-#include "engine/run/simd_dice.hpp"
 #include "engine/seeds.hpp"
+#include "simd/simd_dice.hpp"
 
 namespace optx::detail::OPTX_KERNEL_ISA {
 

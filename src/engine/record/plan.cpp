@@ -4,8 +4,8 @@
 
 #include "engine/record/intake.hpp"
 #include "optx/runtime.hpp"
+#include "simd/isa.hpp"
 #include "support/fail.hpp"
-#include "support/isa.hpp"
 #include "tree/devices.hpp"
 #include "tree/memory.hpp"
 #include "tree/surroundings.hpp"

@@ -1,7 +1,7 @@
 // Compiled once for each instruction set; see engine/rule.hpp for what that forbids.
 #include "engine/run/array_kernels.hpp"
 
-#include "engine/run/simd_arrays.hpp"
+#include "simd/simd_arrays.hpp"
 
 namespace optx::detail {
 namespace {

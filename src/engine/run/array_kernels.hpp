@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "optx/detail/tile.hpp"
-#include "support/isa.hpp"
+#include "simd/isa.hpp"
 
 namespace optx::detail {
 

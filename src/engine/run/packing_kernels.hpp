@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "support/isa.hpp"
+#include "simd/isa.hpp"
 
 namespace optx::detail {
 

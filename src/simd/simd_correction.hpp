@@ -6,7 +6,7 @@
 #pragma once
 
 #include "engine/rules.hpp"
-#include "engine/run/simd_dice.hpp"
+#include "simd/simd_dice.hpp"
 
 namespace optx::detail::OPTX_KERNEL_ISA {
 

@@ -1,7 +1,7 @@
 // Random numbers for kernels: a function of the tile's seed and the position.
 #pragma once
 
-#include "engine/run/simd_half.hpp"
+#include "simd/simd_half.hpp"
 
 namespace optx::detail::OPTX_KERNEL_ISA {
 

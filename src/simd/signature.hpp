@@ -1,8 +1,8 @@
 // What a built-in rule takes and writes, read from its call operator.
 #pragma once
 
-#include "engine/run/simd_dice.hpp"
 #include "optx/detail/tile.hpp"
+#include "simd/simd_dice.hpp"
 
 namespace optx::detail::OPTX_KERNEL_ISA {
 

@@ -2,11 +2,11 @@
 #pragma once
 
 #ifdef OPTX_ONE_LANE
-#include "engine/run/simd_scalar.hpp"
+#include "simd/simd_scalar.hpp"
 #else
-#include "engine/run/simd_vector.hpp"
+#include "simd/simd_vector.hpp"
 #endif
-#include "support/anywhere.hpp"
+#include "simd/anywhere.hpp"
 
 namespace optx::detail::OPTX_KERNEL_ISA {
 

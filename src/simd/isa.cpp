@@ -1,4 +1,4 @@
-#include "support/isa.hpp"
+#include "simd/isa.hpp"
 
 #include <algorithm>
 #include <cstdlib>

@@ -1,7 +1,7 @@
 // f16 and bf16 to and from Wide<float>.
 #pragma once
 
-#include "engine/run/simd.hpp"
+#include "simd/simd.hpp"
 
 namespace optx::detail::OPTX_KERNEL_ISA {
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "optx/dtype.hpp"
-#include "support/anywhere.hpp"
+#include "simd/anywhere.hpp"
 
 #ifdef __CUDACC__
 #include <cuda_fp16.h>

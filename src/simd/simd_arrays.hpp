@@ -1,8 +1,8 @@
 // Loops over plain arrays of any length, for *kernels.cpp files.
 #pragma once
 
-#include "engine/run/simd.hpp"
 #include "optx/detail/tile.hpp"
+#include "simd/simd.hpp"
 
 namespace optx::detail::OPTX_KERNEL_ISA {
 
