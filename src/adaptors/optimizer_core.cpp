@@ -8,7 +8,7 @@
 #include "io/flat_state.hpp"
 #include "io/header.hpp"
 #include "io/labelled_state.hpp"
-#include "io/messages.hpp"
+#include "support/messages.hpp"
 #include "transforms/rates.hpp"
 #include "tree/dormant.hpp"
 #include "tree/surroundings.hpp"

@@ -2,9 +2,9 @@
 #include <sstream>
 
 #include "cli/commands.hpp"
-#include "io/messages.hpp"
 #include "optx/explain.hpp"
 #include "optx/tree_file.hpp"
+#include "support/messages.hpp"
 
 namespace optx::cli {
 

@@ -6,7 +6,7 @@
 #include "cli/commands.hpp"
 #include "cli/progress.hpp"
 #include "io/archive.hpp"
-#include "io/messages.hpp"
+#include "support/messages.hpp"
 #include "tree/elements.hpp"
 #include "tree/memory.hpp"
 

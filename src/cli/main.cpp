@@ -2,7 +2,7 @@
 #include <iostream>
 
 #include "cli/commands.hpp"
-#include "io/messages.hpp"
+#include "support/messages.hpp"
 
 namespace optx::cli {
 namespace {

@@ -6,11 +6,11 @@
 #include "cli/commands.hpp"
 #include "cli/progress.hpp"
 #include "io/flatten.hpp"
-#include "io/messages.hpp"
 #include "io/stored_remap.hpp"
 #include "io/token_list.hpp"
 #include "io/vocabulary_file.hpp"
 #include "io/writer.hpp"
+#include "support/messages.hpp"
 #include "support/text.hpp"
 
 namespace optx::cli {

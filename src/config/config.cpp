@@ -10,8 +10,8 @@
 #include "config/input.hpp"
 #include "config/recipes.hpp"
 #include "config/text.hpp"
-#include "io/messages.hpp"
 #include "io/replace.hpp"
+#include "support/messages.hpp"
 #include "support/text.hpp"
 
 namespace optx {

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "io/messages.hpp"
+#include "support/messages.hpp"
 #include "support/text.hpp"
 
 namespace optx::detail {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "config/node_builder.hpp"
-#include "io/messages.hpp"
+#include "support/messages.hpp"
 
 namespace optx::detail {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "engine/run/threads.hpp"
 #include "io/json.hpp"
-#include "io/messages.hpp"
 #include "io/quantized_entries.hpp"
+#include "support/messages.hpp"
 #include "support/text.hpp"
 #include "tree/elements.hpp"
 #include "tree/memory.hpp"

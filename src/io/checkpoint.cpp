@@ -1,8 +1,8 @@
 #include "optx/checkpoint.hpp"
 
 #include "io/flatten.hpp"
-#include "io/messages.hpp"
 #include "io/restore.hpp"
+#include "support/messages.hpp"
 
 namespace optx {
 

@@ -5,9 +5,9 @@
 #include <charconv>
 
 #include "io/flatten.hpp"
-#include "io/messages.hpp"
 #include "io/replace.hpp"
 #include "support/arguments.hpp"
+#include "support/messages.hpp"
 #include "support/text.hpp"
 #include "tree/memory.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <cerrno>
 
-#include "io/messages.hpp"
+#include "support/messages.hpp"
 
 namespace optx::detail {
 

@@ -5,9 +5,9 @@
 #include <numbers>
 
 #include "io/finite.hpp"
-#include "io/messages.hpp"
 #include "support/arguments.hpp"
 #include "support/hash.hpp"
+#include "support/messages.hpp"
 #include "tree/elements.hpp"
 
 namespace optx {

@@ -5,7 +5,7 @@
 #include "io/flatten.hpp"
 #include "io/format.hpp"
 #include "io/json.hpp"
-#include "io/messages.hpp"
+#include "support/messages.hpp"
 #include "tree/dormant.hpp"
 #include "tree/few_leaves.hpp"
 

@@ -7,7 +7,7 @@
 #include <charconv>
 #include <numeric>
 
-#include "io/messages.hpp"
+#include "support/messages.hpp"
 
 namespace optx::detail {
 namespace {

@@ -10,8 +10,8 @@
 #include "io/foreign_file.hpp"
 #include "io/format.hpp"
 #include "io/json.hpp"
-#include "io/messages.hpp"
 #include "io/type_text.hpp"
+#include "support/messages.hpp"
 
 namespace optx::detail {
 namespace {

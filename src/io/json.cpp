@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "io/foreign_file.hpp"
-#include "io/messages.hpp"
 #include "support/hash.hpp"
+#include "support/messages.hpp"
 
 namespace optx::detail {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "io/format.hpp"
-#include "io/messages.hpp"
 #include "io/state_restore.hpp"
 #include "io/type_text.hpp"
+#include "support/messages.hpp"
 #include "transforms/restore_advice.hpp"
 #include "tree/devices.hpp"
 #include "tree/elements.hpp"

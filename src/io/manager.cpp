@@ -1,9 +1,9 @@
 #include "io/flatten.hpp"
-#include "io/messages.hpp"
 #include "io/restore.hpp"
 #include "io/rotation.hpp"
 #include "optx/checkpoint.hpp"
 #include "support/arguments.hpp"
+#include "support/messages.hpp"
 
 namespace optx {
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "io/messages.hpp"
+#include "support/messages.hpp"
 
 namespace optx::detail {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "io/flat_state.hpp"
 #include "io/format.hpp"
-#include "io/messages.hpp"
 #include "io/type_text.hpp"
+#include "support/messages.hpp"
 
 namespace optx::detail {
 

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "io/messages.hpp"
 #include "io/stored_remap.hpp"
 #include "support/arguments.hpp"
+#include "support/messages.hpp"
 #include "tree/devices.hpp"
 
 namespace optx {

@@ -6,8 +6,8 @@
 
 #include "io/fill.hpp"
 #include "io/finite.hpp"
-#include "io/messages.hpp"
 #include "support/arguments.hpp"
+#include "support/messages.hpp"
 #include "tree/elements.hpp"
 #include "tree/memory.hpp"
 

@@ -3,7 +3,7 @@
 #include <cerrno>
 #include <optional>
 
-#include "io/messages.hpp"
+#include "support/messages.hpp"
 #include "support/text.hpp"
 
 namespace optx::detail {

@@ -4,9 +4,9 @@
 
 #include "io/flatten.hpp"
 #include "io/marks.hpp"
-#include "io/messages.hpp"
 #include "io/runs.hpp"
 #include "io/unflatten.hpp"
+#include "support/messages.hpp"
 #include "transforms/restore_advice.hpp"
 #include "tree/stored.hpp"
 #include "tree/swapped.hpp"

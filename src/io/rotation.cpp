@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "io/flatten.hpp"
-#include "io/messages.hpp"
 #include "io/writer.hpp"
 #include "support/hash.hpp"
+#include "support/messages.hpp"
 #include "support/text.hpp"
 #include "tree/devices.hpp"
 #include "tree/memory.hpp"

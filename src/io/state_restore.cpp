@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "io/flatten.hpp"
-#include "io/messages.hpp"
 #include "io/unflatten.hpp"
 #include "optx/wrappers/inject.hpp"
+#include "support/messages.hpp"
 #include "tree/devices.hpp"
 #include "tree/dormant.hpp"
 #include "tree/elements.hpp"

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "io/messages.hpp"
 #include "io/vocabulary_file.hpp"
 #include "support/arguments.hpp"
+#include "support/messages.hpp"
 
 namespace optx::detail {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <random>
 
-#include "io/messages.hpp"
 #include "support/hash.hpp"
+#include "support/messages.hpp"
 #include "tree/memory.hpp"
 
 namespace optx::detail {

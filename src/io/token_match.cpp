@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "io/messages.hpp"
+#include "support/messages.hpp"
 
 namespace optx::detail {
 namespace {

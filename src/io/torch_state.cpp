@@ -8,7 +8,7 @@
 #include "io/archive.hpp"
 #include "io/flat_state.hpp"
 #include "io/flatten.hpp"
-#include "io/messages.hpp"
+#include "support/messages.hpp"
 #include "transforms/rates.hpp"
 #include "tree/dormant.hpp"
 #include "tree/elements.hpp"

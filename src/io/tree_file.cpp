@@ -3,8 +3,8 @@
 #include <map>
 
 #include "io/flatten.hpp"
-#include "io/messages.hpp"
 #include "io/unflatten.hpp"
+#include "support/messages.hpp"
 #include "tree/stored.hpp"
 
 namespace optx {

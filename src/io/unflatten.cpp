@@ -5,7 +5,7 @@
 
 #include "io/flatten.hpp"
 #include "io/json.hpp"
-#include "io/messages.hpp"
+#include "support/messages.hpp"
 
 namespace optx::detail {
 namespace {

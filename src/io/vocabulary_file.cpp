@@ -1,10 +1,10 @@
 #include "io/vocabulary_file.hpp"
 
 #include "io/file.hpp"
-#include "io/messages.hpp"
 #include "io/token_list.hpp"
 #include "io/vocabulary_readers.hpp"
 #include "support/arguments.hpp"
+#include "support/messages.hpp"
 #include "support/text.hpp"
 
 namespace optx {

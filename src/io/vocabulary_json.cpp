@@ -2,9 +2,9 @@
 #include <set>
 
 #include "io/json.hpp"
-#include "io/messages.hpp"
 #include "io/token_list.hpp"
 #include "io/vocabulary_readers.hpp"
+#include "support/messages.hpp"
 
 namespace optx::detail {
 namespace {

@@ -1,9 +1,9 @@
 // The formats in which a token's id is the number of its line.
 #include <unordered_map>
 
-#include "io/messages.hpp"
 #include "io/token_list.hpp"
 #include "io/vocabulary_readers.hpp"
+#include "support/messages.hpp"
 #include "support/text.hpp"
 
 namespace optx::detail {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "io/messages.hpp"
 #include "io/missed_rename.hpp"
 #include "optx/per_leaf.hpp"
 #include "support/arguments.hpp"
+#include "support/messages.hpp"
 #include "tree/elements.hpp"
 #include "tree/pattern.hpp"
 #include "tree/stored.hpp"

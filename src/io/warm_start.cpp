@@ -5,10 +5,10 @@
 #include <set>
 
 #include "io/finite.hpp"
-#include "io/messages.hpp"
 #include "io/restore.hpp"
 #include "io/warm_plan.hpp"
 #include "io/warm_state.hpp"
+#include "support/messages.hpp"
 #include "tree/elements.hpp"
 #include "tree/memory.hpp"
 #include "tree/state_fields.hpp"

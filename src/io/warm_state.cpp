@@ -1,7 +1,7 @@
 #include "io/warm_state.hpp"
 
-#include "io/messages.hpp"
 #include "io/restore.hpp"
+#include "support/messages.hpp"
 
 namespace optx::detail {
 namespace {

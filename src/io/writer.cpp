@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "io/messages.hpp"
 #include "io/quantized_entries.hpp"
 #include "io/replace.hpp"
+#include "support/messages.hpp"
 #include "tree/elements.hpp"
 #include "tree/memory.hpp"
 

@@ -5,11 +5,11 @@
 
 #include "io/flat_state.hpp"
 #include "io/flatten.hpp"
-#include "io/messages.hpp"
 #include "io/restore.hpp"
 #include "io/writer.hpp"
 #include "mpi/own_state.hpp"
 #include "optx/mpi.hpp"
+#include "support/messages.hpp"
 #include "tree/devices.hpp"
 #include "tree/elements.hpp"
 

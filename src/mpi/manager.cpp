@@ -1,11 +1,11 @@
 #include <algorithm>
 
-#include "io/messages.hpp"
 #include "io/rotation.hpp"
 #include "mpi/ranks.hpp"
 #include "optx/mpi.hpp"
 #include "optx/mpi/checkpoint_manager.hpp"
 #include "support/arguments.hpp"
+#include "support/messages.hpp"
 
 namespace optx::mpi {
 

@@ -3,9 +3,9 @@
 #include <regex>
 #include <unordered_map>
 
-#include "io/messages.hpp"
 #include "support/arguments.hpp"
 #include "support/fail.hpp"
+#include "support/messages.hpp"
 
 namespace optx::detail {
 

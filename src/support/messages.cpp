@@ -1,4 +1,4 @@
-#include "io/messages.hpp"
+#include "support/messages.hpp"
 
 #include "support/text.hpp"
 #include "support/utf8.hpp"
