@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "engine/run/threads.hpp"
+#include "parallel/threads.hpp"
 #include "tree/elements.hpp"
 #include "tree/quantized.hpp"
 #include "tree/row_moves.hpp"

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include "engine/run/threads.hpp"
 #include "io/json.hpp"
 #include "io/quantized_entries.hpp"
+#include "parallel/threads.hpp"
 #include "support/messages.hpp"
 #include "support/text.hpp"
 #include "tree/elements.hpp"

@@ -2,8 +2,8 @@
 
 #include <compare>
 
-#include "engine/run/threads.hpp"
 #include "linalg/blas.hpp"
+#include "parallel/threads.hpp"
 
 namespace optx::detail {
 namespace {

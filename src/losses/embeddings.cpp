@@ -2,9 +2,9 @@
 #include <numeric>
 
 #include "engine/run/checked_sum.hpp"
-#include "engine/run/threads.hpp"
 #include "linalg/products.hpp"
 #include "losses/arrays.hpp"
+#include "parallel/threads.hpp"
 
 namespace optx::detail::losses {
 namespace {

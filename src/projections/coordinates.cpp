@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "engine/record/sweep.hpp"
-#include "engine/run/threads.hpp"
+#include "parallel/threads.hpp"
 #include "support/fail.hpp"
 #include "tree/devices.hpp"
 #include "tree/elements.hpp"

@@ -1,8 +1,8 @@
 // The projections that act on each slice of a leaf, such as each row.
 #include <algorithm>
 
-#include "engine/run/threads.hpp"
 #include "optx/projections.hpp"
+#include "parallel/threads.hpp"
 #include "projections/coordinates.hpp"
 #include "projections/threshold.hpp"
 #include "support/arguments.hpp"

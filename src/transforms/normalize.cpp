@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "engine/record/definition.hpp"
-#include "engine/run/threads.hpp"
+#include "parallel/threads.hpp"
 #include "transforms/axes.hpp"
 #include "transforms/axis_kernels.hpp"
 

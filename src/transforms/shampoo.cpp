@@ -1,8 +1,8 @@
 #include "optx/transforms/shampoo.hpp"
 
-#include "engine/run/threads.hpp"
 #include "linalg/decompositions.hpp"
 #include "linalg/products.hpp"
+#include "parallel/threads.hpp"
 #include "transforms/adam_rules.hpp"
 #include "transforms/blocks.hpp"
 #include "transforms/common.hpp"

@@ -4,11 +4,11 @@
 #include <limits>
 #include <thread>
 
-#include "engine/run/cpu_quota.hpp"
-#include "engine/run/team.hpp"
 #include "optx/optimizers/adam.hpp"
 #include "optx/runtime.hpp"
 #include "optx/transforms/scale.hpp"
+#include "parallel/cpu_quota.hpp"
+#include "parallel/team.hpp"
 #include "support/catch.hpp"
 #include "support/folder.hpp"
 #include "support/values.hpp"

@@ -3,10 +3,10 @@
 #include <cmath>
 
 #include "engine/run/rows.hpp"
-#include "engine/run/threads.hpp"
 #include "engine/run/tiles.hpp"
 #include "engine/sums.hpp"
 #include "engine/whole_leaf.hpp"
+#include "parallel/threads.hpp"
 #include "support/fail.hpp"
 #include "tree/elements.hpp"
 #include "tree/row_moves.hpp"

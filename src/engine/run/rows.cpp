@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "engine/run/packing_kernels.hpp"
-#include "engine/run/threads.hpp"
+#include "parallel/threads.hpp"
 #include "tree/elements.hpp"
 #include "tree/row_moves.hpp"
 

@@ -1,12 +1,12 @@
-#include "engine/run/threads.hpp"
+#include "parallel/threads.hpp"
 
 #include <algorithm>
 #include <atomic>
 #include <exception>
 
 #include "engine/lower/passes.hpp"
-#include "engine/run/float_mode.hpp"
-#include "engine/run/team.hpp"
+#include "parallel/float_mode.hpp"
+#include "parallel/team.hpp"
 
 namespace optx::detail {
 namespace {

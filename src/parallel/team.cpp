@@ -1,10 +1,10 @@
-#include "engine/run/team.hpp"
+#include "parallel/team.hpp"
 
 #include <algorithm>
 #include <cstdlib>
 
-#include "engine/run/cpu_quota.hpp"
 #include "optx/runtime.hpp"
+#include "parallel/cpu_quota.hpp"
 #include "support/arguments.hpp"
 #include "system/system.hpp"
 

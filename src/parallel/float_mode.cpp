@@ -1,4 +1,4 @@
-#include "engine/run/float_mode.hpp"
+#include "parallel/float_mode.hpp"
 
 #include <cfenv>
 

@@ -1,4 +1,4 @@
-#include "engine/run/cpu_quota.hpp"
+#include "parallel/cpu_quota.hpp"
 
 #include <cstdint>
 #include <fstream>
