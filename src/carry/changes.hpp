@@ -4,8 +4,8 @@
 #include <list>
 
 #include "carry/carried_parts.hpp"
-#include "carry/reindex.hpp"
 #include "optx/carry_state.hpp"
+#include "tensor/reindex.hpp"
 
 namespace optx::detail {
 

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "tensor/elements.hpp"
 #include "tree/dormant.hpp"
-#include "tree/elements.hpp"
 
 namespace optx::detail {
 namespace {

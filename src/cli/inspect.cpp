@@ -7,8 +7,8 @@
 #include "cli/progress.hpp"
 #include "io/archive.hpp"
 #include "support/messages.hpp"
-#include "tree/elements.hpp"
-#include "tree/memory.hpp"
+#include "tensor/elements.hpp"
+#include "tensor/memory.hpp"
 
 namespace optx::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include "device/tables.hpp"
 #include "engine/sums.hpp"
 #include "support/fail.hpp"
-#include "tree/elements.hpp"
+#include "tensor/elements.hpp"
 
 namespace optx::detail::device {
 namespace {

@@ -5,8 +5,8 @@
 #include "device/tables.hpp"
 #include "engine/record/plan.hpp"
 #include "support/fail.hpp"
-#include "tree/devices.hpp"
-#include "tree/elements.hpp"
+#include "tensor/devices.hpp"
+#include "tensor/elements.hpp"
 
 namespace optx::detail::device {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "tree/quantized.hpp"
+#include "tensor/quantized.hpp"
 
 namespace optx::detail::device {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tree/memory.hpp"
+#include "tensor/memory.hpp"
 
 namespace optx::detail {
 

@@ -8,8 +8,8 @@
 #include "parallel/threads.hpp"
 #include "support/messages.hpp"
 #include "support/text.hpp"
-#include "tree/elements.hpp"
-#include "tree/memory.hpp"
+#include "tensor/elements.hpp"
+#include "tensor/memory.hpp"
 
 namespace optx::detail {
 namespace {

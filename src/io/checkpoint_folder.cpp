@@ -9,7 +9,7 @@
 #include "support/arguments.hpp"
 #include "support/messages.hpp"
 #include "support/text.hpp"
-#include "tree/memory.hpp"
+#include "tensor/memory.hpp"
 
 namespace optx::detail {
 namespace {

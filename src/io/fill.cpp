@@ -8,7 +8,7 @@
 #include "support/arguments.hpp"
 #include "support/hash.hpp"
 #include "support/messages.hpp"
-#include "tree/elements.hpp"
+#include "tensor/elements.hpp"
 
 namespace optx {
 

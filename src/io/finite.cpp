@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "support/fail.hpp"
-#include "tree/elements.hpp"
+#include "tensor/elements.hpp"
 
 namespace optx::detail {
 namespace {

@@ -7,7 +7,7 @@
 #include "io/marks.hpp"
 #include "io/writer.hpp"
 #include "support/messages.hpp"
-#include "tree/devices.hpp"
+#include "tensor/devices.hpp"
 #include "tree/node.hpp"
 #include "tree/stored.hpp"
 #include "tree/swapped.hpp"

@@ -6,9 +6,9 @@
 #include "io/state_restore.hpp"
 #include "io/type_text.hpp"
 #include "support/messages.hpp"
+#include "tensor/devices.hpp"
+#include "tensor/elements.hpp"
 #include "transforms/restore_advice.hpp"
-#include "tree/devices.hpp"
-#include "tree/elements.hpp"
 
 namespace optx::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include "io/stored_remap.hpp"
 #include "support/arguments.hpp"
 #include "support/messages.hpp"
-#include "tree/devices.hpp"
+#include "tensor/devices.hpp"
 
 namespace optx {
 namespace {

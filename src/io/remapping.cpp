@@ -8,8 +8,8 @@
 #include "io/finite.hpp"
 #include "support/arguments.hpp"
 #include "support/messages.hpp"
-#include "tree/elements.hpp"
-#include "tree/memory.hpp"
+#include "tensor/elements.hpp"
+#include "tensor/memory.hpp"
 
 namespace optx::detail {
 namespace {

@@ -7,8 +7,8 @@
 #include "support/hash.hpp"
 #include "support/messages.hpp"
 #include "support/text.hpp"
-#include "tree/devices.hpp"
-#include "tree/memory.hpp"
+#include "tensor/devices.hpp"
+#include "tensor/memory.hpp"
 #include "tree/stored.hpp"
 #include "tree/swapped.hpp"
 

@@ -6,9 +6,9 @@
 #include "io/unflatten.hpp"
 #include "optx/wrappers/inject.hpp"
 #include "support/messages.hpp"
-#include "tree/devices.hpp"
+#include "tensor/devices.hpp"
+#include "tensor/elements.hpp"
 #include "tree/dormant.hpp"
-#include "tree/elements.hpp"
 
 namespace optx::detail {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "support/hash.hpp"
 #include "support/messages.hpp"
-#include "tree/memory.hpp"
+#include "tensor/memory.hpp"
 
 namespace optx::detail {
 namespace {

@@ -9,9 +9,9 @@
 #include "io/flat_state.hpp"
 #include "io/flatten.hpp"
 #include "support/messages.hpp"
+#include "tensor/elements.hpp"
 #include "transforms/rates.hpp"
 #include "tree/dormant.hpp"
-#include "tree/elements.hpp"
 
 namespace optx {
 

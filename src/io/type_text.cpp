@@ -3,7 +3,7 @@
 #include <charconv>
 
 #include "optx/error.hpp"
-#include "tree/elements.hpp"
+#include "tensor/elements.hpp"
 
 namespace optx::detail {
 

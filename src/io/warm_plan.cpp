@@ -6,7 +6,7 @@
 #include "optx/per_leaf.hpp"
 #include "support/arguments.hpp"
 #include "support/messages.hpp"
-#include "tree/elements.hpp"
+#include "tensor/elements.hpp"
 #include "tree/pattern.hpp"
 #include "tree/stored.hpp"
 

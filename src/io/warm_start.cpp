@@ -9,8 +9,8 @@
 #include "io/warm_plan.hpp"
 #include "io/warm_state.hpp"
 #include "support/messages.hpp"
-#include "tree/elements.hpp"
-#include "tree/memory.hpp"
+#include "tensor/elements.hpp"
+#include "tensor/memory.hpp"
 #include "tree/state_fields.hpp"
 
 namespace optx {

@@ -5,8 +5,8 @@
 #include "io/quantized_entries.hpp"
 #include "io/replace.hpp"
 #include "support/messages.hpp"
-#include "tree/elements.hpp"
-#include "tree/memory.hpp"
+#include "tensor/elements.hpp"
+#include "tensor/memory.hpp"
 
 namespace optx::detail {
 

@@ -1,7 +1,7 @@
 #include "losses/arrays.hpp"
 
-#include "tree/devices.hpp"
-#include "tree/elements.hpp"
+#include "tensor/devices.hpp"
+#include "tensor/elements.hpp"
 
 namespace optx::detail::losses {
 

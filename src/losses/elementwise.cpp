@@ -1,6 +1,6 @@
 // The losses that have one value for each prediction.
 #include "losses/arrays.hpp"
-#include "tree/elements.hpp"
+#include "tensor/elements.hpp"
 
 namespace optx::detail::losses {
 namespace {

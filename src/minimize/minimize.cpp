@@ -6,7 +6,7 @@
 #include "minimize/convergence.hpp"
 #include "minimize/curvature.hpp"
 #include "minimize/search.hpp"
-#include "tree/devices.hpp"
+#include "tensor/devices.hpp"
 
 namespace optx {
 

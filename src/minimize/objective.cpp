@@ -5,8 +5,8 @@
 
 #include "engine/run/checked_sum.hpp"
 #include "support/fail.hpp"
+#include "tensor/elements.hpp"
 #include "transforms/common.hpp"
-#include "tree/elements.hpp"
 #include "tree/node.hpp"
 
 namespace optx::detail {

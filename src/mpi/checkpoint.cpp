@@ -10,8 +10,8 @@
 #include "mpi/own_state.hpp"
 #include "optx/mpi.hpp"
 #include "support/messages.hpp"
-#include "tree/devices.hpp"
-#include "tree/elements.hpp"
+#include "tensor/devices.hpp"
+#include "tensor/elements.hpp"
 
 namespace optx::mpi {
 

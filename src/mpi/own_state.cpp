@@ -7,7 +7,7 @@
 #include "mpi/replicas.hpp"
 #include "optx/mpi.hpp"
 #include "support/fail.hpp"
-#include "tree/elements.hpp"
+#include "tensor/elements.hpp"
 
 namespace optx::detail {
 namespace {

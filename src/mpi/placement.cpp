@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "support/fail.hpp"
-#include "tree/elements.hpp"
+#include "tensor/elements.hpp"
 
 namespace optx::detail {
 namespace {

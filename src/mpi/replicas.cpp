@@ -6,7 +6,7 @@
 #include "io/format.hpp"
 #include "optx/mpi.hpp"
 #include "support/fail.hpp"
-#include "tree/elements.hpp"
+#include "tensor/elements.hpp"
 
 namespace optx::detail {
 namespace {

@@ -2,13 +2,13 @@
 
 #include "linalg/decompositions.hpp"
 #include "linalg/products.hpp"
+#include "tensor/elements.hpp"
 #include "transforms/adam_rules.hpp"
 #include "transforms/common.hpp"
 #include "transforms/moments.hpp"
 #include "transforms/own_steps.hpp"
 #include "transforms/preconditioners.hpp"
 #include "transforms/rates.hpp"
-#include "tree/elements.hpp"
 
 namespace optx {
 

@@ -6,8 +6,8 @@
 #include "engine/record/sweep.hpp"
 #include "parallel/threads.hpp"
 #include "support/fail.hpp"
-#include "tree/devices.hpp"
-#include "tree/elements.hpp"
+#include "tensor/devices.hpp"
+#include "tensor/elements.hpp"
 #include "tree/node.hpp"
 
 namespace optx::detail {

@@ -8,8 +8,8 @@
 #include "projections/threshold.hpp"
 #include "support/arguments.hpp"
 #include "support/fail.hpp"
+#include "tensor/elements.hpp"
 #include "transforms/sign_rules.hpp"
-#include "tree/elements.hpp"
 
 namespace optx {
 

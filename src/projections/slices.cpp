@@ -7,8 +7,8 @@
 #include "projections/threshold.hpp"
 #include "support/arguments.hpp"
 #include "support/fail.hpp"
+#include "tensor/elements.hpp"
 #include "transforms/axes.hpp"
-#include "tree/elements.hpp"
 
 namespace optx {
 

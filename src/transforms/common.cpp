@@ -5,7 +5,7 @@
 
 #include "engine/record/definition.hpp"
 #include "support/fail.hpp"
-#include "tree/elements.hpp"
+#include "tensor/elements.hpp"
 
 namespace optx::detail {
 

@@ -9,7 +9,7 @@
 #include "optx/detail/function_ref.hpp"
 #include "optx/updates.hpp"
 #include "support/arguments.hpp"
-#include "tree/devices.hpp"
+#include "tensor/devices.hpp"
 
 namespace optx::detail {
 

@@ -8,11 +8,11 @@
 #include "optx/transforms/scale.hpp"
 #include "optx/transforms/weight_decay.hpp"
 #include "support/fail.hpp"
+#include "tensor/elements.hpp"
 #include "transforms/common.hpp"
 #include "transforms/matrix_stack.hpp"
 #include "transforms/own_steps.hpp"
 #include "transforms/preconditioners.hpp"
-#include "tree/elements.hpp"
 
 namespace optx {
 

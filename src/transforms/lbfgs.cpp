@@ -5,10 +5,10 @@
 
 #include "engine/record/definition.hpp"
 #include "support/fail.hpp"
+#include "tensor/elements.hpp"
 #include "transforms/common.hpp"
 #include "transforms/lbfgs_rules.hpp"
 #include "transforms/own_steps.hpp"
-#include "tree/elements.hpp"
 
 namespace optx {
 

@@ -6,8 +6,8 @@
 
 #include "engine/record/masters.hpp"
 #include "support/fail.hpp"
+#include "tensor/elements.hpp"
 #include "transforms/common.hpp"
-#include "tree/elements.hpp"
 
 namespace optx::detail {
 namespace {

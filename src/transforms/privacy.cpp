@@ -13,9 +13,9 @@
 #include "optx/wrappers/precision.hpp"
 #include "support/fail.hpp"
 #include "system/system.hpp"
+#include "tensor/devices.hpp"
+#include "tensor/elements.hpp"
 #include "transforms/noise_rules.hpp"
-#include "tree/devices.hpp"
-#include "tree/elements.hpp"
 
 namespace optx {
 

@@ -3,6 +3,7 @@
 #include "linalg/decompositions.hpp"
 #include "linalg/products.hpp"
 #include "parallel/threads.hpp"
+#include "tensor/elements.hpp"
 #include "transforms/adam_rules.hpp"
 #include "transforms/blocks.hpp"
 #include "transforms/common.hpp"
@@ -10,7 +11,6 @@
 #include "transforms/muon_rules.hpp"
 #include "transforms/own_steps.hpp"
 #include "transforms/preconditioners.hpp"
-#include "tree/elements.hpp"
 
 namespace optx {
 

@@ -4,8 +4,8 @@
 #include <mutex>
 #include <unordered_set>
 
-#include "tree/devices.hpp"
-#include "tree/memory.hpp"
+#include "tensor/devices.hpp"
+#include "tensor/memory.hpp"
 #include "tree/state_fields.hpp"
 #include "tree/surroundings.hpp"
 

@@ -4,8 +4,8 @@
 
 #include "optx/tree_math.hpp"
 #include "support/fail.hpp"
-#include "tree/devices.hpp"
-#include "tree/elements.hpp"
+#include "tensor/devices.hpp"
+#include "tensor/elements.hpp"
 #include "tree/node.hpp"
 
 namespace optx {

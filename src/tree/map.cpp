@@ -1,7 +1,7 @@
 // The functions of tree_math.hpp that make a tree leaf by leaf.
 #include "optx/tree_math.hpp"
 #include "support/arguments.hpp"
-#include "tree/elements.hpp"
+#include "tensor/elements.hpp"
 #include "tree/node.hpp"
 #include "tree/surroundings.hpp"
 

@@ -4,9 +4,9 @@
 
 #include "optx/rows.hpp"
 #include "support/fail.hpp"
-#include "tree/devices.hpp"
-#include "tree/elements.hpp"
-#include "tree/row_moves.hpp"
+#include "tensor/devices.hpp"
+#include "tensor/elements.hpp"
+#include "tensor/row_moves.hpp"
 
 namespace optx {
 

@@ -7,7 +7,7 @@
 
 #include "runs.hpp"
 #include "support/folder.hpp"
-#include "tree/elements.hpp"
+#include "tensor/elements.hpp"
 
 namespace optx::test {
 namespace {

@@ -8,7 +8,7 @@
 #include "optx/tree_math.hpp"
 #include "support/catch.hpp"
 #include "support/values.hpp"
-#include "tree/elements.hpp"
+#include "tensor/elements.hpp"
 
 namespace optx::test {
 namespace {

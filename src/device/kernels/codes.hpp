@@ -2,8 +2,8 @@
 #pragma once
 
 #include "device/kernels/unit.hpp"
-#include "tree/quantized_blocks.hpp"
-#include "tree/quantized_format.hpp"
+#include "tensor/quantized_blocks.hpp"
+#include "tensor/quantized_format.hpp"
 
 namespace optx::detail::OPTX_KERNEL_ISA {
 

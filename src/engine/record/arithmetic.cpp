@@ -4,7 +4,7 @@
 #include "engine/record/definition.hpp"
 #include "engine/record/sweep.hpp"
 #include "support/fail.hpp"
-#include "tree/memory.hpp"
+#include "tensor/memory.hpp"
 
 namespace optx {
 

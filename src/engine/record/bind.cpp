@@ -4,9 +4,9 @@
 #include <bit>
 
 #include "support/fail.hpp"
-#include "tree/devices.hpp"
-#include "tree/elements.hpp"
-#include "tree/quantized.hpp"
+#include "tensor/devices.hpp"
+#include "tensor/elements.hpp"
+#include "tensor/quantized.hpp"
 
 namespace optx::detail {
 namespace {

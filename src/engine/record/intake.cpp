@@ -5,7 +5,7 @@
 #include "engine/record/bind.hpp"
 #include "engine/record/named_rows.hpp"
 #include "support/fail.hpp"
-#include "tree/elements.hpp"
+#include "tensor/elements.hpp"
 #include "tree/only_rows.hpp"
 
 namespace optx::detail {

@@ -6,8 +6,8 @@
 #include "optx/runtime.hpp"
 #include "simd/isa.hpp"
 #include "support/fail.hpp"
-#include "tree/devices.hpp"
-#include "tree/memory.hpp"
+#include "tensor/devices.hpp"
+#include "tensor/memory.hpp"
 #include "tree/surroundings.hpp"
 
 namespace optx {

@@ -6,7 +6,7 @@
 #include "engine/record/sweep.hpp"
 #include "engine/sums.hpp"
 #include "support/fail.hpp"
-#include "tree/devices.hpp"
+#include "tensor/devices.hpp"
 
 namespace optx::detail {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "engine/lower/cost.hpp"
-#include "tree/memory.hpp"
+#include "tensor/memory.hpp"
 
 namespace optx::detail {
 namespace {

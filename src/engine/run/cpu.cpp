@@ -8,8 +8,8 @@
 #include "engine/whole_leaf.hpp"
 #include "parallel/threads.hpp"
 #include "support/fail.hpp"
-#include "tree/elements.hpp"
-#include "tree/row_moves.hpp"
+#include "tensor/elements.hpp"
+#include "tensor/row_moves.hpp"
 
 namespace optx::detail {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "engine/run/packing_kernels.hpp"
 #include "parallel/threads.hpp"
-#include "tree/elements.hpp"
-#include "tree/row_moves.hpp"
+#include "tensor/elements.hpp"
+#include "tensor/row_moves.hpp"
 
 namespace optx::detail {
 namespace {

@@ -10,7 +10,7 @@
 #include "engine/run/checked_sum.hpp"
 #include "engine/run/rows.hpp"
 #include "engine/seeds.hpp"
-#include "tree/elements.hpp"
+#include "tensor/elements.hpp"
 
 namespace optx::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "tree/quantized.hpp"
+#include "tensor/quantized.hpp"
 
 #include <algorithm>
 #include <array>

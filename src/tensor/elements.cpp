@@ -1,4 +1,4 @@
-#include "tree/elements.hpp"
+#include "tensor/elements.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "support/fail.hpp"
-#include "tree/quantized.hpp"
-#include "tree/row_moves.hpp"
+#include "tensor/quantized.hpp"
+#include "tensor/row_moves.hpp"
 
 namespace optx::detail {
 namespace {

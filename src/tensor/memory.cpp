@@ -1,4 +1,4 @@
-#include "tree/memory.hpp"
+#include "tensor/memory.hpp"
 
 #include <algorithm>
 #include <atomic>

@@ -1,7 +1,7 @@
 // Copying values to new positions along some axes.
 #pragma once
 
-#include "tree/devices.hpp"
+#include "tensor/devices.hpp"
 
 namespace optx::detail {
 

@@ -1,4 +1,4 @@
-#include "tree/devices.hpp"
+#include "tensor/devices.hpp"
 
 #include <atomic>
 #include <cstring>
@@ -6,7 +6,7 @@
 #include "optx/state.hpp"
 #include "optx/tree_math.hpp"
 #include "support/fail.hpp"
-#include "tree/elements.hpp"
+#include "tensor/elements.hpp"
 #include "tree/node.hpp"
 #include "tree/state_parts.hpp"
 

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "simd/anywhere.hpp"
-#include "tree/quantized_kernels.hpp"
+#include "tensor/quantized_kernels.hpp"
 
 namespace optx::detail::OPTX_KERNEL_ISA {
 

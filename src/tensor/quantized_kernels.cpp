@@ -1,11 +1,11 @@
 // Compiled once for each instruction set; see engine/rule.hpp for what that forbids.
 //
 // Levels fit in 16 bits, so a vector holds twice as many of them as of floats.
-#include "tree/quantized_kernels.hpp"
+#include "tensor/quantized_kernels.hpp"
 
 #include "optx/detail/tile.hpp"
 #include "simd/simd_packing.hpp"
-#include "tree/quantized_format.hpp"
+#include "tensor/quantized_format.hpp"
 
 namespace optx::detail {
 namespace {

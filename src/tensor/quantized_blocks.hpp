@@ -3,7 +3,7 @@
 
 #include "optx/dtype.hpp"
 #include "support/hash.hpp"
-#include "tree/quantized_kernels.hpp"
+#include "tensor/quantized_kernels.hpp"
 
 namespace optx::detail {
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "optx/tensor.hpp"
-#include "tree/quantized_blocks.hpp"
+#include "tensor/quantized_blocks.hpp"
 
 namespace optx::detail {
 

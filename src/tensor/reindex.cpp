@@ -1,11 +1,11 @@
-#include "carry/reindex.hpp"
+#include "tensor/reindex.hpp"
 
 #include <optional>
 
 #include "parallel/threads.hpp"
-#include "tree/elements.hpp"
-#include "tree/quantized.hpp"
-#include "tree/row_moves.hpp"
+#include "tensor/elements.hpp"
+#include "tensor/quantized.hpp"
+#include "tensor/row_moves.hpp"
 
 namespace optx::detail {
 namespace {

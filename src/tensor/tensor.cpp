@@ -1,9 +1,9 @@
 #include "optx/tensor.hpp"
 
 #include "support/fail.hpp"
-#include "tree/devices.hpp"
-#include "tree/elements.hpp"
-#include "tree/memory.hpp"
+#include "tensor/devices.hpp"
+#include "tensor/elements.hpp"
+#include "tensor/memory.hpp"
 #include "tree/surroundings.hpp"
 
 namespace optx {

@@ -1,10 +1,10 @@
-#include "tree/row_moves.hpp"
+#include "tensor/row_moves.hpp"
 
 #include <cstring>
 #include <optional>
 
 #include "optx/detail/tile.hpp"
-#include "tree/elements.hpp"
+#include "tensor/elements.hpp"
 
 namespace optx::detail {
 namespace {
