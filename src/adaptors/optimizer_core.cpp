@@ -8,9 +8,9 @@
 #include "io/flat_state.hpp"
 #include "io/header.hpp"
 #include "io/labelled_state.hpp"
+#include "state/dormant.hpp"
 #include "support/messages.hpp"
 #include "transforms/rates.hpp"
-#include "tree/dormant.hpp"
 #include "tree/surroundings.hpp"
 
 namespace optx::detail {

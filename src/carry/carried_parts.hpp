@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "tree/state_parts.hpp"
+#include "state/state_parts.hpp"
 
 namespace optx::detail {
 

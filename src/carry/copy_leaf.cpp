@@ -5,8 +5,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "state/dormant.hpp"
 #include "tensor/elements.hpp"
-#include "tree/dormant.hpp"
 
 namespace optx::detail {
 namespace {

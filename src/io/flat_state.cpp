@@ -5,8 +5,8 @@
 #include "io/flatten.hpp"
 #include "io/format.hpp"
 #include "io/json.hpp"
+#include "state/dormant.hpp"
 #include "support/messages.hpp"
-#include "tree/dormant.hpp"
 #include "tree/few_leaves.hpp"
 
 namespace optx::detail {

@@ -6,7 +6,7 @@
 
 #include "optx/state.hpp"
 #include "optx/tree_file.hpp"
-#include "tree/state_parts.hpp"
+#include "state/state_parts.hpp"
 
 namespace optx::detail {
 

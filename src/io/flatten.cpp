@@ -6,11 +6,11 @@
 #include "io/json.hpp"
 #include "io/marks.hpp"
 #include "io/writer.hpp"
+#include "state/swapped.hpp"
 #include "support/messages.hpp"
 #include "tensor/devices.hpp"
 #include "tree/node.hpp"
 #include "tree/stored.hpp"
-#include "tree/swapped.hpp"
 
 namespace optx::detail {
 namespace {

@@ -6,10 +6,10 @@
 #include "io/marks.hpp"
 #include "io/runs.hpp"
 #include "io/unflatten.hpp"
+#include "state/swapped.hpp"
 #include "support/messages.hpp"
 #include "transforms/restore_advice.hpp"
 #include "tree/stored.hpp"
-#include "tree/swapped.hpp"
 
 namespace optx::detail {
 namespace {

@@ -4,13 +4,13 @@
 
 #include "io/flatten.hpp"
 #include "io/writer.hpp"
+#include "state/swapped.hpp"
 #include "support/hash.hpp"
 #include "support/messages.hpp"
 #include "support/text.hpp"
 #include "tensor/devices.hpp"
 #include "tensor/memory.hpp"
 #include "tree/stored.hpp"
-#include "tree/swapped.hpp"
 
 namespace optx::detail {
 

@@ -5,10 +5,10 @@
 #include "io/flatten.hpp"
 #include "io/unflatten.hpp"
 #include "optx/wrappers/inject.hpp"
+#include "state/dormant.hpp"
 #include "support/messages.hpp"
 #include "tensor/devices.hpp"
 #include "tensor/elements.hpp"
-#include "tree/dormant.hpp"
 
 namespace optx::detail {
 namespace {

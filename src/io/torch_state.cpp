@@ -8,10 +8,10 @@
 #include "io/archive.hpp"
 #include "io/flat_state.hpp"
 #include "io/flatten.hpp"
+#include "state/dormant.hpp"
 #include "support/messages.hpp"
 #include "tensor/elements.hpp"
 #include "transforms/rates.hpp"
-#include "tree/dormant.hpp"
 
 namespace optx {
 

@@ -8,10 +8,10 @@
 #include "io/restore.hpp"
 #include "io/warm_plan.hpp"
 #include "io/warm_state.hpp"
+#include "state/state_fields.hpp"
 #include "support/messages.hpp"
 #include "tensor/elements.hpp"
 #include "tensor/memory.hpp"
-#include "tree/state_fields.hpp"
 
 namespace optx {
 namespace detail {

@@ -5,10 +5,10 @@
 
 #include "optx/state.hpp"
 #include "optx/tree_math.hpp"
+#include "state/state_parts.hpp"
 #include "support/fail.hpp"
 #include "tensor/elements.hpp"
 #include "tree/node.hpp"
-#include "tree/state_parts.hpp"
 
 namespace optx {
 namespace detail {

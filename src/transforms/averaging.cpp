@@ -4,11 +4,11 @@
 
 #include "engine/record/definition.hpp"
 #include "engine/record/sweep.hpp"
+#include "state/swapped.hpp"
 #include "support/fail.hpp"
 #include "transforms/averaging_rules.hpp"
 #include "transforms/own_steps.hpp"
 #include "transforms/tracking.hpp"
-#include "tree/swapped.hpp"
 
 namespace optx {
 

@@ -6,8 +6,8 @@
 #include <ostream>
 
 #include "engine/record/definition.hpp"
+#include "state/state_fields.hpp"
 #include "support/fail.hpp"
-#include "tree/state_fields.hpp"
 #include "tree/surroundings.hpp"
 
 namespace optx {

@@ -5,11 +5,11 @@
 
 #include "engine/record/definition.hpp"
 #include "optx/transforms/scale.hpp"
+#include "state/state_parts.hpp"
 #include "support/fail.hpp"
 #include "transforms/named_states.hpp"
 #include "transforms/restore_advice.hpp"
 #include "tree/few_leaves.hpp"
-#include "tree/state_parts.hpp"
 
 namespace optx {
 namespace {

@@ -1,7 +1,7 @@
 #include "wrappers/restart.hpp"
 
 #include "optx/wrappers/precision.hpp"
-#include "tree/state_parts.hpp"
+#include "state/state_parts.hpp"
 
 namespace optx::detail {
 

@@ -4,10 +4,10 @@
 #include <cmath>
 
 #include "device.hpp"
+#include "state/state_fields.hpp"
 #include "support/catch.hpp"
 #include "support/transformations.hpp"
 #include "support/values.hpp"
-#include "tree/state_fields.hpp"
 
 namespace optx::test {
 

@@ -4,8 +4,8 @@
 #include <random>
 
 #include "optx/runtime.hpp"
+#include "state/state_fields.hpp"
 #include "support/catch.hpp"
-#include "tree/state_fields.hpp"
 
 namespace optx::test {
 

@@ -8,8 +8,8 @@
 #include "engine/record/order.hpp"
 #include "engine/record/sweep.hpp"
 #include "engine/record/users.hpp"
+#include "state/swapped.hpp"
 #include "support/fail.hpp"
-#include "tree/swapped.hpp"
 
 namespace optx::detail {
 namespace {

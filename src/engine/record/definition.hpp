@@ -8,8 +8,8 @@
 #include "engine/record/deferred.hpp"
 #include "engine/record/stages.hpp"
 #include "optx/transformation.hpp"
+#include "state/ledger.hpp"
 #include "support/arguments.hpp"
-#include "tree/ledger.hpp"
 
 namespace optx::detail {
 

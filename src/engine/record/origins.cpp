@@ -1,6 +1,6 @@
 // Follows each leaf's update through a new composition, and notes in the ledgers what reaches each stage.
 #include "engine/record/definition.hpp"
-#include "tree/state_parts.hpp"
+#include "state/state_parts.hpp"
 
 namespace optx::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <set>
 
-#include "tree/state_parts.hpp"
+#include "state/state_parts.hpp"
 
 namespace optx::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "tree/swapped.hpp"
+#include "state/swapped.hpp"
 
 #include <atomic>
 #include <mutex>

@@ -1,4 +1,4 @@
-#include "tree/state_parts.hpp"
+#include "state/state_parts.hpp"
 
 #include <algorithm>
 

@@ -6,8 +6,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "tree/ledger.hpp"
-#include "tree/state_fields.hpp"
+#include "state/ledger.hpp"
+#include "state/state_fields.hpp"
 
 namespace optx::detail {
 

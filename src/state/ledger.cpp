@@ -1,4 +1,4 @@
-#include "tree/ledger.hpp"
+#include "state/ledger.hpp"
 
 #include <algorithm>
 #include <limits>

@@ -1,12 +1,12 @@
-#include "tree/dormant.hpp"
+#include "state/dormant.hpp"
 
 #include <cstring>
 #include <mutex>
 #include <unordered_set>
 
+#include "state/state_fields.hpp"
 #include "tensor/devices.hpp"
 #include "tensor/memory.hpp"
-#include "tree/state_fields.hpp"
 #include "tree/surroundings.hpp"
 
 namespace optx::detail {

@@ -2,11 +2,11 @@
 
 #include <ostream>
 
+#include "state/dormant.hpp"
+#include "state/ledger.hpp"
+#include "state/state_fields.hpp"
 #include "support/fail.hpp"
-#include "tree/dormant.hpp"
-#include "tree/ledger.hpp"
 #include "tree/node.hpp"
-#include "tree/state_fields.hpp"
 
 namespace optx {
 namespace detail {
