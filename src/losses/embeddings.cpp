@@ -1,7 +1,7 @@
 // The losses on distances and angles between vectors.
 #include <numeric>
 
-#include "engine/run/checked_sum.hpp"
+#include "engine/cpu/checked_sum.hpp"
 #include "linalg/products.hpp"
 #include "losses/arrays.hpp"
 #include "parallel/threads.hpp"

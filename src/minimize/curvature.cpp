@@ -4,7 +4,7 @@
 #include <limits>
 #include <numeric>
 
-#include "engine/run/checked_sum.hpp"
+#include "engine/cpu/checked_sum.hpp"
 
 namespace optx::detail {
 namespace {

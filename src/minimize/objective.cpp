@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "engine/run/checked_sum.hpp"
+#include "engine/cpu/checked_sum.hpp"
 #include "support/fail.hpp"
 #include "tensor/elements.hpp"
 #include "transforms/common.hpp"

@@ -9,7 +9,7 @@
 #include <span>
 #include <string_view>
 
-#include "engine/run/checked_sum.hpp"
+#include "engine/cpu/checked_sum.hpp"
 #include "engine/whole_leaf.hpp"
 #include "transforms/axis_kernels.hpp"
 

@@ -1,6 +1,6 @@
 // The CPU's kernels for every rule. Compiled once for each instruction set; see engine/rule.hpp for what that
 // forbids.
-#include "engine/run/rule_kernels.hpp"
+#include "engine/cpu/rule_kernels.hpp"
 #include "transforms/rule_list.hpp"
 
 namespace optx::detail {

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <limits>
 
+#include "engine/cpu/array_kernels.hpp"
 #include "engine/lower/passes.hpp"
-#include "engine/run/array_kernels.hpp"
 #include "engine/terms.hpp"
 
 namespace optx::detail {

@@ -1,5 +1,5 @@
 // Compiled once for each instruction set; see engine/rule.hpp for what that forbids.
-#include "engine/run/packing_kernels.hpp"
+#include "engine/cpu/packing_kernels.hpp"
 
 #include "optx/detail/tile.hpp"
 

@@ -1,14 +1,14 @@
 // Kernels see whole cache lines of contiguous memory. Whatever is not like that (a strided leaf, scattered
 // rows, the last few values, a dtype that the kernel cannot read) passes through the buffers here.
-#include "engine/run/tiles.hpp"
+#include "engine/cpu/tiles.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 
+#include "engine/cpu/checked_sum.hpp"
+#include "engine/cpu/rows.hpp"
 #include "engine/rules.hpp"
-#include "engine/run/checked_sum.hpp"
-#include "engine/run/rows.hpp"
 #include "engine/seeds.hpp"
 #include "tensor/elements.hpp"
 

@@ -1,10 +1,10 @@
-#include "engine/run/rows.hpp"
+#include "engine/cpu/rows.hpp"
 
 #include <algorithm>
 #include <cstring>
 #include <optional>
 
-#include "engine/run/packing_kernels.hpp"
+#include "engine/cpu/packing_kernels.hpp"
 #include "parallel/threads.hpp"
 #include "tensor/elements.hpp"
 #include "tensor/row_moves.hpp"

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/run/rows.hpp"
-#include "engine/run/tiles.hpp"
+#include "engine/cpu/rows.hpp"
+#include "engine/cpu/tiles.hpp"
 #include "engine/sums.hpp"
 #include "engine/whole_leaf.hpp"
 #include "parallel/threads.hpp"

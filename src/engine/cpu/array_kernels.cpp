@@ -1,5 +1,5 @@
 // Compiled once for each instruction set; see engine/rule.hpp for what that forbids.
-#include "engine/run/array_kernels.hpp"
+#include "engine/cpu/array_kernels.hpp"
 
 #include "simd/simd_arrays.hpp"
 
