@@ -6,8 +6,8 @@
 #include <set>
 
 #include "io/remapping.hpp"
+#include "linalg/axes.hpp"
 #include "support/fail.hpp"
-#include "transforms/axes.hpp"
 #include "tree/pattern_checks.hpp"
 #include "tree/pattern_choice.hpp"
 

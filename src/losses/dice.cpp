@@ -1,7 +1,7 @@
 #include <numeric>
 
+#include "linalg/axes.hpp"
 #include "losses/arrays.hpp"
-#include "transforms/axes.hpp"
 #include "transforms/common.hpp"
 
 namespace optx::detail::losses {

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "linalg/axes.hpp"
 #include "optimizers/optimizer.hpp"
 #include "optx/chain.hpp"
 #include "optx/optimizers/adam.hpp"
@@ -9,7 +10,6 @@
 #include "optx/transforms/normuon.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/transforms/weight_decay.hpp"
-#include "transforms/axes.hpp"
 #include "transforms/common.hpp"
 #include "tree/leaf_rule.hpp"
 

@@ -1,6 +1,7 @@
 // The projections that act on each slice of a leaf, such as each row.
 #include <algorithm>
 
+#include "linalg/axes.hpp"
 #include "optx/projections.hpp"
 #include "parallel/threads.hpp"
 #include "projections/coordinates.hpp"
@@ -8,7 +9,6 @@
 #include "support/arguments.hpp"
 #include "support/fail.hpp"
 #include "tensor/elements.hpp"
-#include "transforms/axes.hpp"
 
 namespace optx {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "engine/record/definition.hpp"
+#include "linalg/axes.hpp"
 #include "support/fail.hpp"
-#include "transforms/axes.hpp"
 #include "transforms/clipping_rules.hpp"
 
 namespace optx {

@@ -5,8 +5,8 @@
 #include <limits>
 
 #include "engine/record/definition.hpp"
+#include "linalg/axes.hpp"
 #include "support/fail.hpp"
-#include "transforms/axes.hpp"
 #include "transforms/common.hpp"
 #include "transforms/factored_rules.hpp"
 #include "transforms/own_steps.hpp"

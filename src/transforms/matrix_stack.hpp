@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "engine/record/bind.hpp"
+#include "linalg/axes.hpp"
 #include "linalg/matrix.hpp"
 #include "optx/transforms/muon.hpp"
-#include "transforms/axes.hpp"
 
 namespace optx::detail {
 

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <limits>
 
+#include "linalg/axes.hpp"
 #include "linalg/products.hpp"
 #include "support/fail.hpp"
-#include "transforms/axes.hpp"
 #include "transforms/common.hpp"
 
 namespace optx::detail {

@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "engine/record/definition.hpp"
+#include "linalg/axes.hpp"
+#include "linalg/axis_kernels.hpp"
 #include "parallel/threads.hpp"
-#include "transforms/axes.hpp"
-#include "transforms/axis_kernels.hpp"
 
 namespace optx {
 

@@ -5,8 +5,8 @@
 #include <limits>
 
 #include "engine/record/definition.hpp"
+#include "linalg/axes.hpp"
 #include "linalg/matrix.hpp"
-#include "transforms/axes.hpp"
 
 namespace optx::detail {
 

@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "engine/record/definition.hpp"
+#include "linalg/axis_kernels.hpp"
 #include "parallel/threads.hpp"
-#include "transforms/axis_kernels.hpp"
 #include "transforms/common.hpp"
 #include "transforms/momentum_rules.hpp"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "engine/record/definition.hpp"
+#include "linalg/axes.hpp"
 #include "support/fail.hpp"
-#include "transforms/axes.hpp"
 #include "tree/surroundings.hpp"
 
 namespace optx {

@@ -1,4 +1,4 @@
-#include "transforms/axes.hpp"
+#include "linalg/axes.hpp"
 
 #include <numeric>
 

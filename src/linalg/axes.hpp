@@ -11,7 +11,7 @@
 
 #include "engine/cpu/checked_sum.hpp"
 #include "engine/whole_leaf.hpp"
-#include "transforms/axis_kernels.hpp"
+#include "linalg/axis_kernels.hpp"
 
 namespace optx::detail {
 

@@ -1,5 +1,5 @@
 // Compiled once for each instruction set; see engine/rule.hpp for what that forbids.
-#include "transforms/axis_kernels.hpp"
+#include "linalg/axis_kernels.hpp"
 
 #include "simd/simd_arrays.hpp"
 
