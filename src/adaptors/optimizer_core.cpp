@@ -5,12 +5,12 @@
 #include <sstream>
 #include <unordered_set>
 
+#include "compose/rates.hpp"
 #include "io/flat_state.hpp"
 #include "io/header.hpp"
 #include "io/labelled_state.hpp"
 #include "state/dormant.hpp"
 #include "support/messages.hpp"
-#include "transforms/rates.hpp"
 #include "tree/surroundings.hpp"
 
 namespace optx::detail {

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compose/optimizer.hpp"
 #include "config/garden.hpp"
-#include "optimizers/optimizer.hpp"
 #include "optx/partition.hpp"
 #include "optx/transforms/adam_variants.hpp"
 #include "optx/transforms/averaging.hpp"

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "compose/restore_advice.hpp"
 #include "io/format.hpp"
 #include "io/state_restore.hpp"
 #include "io/type_text.hpp"
 #include "support/messages.hpp"
 #include "tensor/devices.hpp"
 #include "tensor/elements.hpp"
-#include "transforms/restore_advice.hpp"
 
 namespace optx::detail {
 namespace {

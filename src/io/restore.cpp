@@ -2,13 +2,13 @@
 
 #include <set>
 
+#include "compose/restore_advice.hpp"
 #include "io/flatten.hpp"
 #include "io/marks.hpp"
 #include "io/runs.hpp"
 #include "io/unflatten.hpp"
 #include "state/swapped.hpp"
 #include "support/messages.hpp"
-#include "transforms/restore_advice.hpp"
 #include "tree/stored.hpp"
 
 namespace optx::detail {

@@ -5,13 +5,13 @@
 #include <list>
 #include <set>
 
+#include "compose/rates.hpp"
 #include "io/archive.hpp"
 #include "io/flat_state.hpp"
 #include "io/flatten.hpp"
 #include "state/dormant.hpp"
 #include "support/messages.hpp"
 #include "tensor/elements.hpp"
-#include "transforms/rates.hpp"
 
 namespace optx {
 

@@ -1,8 +1,8 @@
 #include <numeric>
 
+#include "compose/common.hpp"
 #include "linalg/axes.hpp"
 #include "losses/arrays.hpp"
-#include "transforms/common.hpp"
 
 namespace optx::detail::losses {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 #include "minimize/convergence.hpp"
 #include "minimize/curvature.hpp"
 #include "minimize/search.hpp"

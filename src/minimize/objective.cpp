@@ -3,10 +3,10 @@
 #include <cmath>
 #include <limits>
 
+#include "compose/common.hpp"
 #include "engine/cpu/checked_sum.hpp"
 #include "support/fail.hpp"
 #include "tensor/elements.hpp"
-#include "transforms/common.hpp"
 #include "tree/node.hpp"
 
 namespace optx::detail {

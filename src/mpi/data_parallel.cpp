@@ -1,6 +1,6 @@
 #include <optional>
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 #include "engine/record/sweep.hpp"
 #include "linalg/blas.hpp"
 #include "mpi/exchange.hpp"

@@ -1,7 +1,7 @@
 // Making sure that the ranks' copies of the model stay one model.
 #pragma once
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 #include "mpi/ranks.hpp"
 
 namespace optx::detail {

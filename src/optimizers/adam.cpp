@@ -1,6 +1,6 @@
 #include "optx/optimizers/adam.hpp"
 
-#include "optimizers/optimizer.hpp"
+#include "compose/optimizer.hpp"
 #include "optx/transforms/adam.hpp"
 #include "optx/transforms/optimistic.hpp"
 #include "optx/transforms/scale.hpp"

@@ -1,6 +1,6 @@
 #include "optx/optimizers/adam_variants.hpp"
 
-#include "optimizers/optimizer.hpp"
+#include "compose/optimizer.hpp"
 #include "optx/transforms/adan.hpp"
 #include "optx/transforms/ademamix.hpp"
 #include "optx/transforms/scale.hpp"

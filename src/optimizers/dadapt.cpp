@@ -2,11 +2,11 @@
 
 #include <cmath>
 
+#include "compose/common.hpp"
+#include "compose/own_steps.hpp"
+#include "compose/rates.hpp"
 #include "optimizers/dadapt_rules.hpp"
-#include "transforms/common.hpp"
 #include "transforms/moments.hpp"
-#include "transforms/own_steps.hpp"
-#include "transforms/rates.hpp"
 
 namespace optx {
 

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
-#include "optimizers/optimizer.hpp"
+#include "compose/common.hpp"
+#include "compose/optimizer.hpp"
 #include "optx/transforms/clipping.hpp"
 #include "optx/transforms/factored.hpp"
 #include "optx/transforms/momentum.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/transforms/trust_ratio.hpp"
 #include "optx/transforms/weight_decay.hpp"
-#include "transforms/common.hpp"
 
 namespace optx {
 

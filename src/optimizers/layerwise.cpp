@@ -2,15 +2,15 @@
 
 #include <cmath>
 
-#include "optimizers/optimizer.hpp"
+#include "compose/common.hpp"
+#include "compose/optimizer.hpp"
+#include "compose/rates.hpp"
 #include "optx/partition.hpp"
 #include "optx/transforms/momentum.hpp"
 #include "optx/transforms/novograd.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/transforms/trust_ratio.hpp"
 #include "optx/transforms/weight_decay.hpp"
-#include "transforms/common.hpp"
-#include "transforms/rates.hpp"
 
 namespace optx {
 

@@ -1,7 +1,7 @@
 #include "optx/optimizers/lbfgs.hpp"
 
-#include "engine/record/definition.hpp"
-#include "optimizers/optimizer.hpp"
+#include "compose/definition.hpp"
+#include "compose/optimizer.hpp"
 #include "optx/transforms/lbfgs.hpp"
 #include "optx/transforms/scale.hpp"
 

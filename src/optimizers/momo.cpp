@@ -3,12 +3,12 @@
 #include <cmath>
 #include <limits>
 
+#include "compose/common.hpp"
+#include "compose/own_steps.hpp"
+#include "compose/rates.hpp"
 #include "optimizers/momo_rules.hpp"
 #include "transforms/adam_rules.hpp"
-#include "transforms/common.hpp"
 #include "transforms/moments.hpp"
-#include "transforms/own_steps.hpp"
-#include "transforms/rates.hpp"
 
 namespace optx {
 

@@ -2,15 +2,15 @@
 
 #include <set>
 
+#include "compose/common.hpp"
+#include "compose/optimizer.hpp"
 #include "linalg/axes.hpp"
-#include "optimizers/optimizer.hpp"
 #include "optx/chain.hpp"
 #include "optx/optimizers/adam.hpp"
 #include "optx/partition.hpp"
 #include "optx/transforms/normuon.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/transforms/weight_decay.hpp"
-#include "transforms/common.hpp"
 #include "tree/leaf_rule.hpp"
 
 namespace optx {

@@ -2,12 +2,12 @@
 
 #include <cmath>
 
-#include "engine/record/definition.hpp"
+#include "compose/common.hpp"
+#include "compose/definition.hpp"
+#include "compose/own_steps.hpp"
+#include "compose/rates.hpp"
 #include "optimizers/prodigy_rules.hpp"
-#include "transforms/common.hpp"
 #include "transforms/moments.hpp"
-#include "transforms/own_steps.hpp"
-#include "transforms/rates.hpp"
 
 namespace optx {
 

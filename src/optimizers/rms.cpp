@@ -1,6 +1,6 @@
 #include "optx/optimizers/rms.hpp"
 
-#include "optimizers/optimizer.hpp"
+#include "compose/optimizer.hpp"
 #include "optx/transforms/momentum.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/transforms/weight_decay.hpp"

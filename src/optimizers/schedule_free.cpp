@@ -1,13 +1,13 @@
 #include "optx/optimizers/schedule_free.hpp"
 
-#include "optimizers/optimizer.hpp"
+#include "compose/common.hpp"
+#include "compose/optimizer.hpp"
 #include "optx/chain.hpp"
 #include "optx/optimizers/sgd.hpp"
 #include "optx/schedules/optax.hpp"
 #include "optx/transforms/rms.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/transforms/weight_decay.hpp"
-#include "transforms/common.hpp"
 
 namespace optx {
 

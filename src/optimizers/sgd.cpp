@@ -1,12 +1,12 @@
 #include "optx/optimizers/sgd.hpp"
 
-#include "optimizers/optimizer.hpp"
+#include "compose/common.hpp"
+#include "compose/optimizer.hpp"
 #include "optx/transforms/momentum.hpp"
 #include "optx/transforms/noise.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/transforms/step_size.hpp"
 #include "support/arguments.hpp"
-#include "transforms/common.hpp"
 
 namespace optx {
 

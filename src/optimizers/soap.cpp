@@ -1,14 +1,14 @@
 #include "optx/optimizers/soap.hpp"
 
+#include "compose/common.hpp"
+#include "compose/own_steps.hpp"
+#include "compose/rates.hpp"
 #include "linalg/decompositions.hpp"
 #include "linalg/products.hpp"
 #include "tensor/elements.hpp"
 #include "transforms/adam_rules.hpp"
-#include "transforms/common.hpp"
 #include "transforms/moments.hpp"
-#include "transforms/own_steps.hpp"
 #include "transforms/preconditioners.hpp"
-#include "transforms/rates.hpp"
 
 namespace optx {
 

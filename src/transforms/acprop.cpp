@@ -1,11 +1,11 @@
 #include "optx/transforms/acprop.hpp"
 
-#include "optimizers/optimizer.hpp"
+#include "compose/optimizer.hpp"
+#include "compose/own_steps.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/transforms/weight_decay.hpp"
 #include "transforms/acprop_rules.hpp"
 #include "transforms/moments.hpp"
-#include "transforms/own_steps.hpp"
 
 namespace optx {
 

@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
+#include "compose/own_steps.hpp"
 #include "transforms/adam_variants_rules.hpp"
 #include "transforms/moments.hpp"
-#include "transforms/own_steps.hpp"
 
 namespace optx {
 

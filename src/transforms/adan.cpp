@@ -1,9 +1,9 @@
 #include "optx/transforms/adan.hpp"
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
+#include "compose/own_steps.hpp"
 #include "transforms/adan_rules.hpp"
 #include "transforms/moments.hpp"
-#include "transforms/own_steps.hpp"
 
 namespace optx {
 

@@ -1,10 +1,10 @@
 #include "optx/transforms/ademamix.hpp"
 
-#include "engine/record/definition.hpp"
+#include "compose/common.hpp"
+#include "compose/definition.hpp"
+#include "compose/own_steps.hpp"
 #include "transforms/ademamix_rules.hpp"
-#include "transforms/common.hpp"
 #include "transforms/moments.hpp"
-#include "transforms/own_steps.hpp"
 
 namespace optx {
 

@@ -2,10 +2,10 @@
 
 #include <limits>
 
-#include "engine/record/definition.hpp"
+#include "compose/common.hpp"
+#include "compose/definition.hpp"
+#include "compose/own_steps.hpp"
 #include "transforms/adopt_rules.hpp"
-#include "transforms/common.hpp"
-#include "transforms/own_steps.hpp"
 
 namespace optx {
 

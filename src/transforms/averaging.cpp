@@ -2,13 +2,13 @@
 
 #include <cmath>
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
+#include "compose/own_steps.hpp"
+#include "compose/tracking.hpp"
 #include "engine/record/sweep.hpp"
 #include "state/swapped.hpp"
 #include "support/fail.hpp"
 #include "transforms/averaging_rules.hpp"
-#include "transforms/own_steps.hpp"
-#include "transforms/tracking.hpp"
 
 namespace optx {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 #include "linalg/axes.hpp"
 #include "support/fail.hpp"
 #include "transforms/clipping_rules.hpp"

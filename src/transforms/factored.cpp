@@ -4,12 +4,12 @@
 #include <cmath>
 #include <limits>
 
-#include "engine/record/definition.hpp"
+#include "compose/common.hpp"
+#include "compose/definition.hpp"
+#include "compose/own_steps.hpp"
 #include "linalg/axes.hpp"
 #include "support/fail.hpp"
-#include "transforms/common.hpp"
 #include "transforms/factored_rules.hpp"
-#include "transforms/own_steps.hpp"
 
 namespace optx {
 

@@ -1,17 +1,17 @@
 #include "optx/transforms/galore.hpp"
 
+#include "compose/common.hpp"
+#include "compose/optimizer.hpp"
+#include "compose/own_steps.hpp"
 #include "engine/record/sweep.hpp"
 #include "linalg/decompositions.hpp"
 #include "linalg/products.hpp"
-#include "optimizers/optimizer.hpp"
 #include "optx/transforms/adam.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/transforms/weight_decay.hpp"
 #include "support/fail.hpp"
 #include "tensor/elements.hpp"
-#include "transforms/common.hpp"
 #include "transforms/matrix_stack.hpp"
-#include "transforms/own_steps.hpp"
 #include "transforms/preconditioners.hpp"
 
 namespace optx {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/record/definition.hpp"
+#include "compose/common.hpp"
+#include "compose/definition.hpp"
+#include "compose/own_steps.hpp"
 #include "support/fail.hpp"
 #include "tensor/elements.hpp"
-#include "transforms/common.hpp"
 #include "transforms/lbfgs_rules.hpp"
-#include "transforms/own_steps.hpp"
 
 namespace optx {
 

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <limits>
 
+#include "compose/common.hpp"
 #include "engine/record/masters.hpp"
 #include "support/fail.hpp"
 #include "tensor/elements.hpp"
-#include "transforms/common.hpp"
 
 namespace optx::detail {
 namespace {

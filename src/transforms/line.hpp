@@ -1,7 +1,7 @@
 // The objective along a direction, as both line searches see it.
 #pragma once
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 
 namespace optx::detail {
 

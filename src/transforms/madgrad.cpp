@@ -3,12 +3,12 @@
 #include <cmath>
 #include <limits>
 
-#include "optimizers/optimizer.hpp"
+#include "compose/common.hpp"
+#include "compose/optimizer.hpp"
+#include "compose/own_steps.hpp"
+#include "compose/rates.hpp"
 #include "optx/transforms/weight_decay.hpp"
-#include "transforms/common.hpp"
 #include "transforms/madgrad_rules.hpp"
-#include "transforms/own_steps.hpp"
-#include "transforms/rates.hpp"
 
 namespace optx {
 

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cstdint>
 
+#include "compose/own_steps.hpp"
 #include "optx/transforms/adam_variants.hpp"
-#include "transforms/own_steps.hpp"
 
 namespace optx::detail {
 

@@ -1,8 +1,8 @@
 #include "optx/monitor.hpp"
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
+#include "compose/named_states.hpp"
 #include "optx/transforms/scale.hpp"
-#include "transforms/named_states.hpp"
 #include "tree/surroundings.hpp"
 
 namespace optx {

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
+#include "compose/own_steps.hpp"
 #include "linalg/products.hpp"
 #include "transforms/matrix_stack.hpp"
 #include "transforms/moments.hpp"
 #include "transforms/muon_rules.hpp"
 #include "transforms/newton_schulz.hpp"
-#include "transforms/own_steps.hpp"
 
 namespace optx {
 

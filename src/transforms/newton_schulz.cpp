@@ -4,10 +4,10 @@
 #include <cmath>
 #include <limits>
 
+#include "compose/common.hpp"
 #include "linalg/axes.hpp"
 #include "linalg/products.hpp"
 #include "support/fail.hpp"
-#include "transforms/common.hpp"
 
 namespace optx::detail {
 namespace {

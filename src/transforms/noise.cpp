@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 #include "transforms/noise_rules.hpp"
 
 namespace optx {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 #include "linalg/axes.hpp"
 #include "linalg/axis_kernels.hpp"
 #include "parallel/threads.hpp"

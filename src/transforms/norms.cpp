@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "engine/record/definition.hpp"
-#include "transforms/common.hpp"
+#include "compose/common.hpp"
+#include "compose/definition.hpp"
 
 namespace optx {
 

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "engine/record/definition.hpp"
+#include "compose/common.hpp"
+#include "compose/definition.hpp"
 #include "linalg/products.hpp"
-#include "transforms/common.hpp"
 #include "transforms/matrix_stack.hpp"
 #include "transforms/muon_rules.hpp"
 #include "transforms/newton_schulz.hpp"

@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "engine/record/definition.hpp"
-#include "transforms/common.hpp"
+#include "compose/common.hpp"
+#include "compose/definition.hpp"
+#include "compose/own_steps.hpp"
 #include "transforms/momentum_rules.hpp"
-#include "transforms/own_steps.hpp"
 
 namespace optx {
 

@@ -1,8 +1,8 @@
 #include "optx/transforms/optimistic.hpp"
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
+#include "compose/own_steps.hpp"
 #include "transforms/optimistic_rules.hpp"
-#include "transforms/own_steps.hpp"
 
 namespace optx {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <set>
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 #include "support/fail.hpp"
 #include "tree/pattern_choice.hpp"
 

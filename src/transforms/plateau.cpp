@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/record/definition.hpp"
-#include "transforms/common.hpp"
+#include "compose/common.hpp"
+#include "compose/definition.hpp"
 
 namespace optx {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <limits>
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 #include "linalg/axes.hpp"
 #include "linalg/matrix.hpp"
 

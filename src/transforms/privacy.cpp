@@ -5,9 +5,9 @@
 #include <cstring>
 #include <numbers>
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
+#include "compose/optimizer.hpp"
 #include "engine/record/sweep.hpp"
-#include "optimizers/optimizer.hpp"
 #include "optx/transforms/momentum.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/wrappers/precision.hpp"

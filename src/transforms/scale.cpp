@@ -1,6 +1,6 @@
 #include "optx/transforms/scale.hpp"
 
-#include "transforms/rates.hpp"
+#include "compose/rates.hpp"
 
 namespace optx {
 

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/record/definition.hpp"
+#include "compose/common.hpp"
+#include "compose/definition.hpp"
+#include "compose/own_steps.hpp"
+#include "compose/rates.hpp"
 #include "engine/record/sweep.hpp"
 #include "support/fail.hpp"
-#include "transforms/common.hpp"
-#include "transforms/own_steps.hpp"
-#include "transforms/rates.hpp"
 #include "transforms/schedule_free_rules.hpp"
 
 namespace optx {

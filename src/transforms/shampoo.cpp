@@ -1,15 +1,15 @@
 #include "optx/transforms/shampoo.hpp"
 
+#include "compose/common.hpp"
+#include "compose/own_steps.hpp"
 #include "linalg/decompositions.hpp"
 #include "linalg/products.hpp"
 #include "parallel/threads.hpp"
 #include "tensor/elements.hpp"
 #include "transforms/adam_rules.hpp"
 #include "transforms/blocks.hpp"
-#include "transforms/common.hpp"
 #include "transforms/moments.hpp"
 #include "transforms/muon_rules.hpp"
-#include "transforms/own_steps.hpp"
 #include "transforms/preconditioners.hpp"
 
 namespace optx {

@@ -1,7 +1,7 @@
 #include "optx/transforms/sign.hpp"
 
-#include "engine/record/definition.hpp"
-#include "transforms/common.hpp"
+#include "compose/common.hpp"
+#include "compose/definition.hpp"
 #include "transforms/sign_rules.hpp"
 
 namespace optx {

@@ -1,11 +1,11 @@
 #include "optx/transforms/simplified_ademamix.hpp"
 
-#include "optimizers/optimizer.hpp"
+#include "compose/common.hpp"
+#include "compose/optimizer.hpp"
+#include "compose/own_steps.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/transforms/weight_decay.hpp"
-#include "transforms/common.hpp"
 #include "transforms/moments.hpp"
-#include "transforms/own_steps.hpp"
 #include "transforms/simplified_ademamix_rules.hpp"
 
 namespace optx {

@@ -4,10 +4,10 @@
 #include <limits>
 #include <numeric>
 
-#include "engine/record/definition.hpp"
+#include "compose/common.hpp"
+#include "compose/definition.hpp"
 #include "linalg/axis_kernels.hpp"
 #include "parallel/threads.hpp"
-#include "transforms/common.hpp"
 #include "transforms/momentum_rules.hpp"
 
 namespace optx {

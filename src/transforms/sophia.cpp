@@ -3,13 +3,13 @@
 #include <limits>
 #include <unordered_map>
 
-#include "optimizers/optimizer.hpp"
+#include "compose/common.hpp"
+#include "compose/optimizer.hpp"
+#include "compose/own_steps.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/transforms/weight_decay.hpp"
 #include "support/fail.hpp"
-#include "transforms/common.hpp"
 #include "transforms/moments.hpp"
-#include "transforms/own_steps.hpp"
 #include "transforms/sophia_rules.hpp"
 
 namespace optx {

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <limits>
 
-#include "engine/record/definition.hpp"
+#include "compose/common.hpp"
+#include "compose/definition.hpp"
+#include "compose/own_steps.hpp"
 #include "engine/record/masters.hpp"
-#include "transforms/common.hpp"
-#include "transforms/own_steps.hpp"
 
 namespace optx {
 

@@ -1,8 +1,8 @@
 #include "optx/transforms/tensorflow.hpp"
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
+#include "compose/own_steps.hpp"
 #include "transforms/moments.hpp"
-#include "transforms/own_steps.hpp"
 #include "transforms/tensorflow_rules.hpp"
 
 namespace optx {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 
 namespace optx {
 

@@ -1,8 +1,8 @@
 #include "optx/transforms/weight_decay.hpp"
 
-#include "engine/record/definition.hpp"
+#include "compose/common.hpp"
+#include "compose/definition.hpp"
 #include "transforms/cautious_rules.hpp"
-#include "transforms/common.hpp"
 
 namespace optx {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "transforms/common.hpp"
+#include "compose/common.hpp"
 #include "transforms/line.hpp"
 
 namespace optx {

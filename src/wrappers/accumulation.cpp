@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 #include "support/fail.hpp"
 #include "wrappers/accumulator.hpp"
 #include "wrappers/guard.hpp"

@@ -1,6 +1,6 @@
 #include "optx/wrappers/cautious.hpp"
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 #include "transforms/cautious_rules.hpp"
 
 namespace optx {

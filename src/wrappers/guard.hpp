@@ -1,7 +1,7 @@
 // What the wrappers that skip gradients that are not finite have in common.
 #pragma once
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 
 namespace optx::detail {
 

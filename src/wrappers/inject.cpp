@@ -1,6 +1,6 @@
 #include "optx/wrappers/inject.hpp"
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 #include "support/fail.hpp"
 
 namespace optx {

@@ -1,8 +1,8 @@
 #include "optx/wrappers/lookahead.hpp"
 
-#include "engine/record/definition.hpp"
-#include "transforms/own_steps.hpp"
-#include "transforms/tracking.hpp"
+#include "compose/definition.hpp"
+#include "compose/own_steps.hpp"
+#include "compose/tracking.hpp"
 #include "wrappers/lookahead_rules.hpp"
 #include "wrappers/restart.hpp"
 

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "compose/common.hpp"
+#include "compose/own_steps.hpp"
 #include "support/fail.hpp"
-#include "transforms/common.hpp"
-#include "transforms/own_steps.hpp"
 #include "wrappers/mechanize_rules.hpp"
 
 namespace optx {

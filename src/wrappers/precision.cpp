@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 #include "engine/record/masters.hpp"
 #include "support/fail.hpp"
 #include "tree/surroundings.hpp"

@@ -1,6 +1,6 @@
 #include "optx/wrappers/quantized_state.hpp"
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 #include "support/fail.hpp"
 #include "tree/surroundings.hpp"
 

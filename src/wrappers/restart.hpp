@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 
 namespace optx::detail {
 

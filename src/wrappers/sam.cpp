@@ -2,10 +2,10 @@
 
 #include <cmath>
 
+#include "compose/common.hpp"
+#include "compose/tracking.hpp"
 #include "engine/record/masters.hpp"
-#include "transforms/common.hpp"
 #include "transforms/line.hpp"
-#include "transforms/tracking.hpp"
 #include "tree/surroundings.hpp"
 #include "wrappers/mechanize_rules.hpp"
 #include "wrappers/restart.hpp"

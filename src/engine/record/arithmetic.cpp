@@ -1,7 +1,7 @@
 // The functions on whole trees that run on the engine.
 #include <cmath>
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 #include "engine/record/sweep.hpp"
 #include "support/fail.hpp"
 #include "tensor/memory.hpp"

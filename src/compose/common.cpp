@@ -1,9 +1,9 @@
-#include "transforms/common.hpp"
+#include "compose/common.hpp"
 
 #include <algorithm>
 #include <cmath>
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 #include "support/fail.hpp"
 #include "tensor/elements.hpp"
 

@@ -1,5 +1,5 @@
 // Users' transformations, about which the engine knows only what they declare and what their `init` shows.
-#include "engine/record/users.hpp"
+#include "compose/users.hpp"
 
 #include <algorithm>
 #include <mutex>

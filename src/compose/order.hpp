@@ -1,7 +1,7 @@
 // Compositions that cannot give the right result, and are refused.
 #pragma once
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 
 namespace optx::detail {
 

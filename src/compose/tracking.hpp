@@ -1,7 +1,7 @@
 // For stages whose state follows the parameters, also those that had no gradient.
 #pragma once
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 
 namespace optx::detail {
 

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <numeric>
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
+#include "compose/named_states.hpp"
+#include "compose/restore_advice.hpp"
 #include "optx/transforms/scale.hpp"
 #include "state/state_parts.hpp"
 #include "support/fail.hpp"
-#include "transforms/named_states.hpp"
-#include "transforms/restore_advice.hpp"
 #include "tree/few_leaves.hpp"
 
 namespace optx {

@@ -1,13 +1,13 @@
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <optional>
 
-#include "engine/record/order.hpp"
+#include "compose/order.hpp"
+#include "compose/users.hpp"
 #include "engine/record/sweep.hpp"
-#include "engine/record/users.hpp"
 #include "state/swapped.hpp"
 #include "support/fail.hpp"
 

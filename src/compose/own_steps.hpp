@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 
 namespace optx::detail {
 

@@ -4,9 +4,9 @@
 #include <numeric>
 #include <set>
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
+#include "compose/named_states.hpp"
 #include "support/fail.hpp"
-#include "transforms/named_states.hpp"
 
 namespace optx {
 namespace detail {

@@ -1,5 +1,5 @@
 // Follows each leaf's update through a new composition, and notes in the ledgers what reaches each stage.
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 #include "state/state_parts.hpp"
 
 namespace optx::detail {

@@ -4,7 +4,7 @@
 
 #include <ostream>
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 #include "engine/record/sweep.hpp"
 #include "support/fail.hpp"
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 
 namespace optx::detail {
 

@@ -1,4 +1,4 @@
-#include "engine/record/order.hpp"
+#include "compose/order.hpp"
 
 #include <algorithm>
 

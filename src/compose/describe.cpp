@@ -5,7 +5,7 @@
 #include <map>
 #include <ostream>
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 #include "state/state_fields.hpp"
 #include "support/fail.hpp"
 #include "tree/surroundings.hpp"

@@ -1,4 +1,4 @@
-#include "transforms/own_steps.hpp"
+#include "compose/own_steps.hpp"
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "optx/custom.hpp"
 
-#include "engine/record/definition.hpp"
+#include "compose/definition.hpp"
 
 namespace optx {
 

@@ -1,6 +1,6 @@
-#include "optimizers/optimizer.hpp"
+#include "compose/optimizer.hpp"
 
-#include "transforms/named_states.hpp"
+#include "compose/named_states.hpp"
 
 namespace optx::detail {
 

@@ -1,4 +1,4 @@
-#include "transforms/rates.hpp"
+#include "compose/rates.hpp"
 
 #include <algorithm>
 
