@@ -14,7 +14,7 @@
 #include "optx/transforms/tensorflow.hpp"
 #include "optx/transforms/trust_ratio.hpp"
 #include "optx/transforms/weight_decay.hpp"
-#include "transforms/moments.hpp"
+#include "stages/moments.hpp"
 #include "tree/pattern_checks.hpp"
 
 namespace optx::detail::garden {

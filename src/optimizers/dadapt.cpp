@@ -6,7 +6,7 @@
 #include "compose/own_steps.hpp"
 #include "compose/rates.hpp"
 #include "optimizers/dadapt_rules.hpp"
-#include "transforms/moments.hpp"
+#include "stages/moments.hpp"
 
 namespace optx {
 

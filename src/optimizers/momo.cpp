@@ -7,8 +7,8 @@
 #include "compose/own_steps.hpp"
 #include "compose/rates.hpp"
 #include "optimizers/momo_rules.hpp"
+#include "stages/moments.hpp"
 #include "transforms/adam_rules.hpp"
-#include "transforms/moments.hpp"
 
 namespace optx {
 

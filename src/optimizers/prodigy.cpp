@@ -7,7 +7,7 @@
 #include "compose/own_steps.hpp"
 #include "compose/rates.hpp"
 #include "optimizers/prodigy_rules.hpp"
-#include "transforms/moments.hpp"
+#include "stages/moments.hpp"
 
 namespace optx {
 

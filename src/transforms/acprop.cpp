@@ -4,8 +4,8 @@
 #include "compose/own_steps.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/transforms/weight_decay.hpp"
+#include "stages/moments.hpp"
 #include "transforms/acprop_rules.hpp"
-#include "transforms/moments.hpp"
 
 namespace optx {
 

@@ -2,8 +2,8 @@
 
 #include "compose/definition.hpp"
 #include "compose/own_steps.hpp"
+#include "stages/moments.hpp"
 #include "transforms/adam_rules.hpp"
-#include "transforms/moments.hpp"
 
 namespace optx {
 

@@ -4,8 +4,8 @@
 
 #include "compose/definition.hpp"
 #include "compose/own_steps.hpp"
+#include "stages/moments.hpp"
 #include "transforms/adam_variants_rules.hpp"
-#include "transforms/moments.hpp"
 
 namespace optx {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "stages/rules.hpp"
 #include "transforms/adam_rules.hpp"
-#include "transforms/clipping_rules.hpp"
 
 namespace optx::detail {
 

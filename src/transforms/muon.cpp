@@ -6,8 +6,8 @@
 #include "compose/definition.hpp"
 #include "compose/own_steps.hpp"
 #include "linalg/products.hpp"
+#include "stages/moments.hpp"
 #include "transforms/matrix_stack.hpp"
-#include "transforms/moments.hpp"
 #include "transforms/muon_rules.hpp"
 #include "transforms/newton_schulz.hpp"
 

@@ -5,7 +5,7 @@
 #include "compose/common.hpp"
 #include "compose/definition.hpp"
 #include "compose/own_steps.hpp"
-#include "transforms/momentum_rules.hpp"
+#include "stages/rules.hpp"
 
 namespace optx {
 

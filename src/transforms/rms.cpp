@@ -2,7 +2,7 @@
 
 #include "compose/definition.hpp"
 #include "compose/own_steps.hpp"
-#include "transforms/moments.hpp"
+#include "stages/moments.hpp"
 #include "transforms/rms_rules.hpp"
 
 namespace optx {

@@ -5,10 +5,10 @@
 #include "linalg/decompositions.hpp"
 #include "linalg/products.hpp"
 #include "parallel/threads.hpp"
+#include "stages/moments.hpp"
 #include "tensor/elements.hpp"
 #include "transforms/adam_rules.hpp"
 #include "transforms/blocks.hpp"
-#include "transforms/moments.hpp"
 #include "transforms/muon_rules.hpp"
 #include "transforms/preconditioners.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "transforms/clipping_rules.hpp"
+#include "stages/rules.hpp"
 
 namespace optx::detail {
 

@@ -5,7 +5,7 @@
 #include "compose/own_steps.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/transforms/weight_decay.hpp"
-#include "transforms/moments.hpp"
+#include "stages/moments.hpp"
 #include "transforms/simplified_ademamix_rules.hpp"
 
 namespace optx {

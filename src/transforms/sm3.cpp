@@ -8,7 +8,7 @@
 #include "compose/definition.hpp"
 #include "linalg/axis_kernels.hpp"
 #include "parallel/threads.hpp"
-#include "transforms/momentum_rules.hpp"
+#include "stages/rules.hpp"
 
 namespace optx {
 

@@ -8,8 +8,8 @@
 #include "compose/own_steps.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/transforms/weight_decay.hpp"
+#include "stages/moments.hpp"
 #include "support/fail.hpp"
-#include "transforms/moments.hpp"
 #include "transforms/sophia_rules.hpp"
 
 namespace optx {

@@ -1,7 +1,7 @@
 #include "optx/wrappers/cautious.hpp"
 
 #include "compose/definition.hpp"
-#include "transforms/cautious_rules.hpp"
+#include "stages/rules.hpp"
 
 namespace optx {
 

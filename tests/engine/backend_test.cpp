@@ -2,9 +2,9 @@
 #include "engine/backend.hpp"
 
 #include "engine/rules.hpp"
+#include "stages/rules.hpp"
 #include "support/catch.hpp"
 #include "support/values.hpp"
-#include "transforms/noise_rules.hpp"
 
 namespace optx::detail {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "engine/lower/passes.hpp"
 #include "engine/rules.hpp"
+#include "stages/rules.hpp"
 #include "support/catch.hpp"
-#include "transforms/momentum_rules.hpp"
 
 namespace optx::detail {
 namespace {

@@ -6,9 +6,9 @@
 #include "compose/own_steps.hpp"
 #include "compose/tracking.hpp"
 #include "engine/record/sweep.hpp"
+#include "stages/rules.hpp"
 #include "state/swapped.hpp"
 #include "support/fail.hpp"
-#include "transforms/averaging_rules.hpp"
 
 namespace optx {
 

@@ -4,7 +4,7 @@
 
 #include "compose/common.hpp"
 #include "compose/definition.hpp"
-#include "transforms/constraints_rules.hpp"
+#include "stages/rules.hpp"
 
 namespace optx {
 

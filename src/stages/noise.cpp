@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "compose/definition.hpp"
-#include "transforms/noise_rules.hpp"
+#include "stages/rules.hpp"
 
 namespace optx {
 

@@ -11,11 +11,11 @@
 #include "optx/transforms/momentum.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/wrappers/precision.hpp"
+#include "stages/rules.hpp"
 #include "support/fail.hpp"
 #include "system/system.hpp"
 #include "tensor/devices.hpp"
 #include "tensor/elements.hpp"
-#include "transforms/noise_rules.hpp"
 
 namespace optx {
 

@@ -2,8 +2,8 @@
 
 #include "compose/definition.hpp"
 #include "compose/own_steps.hpp"
-#include "transforms/moments.hpp"
-#include "transforms/momentum_rules.hpp"
+#include "stages/moments.hpp"
+#include "stages/rules.hpp"
 
 namespace optx {
 

@@ -4,8 +4,8 @@
 
 #include "compose/definition.hpp"
 #include "linalg/axes.hpp"
+#include "stages/rules.hpp"
 #include "support/fail.hpp"
-#include "transforms/clipping_rules.hpp"
 
 namespace optx {
 

@@ -2,7 +2,7 @@
 
 #include "compose/common.hpp"
 #include "compose/definition.hpp"
-#include "transforms/cautious_rules.hpp"
+#include "stages/rules.hpp"
 
 namespace optx {
 
