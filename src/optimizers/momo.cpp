@@ -6,9 +6,9 @@
 #include "compose/common.hpp"
 #include "compose/own_steps.hpp"
 #include "compose/rates.hpp"
+#include "optimizers/adam/rules.hpp"
 #include "optimizers/momo_rules.hpp"
 #include "stages/moments.hpp"
-#include "transforms/adam_rules.hpp"
 
 namespace optx {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "transforms/adam_rules.hpp"
+#include "optimizers/adam/rules.hpp"
 
 namespace optx::detail {
 

@@ -5,9 +5,9 @@
 #include "compose/rates.hpp"
 #include "linalg/decompositions.hpp"
 #include "linalg/products.hpp"
+#include "optimizers/adam/rules.hpp"
 #include "stages/moments.hpp"
 #include "tensor/elements.hpp"
-#include "transforms/adam_rules.hpp"
 #include "transforms/preconditioners.hpp"
 
 namespace optx {

@@ -3,10 +3,10 @@
 #include "compose/common.hpp"
 #include "compose/optimizer.hpp"
 #include "compose/own_steps.hpp"
+#include "optimizers/adam/rules.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/transforms/weight_decay.hpp"
 #include "stages/moments.hpp"
-#include "transforms/simplified_ademamix_rules.hpp"
 
 namespace optx {
 

@@ -3,8 +3,8 @@
 #include "compose/common.hpp"
 #include "compose/definition.hpp"
 #include "compose/own_steps.hpp"
+#include "optimizers/adam/rules.hpp"
 #include "stages/moments.hpp"
-#include "transforms/ademamix_rules.hpp"
 
 namespace optx {
 

@@ -2,8 +2,8 @@
 
 #include "compose/definition.hpp"
 #include "compose/own_steps.hpp"
+#include "optimizers/adam/rules.hpp"
 #include "stages/moments.hpp"
-#include "transforms/adan_rules.hpp"
 
 namespace optx {
 

@@ -2,10 +2,10 @@
 
 #include "compose/optimizer.hpp"
 #include "compose/own_steps.hpp"
+#include "optimizers/adam/rules.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/transforms/weight_decay.hpp"
 #include "stages/moments.hpp"
-#include "transforms/acprop_rules.hpp"
 
 namespace optx {
 

@@ -5,7 +5,7 @@
 #include "compose/common.hpp"
 #include "compose/definition.hpp"
 #include "compose/own_steps.hpp"
-#include "transforms/adopt_rules.hpp"
+#include "optimizers/adam/rules.hpp"
 
 namespace optx {
 

@@ -2,7 +2,7 @@
 
 #include "compose/definition.hpp"
 #include "compose/own_steps.hpp"
-#include "transforms/optimistic_rules.hpp"
+#include "optimizers/adam/rules.hpp"
 
 namespace optx {
 
