@@ -4,12 +4,12 @@
 #include <cmath>
 #include <limits>
 
+#include "optimizers/classic/rules.hpp"
 #include "projections/coordinates.hpp"
 #include "projections/threshold.hpp"
 #include "support/arguments.hpp"
 #include "support/fail.hpp"
 #include "tensor/elements.hpp"
-#include "transforms/sign_rules.hpp"
 
 namespace optx {
 

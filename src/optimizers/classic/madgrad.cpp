@@ -7,8 +7,8 @@
 #include "compose/optimizer.hpp"
 #include "compose/own_steps.hpp"
 #include "compose/rates.hpp"
+#include "optimizers/classic/rules.hpp"
 #include "optx/transforms/weight_decay.hpp"
-#include "transforms/madgrad_rules.hpp"
 
 namespace optx {
 
