@@ -1,4 +1,4 @@
-#include "transforms/matrix_stack.hpp"
+#include "optimizers/matrix/matrix_stack.hpp"
 
 #include "support/fail.hpp"
 

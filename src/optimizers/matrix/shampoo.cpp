@@ -1,16 +1,20 @@
 #include "optx/transforms/shampoo.hpp"
 
 #include "compose/common.hpp"
+#include "compose/optimizer.hpp"
 #include "compose/own_steps.hpp"
 #include "linalg/decompositions.hpp"
 #include "linalg/products.hpp"
 #include "optimizers/adam/rules.hpp"
+#include "optimizers/matrix/blocks.hpp"
+#include "optimizers/matrix/preconditioners.hpp"
+#include "optimizers/matrix/rules.hpp"
+#include "optx/optimizers/shampoo.hpp"
+#include "optx/transforms/scale.hpp"
+#include "optx/transforms/weight_decay.hpp"
 #include "parallel/threads.hpp"
 #include "stages/moments.hpp"
 #include "tensor/elements.hpp"
-#include "transforms/blocks.hpp"
-#include "transforms/muon_rules.hpp"
-#include "transforms/preconditioners.hpp"
 
 namespace optx {
 
@@ -245,6 +249,17 @@ Transformation<ScaleByShampooState> scale_by_shampoo(const ScaleByShampooOptions
       .update([=](Updates& updates, ScaleByShampooState& state) {
         take_step(updates, state, settings, options.graft_b2, options.eps);
       });
+}
+
+GradientTransformation shampoo(const ScalarOrSchedule& learning_rate, const ShampooOptions& options) {
+  require_lapack("shampoo");
+  return optimizer("shampoo", [&] {
+    return Links{scale_by_shampoo({options.b1, options.b2, options.eps, options.matrix_eps,
+                                   options.block_size, options.precondition_frequency,
+                                   options.start_preconditioning_step, options.graft, options.graft_b2}),
+                 add_decayed_weights(options.weight_decay, {options.mask}),
+                 scale_by_learning_rate(learning_rate)};
+  });
 }
 
 }  // namespace optx

@@ -1,4 +1,4 @@
-#include "transforms/newton_schulz.hpp"
+#include "optimizers/matrix/newton_schulz.hpp"
 
 #include <algorithm>
 #include <cmath>

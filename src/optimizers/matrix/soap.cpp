@@ -6,9 +6,9 @@
 #include "linalg/decompositions.hpp"
 #include "linalg/products.hpp"
 #include "optimizers/adam/rules.hpp"
+#include "optimizers/matrix/preconditioners.hpp"
 #include "stages/moments.hpp"
 #include "tensor/elements.hpp"
-#include "transforms/preconditioners.hpp"
 
 namespace optx {
 

@@ -5,9 +5,9 @@
 #include "compose/common.hpp"
 #include "compose/definition.hpp"
 #include "linalg/products.hpp"
-#include "transforms/matrix_stack.hpp"
-#include "transforms/muon_rules.hpp"
-#include "transforms/newton_schulz.hpp"
+#include "optimizers/matrix/matrix_stack.hpp"
+#include "optimizers/matrix/newton_schulz.hpp"
+#include "optimizers/matrix/rules.hpp"
 
 namespace optx {
 

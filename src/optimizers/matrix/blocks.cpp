@@ -1,4 +1,4 @@
-#include "transforms/blocks.hpp"
+#include "optimizers/matrix/blocks.hpp"
 
 #include <algorithm>
 #include <span>

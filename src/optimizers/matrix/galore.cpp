@@ -6,13 +6,13 @@
 #include "engine/record/sweep.hpp"
 #include "linalg/decompositions.hpp"
 #include "linalg/products.hpp"
+#include "optimizers/matrix/matrix_stack.hpp"
+#include "optimizers/matrix/preconditioners.hpp"
 #include "optx/transforms/adam.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/transforms/weight_decay.hpp"
 #include "support/fail.hpp"
 #include "tensor/elements.hpp"
-#include "transforms/matrix_stack.hpp"
-#include "transforms/preconditioners.hpp"
 
 namespace optx {
 

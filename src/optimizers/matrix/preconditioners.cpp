@@ -1,4 +1,4 @@
-#include "transforms/preconditioners.hpp"
+#include "optimizers/matrix/preconditioners.hpp"
 
 #include "engine/record/sweep.hpp"
 #include "linalg/blas.hpp"
