@@ -6,7 +6,7 @@
 #include "compose/definition.hpp"
 #include "compose/own_steps.hpp"
 #include "compose/rates.hpp"
-#include "optimizers/prodigy_rules.hpp"
+#include "optimizers/rate_free/rules.hpp"
 #include "stages/moments.hpp"
 
 namespace optx {

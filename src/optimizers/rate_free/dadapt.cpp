@@ -5,7 +5,7 @@
 #include "compose/common.hpp"
 #include "compose/own_steps.hpp"
 #include "compose/rates.hpp"
-#include "optimizers/dadapt_rules.hpp"
+#include "optimizers/rate_free/rules.hpp"
 #include "stages/moments.hpp"
 
 namespace optx {

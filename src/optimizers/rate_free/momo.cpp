@@ -7,7 +7,7 @@
 #include "compose/own_steps.hpp"
 #include "compose/rates.hpp"
 #include "optimizers/adam/rules.hpp"
-#include "optimizers/momo_rules.hpp"
+#include "optimizers/rate_free/rules.hpp"
 #include "stages/moments.hpp"
 
 namespace optx {

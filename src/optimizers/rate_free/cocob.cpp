@@ -3,9 +3,9 @@
 #include "compose/common.hpp"
 #include "compose/optimizer.hpp"
 #include "compose/own_steps.hpp"
+#include "optimizers/rate_free/rules.hpp"
 #include "optx/transforms/scale.hpp"
 #include "optx/transforms/weight_decay.hpp"
-#include "transforms/cocob_rules.hpp"
 
 namespace optx {
 
