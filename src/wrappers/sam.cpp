@@ -5,7 +5,7 @@
 #include "compose/common.hpp"
 #include "compose/tracking.hpp"
 #include "engine/record/masters.hpp"
-#include "transforms/line.hpp"
+#include "optimizers/lbfgs/line.hpp"
 #include "tree/surroundings.hpp"
 #include "wrappers/mechanize_rules.hpp"
 #include "wrappers/restart.hpp"

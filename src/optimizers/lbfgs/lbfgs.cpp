@@ -5,10 +5,13 @@
 
 #include "compose/common.hpp"
 #include "compose/definition.hpp"
+#include "compose/optimizer.hpp"
 #include "compose/own_steps.hpp"
+#include "optimizers/lbfgs/rules.hpp"
+#include "optx/optimizers/lbfgs.hpp"
+#include "optx/transforms/scale.hpp"
 #include "support/fail.hpp"
 #include "tensor/elements.hpp"
-#include "transforms/lbfgs_rules.hpp"
 
 namespace optx {
 
@@ -160,6 +163,16 @@ Transformation<ScaleByLBFGSState> scale_by_lbfgs(const ScaleByLbfgsOptions& opti
         precondition(updates, state, options.scale_init_precond);
         ++state.count;
       });
+}
+
+GradientTransformation lbfgs(const std::optional<ScalarOrSchedule>& learning_rate,
+                             const LbfgsOptions& options) {
+  const GradientTransformation linesearch = options.linesearch.value_or(identity());
+  require_defined(linesearch.definition(), "lbfgs", "linesearch");
+  return optimizer("lbfgs", [&] {
+    return Links{scale_by_lbfgs({options.memory_size, options.scale_init_precond}),
+                 scale_by_learning_rate(learning_rate.value_or(1.0)), linesearch};
+  });
 }
 
 }  // namespace optx

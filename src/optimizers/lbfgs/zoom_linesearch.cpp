@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "compose/common.hpp"
-#include "transforms/line.hpp"
+#include "optimizers/lbfgs/line.hpp"
 
 namespace optx {
 

@@ -1,4 +1,4 @@
-#include "transforms/line.hpp"
+#include "optimizers/lbfgs/line.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "compose/definition.hpp"
+#include "optimizers/lbfgs/line.hpp"
 #include "support/fail.hpp"
-#include "transforms/line.hpp"
 
 namespace optx {
 
