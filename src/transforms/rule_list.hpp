@@ -9,10 +9,7 @@
 #include "optimizers/rate_free/rules.hpp"
 #include "projections/projections_rules.hpp"
 #include "stages/rules.hpp"
-#include "wrappers/accumulator_rules.hpp"
-#include "wrappers/lookahead_rules.hpp"
-#include "wrappers/mechanize_rules.hpp"
-#include "wrappers/sam_rules.hpp"
+#include "wrappers/rules.hpp"
 
 #define OPTX_FOR_EACH_RULE(RULE) \
   RULE(AccumulateRule)           \

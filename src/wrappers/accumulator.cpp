@@ -4,7 +4,7 @@
 
 #include "engine/record/intake.hpp"
 #include "engine/record/sweep.hpp"
-#include "wrappers/accumulator_rules.hpp"
+#include "wrappers/rules.hpp"
 
 namespace optx::detail {
 namespace {

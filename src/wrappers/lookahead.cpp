@@ -3,8 +3,8 @@
 #include "compose/definition.hpp"
 #include "compose/own_steps.hpp"
 #include "compose/tracking.hpp"
-#include "wrappers/lookahead_rules.hpp"
 #include "wrappers/restart.hpp"
+#include "wrappers/rules.hpp"
 
 namespace optx {
 

@@ -6,7 +6,7 @@
 #include "compose/common.hpp"
 #include "compose/own_steps.hpp"
 #include "support/fail.hpp"
-#include "wrappers/mechanize_rules.hpp"
+#include "wrappers/rules.hpp"
 
 namespace optx {
 

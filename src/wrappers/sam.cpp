@@ -7,9 +7,8 @@
 #include "engine/record/masters.hpp"
 #include "optimizers/lbfgs/line.hpp"
 #include "tree/surroundings.hpp"
-#include "wrappers/mechanize_rules.hpp"
 #include "wrappers/restart.hpp"
-#include "wrappers/sam_rules.hpp"
+#include "wrappers/rules.hpp"
 
 namespace optx {
 
