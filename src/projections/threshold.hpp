@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "projections/projections_rules.hpp"
+#include "projections/rules.hpp"
 
 namespace optx::detail {
 

@@ -7,7 +7,7 @@
 #include "optimizers/lbfgs/rules.hpp"
 #include "optimizers/matrix/rules.hpp"
 #include "optimizers/rate_free/rules.hpp"
-#include "projections/projections_rules.hpp"
+#include "projections/rules.hpp"
 #include "stages/rules.hpp"
 #include "wrappers/rules.hpp"
 
