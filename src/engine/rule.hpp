@@ -15,7 +15,7 @@
 
 namespace optx::detail {
 
-/// These exist for the rules that transforms/rule_list.hpp names.
+/// These exist for the rules that kernels/rule_list.hpp names.
 template <class Rule>
 struct NumberOf;
 template <class Rule, Isa kIsa>

@@ -4,8 +4,8 @@
 
 #include "device/kernels/operands.hpp"
 #include "device/kernels/sums.hpp"
+#include "kernels/rule_list.hpp"
 #include "simd/signature.hpp"
-#include "transforms/rule_list.hpp"
 
 namespace optx::detail::OPTX_KERNEL_ISA {
 

@@ -1,7 +1,7 @@
 // The CPU's kernels for every rule. Compiled once for each instruction set; see engine/rule.hpp for what that
 // forbids.
 #include "engine/cpu/rule_kernels.hpp"
-#include "transforms/rule_list.hpp"
+#include "kernels/rule_list.hpp"
 
 namespace optx::detail {
 
