@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "input.hpp"
-#include "io/writer.hpp"
+#include "io/safetensors/writer.hpp"
 #include "optx/chain.hpp"
 #include "optx/checkpoint.hpp"
 #include "optx/custom.hpp"

@@ -7,8 +7,8 @@
 
 #include "compose/rates.hpp"
 #include "io/flat_state.hpp"
-#include "io/header.hpp"
 #include "io/labelled_state.hpp"
+#include "io/safetensors/header.hpp"
 #include "state/dormant.hpp"
 #include "support/messages.hpp"
 #include "tree/surroundings.hpp"

@@ -5,7 +5,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/progress.hpp"
-#include "io/archive.hpp"
+#include "io/safetensors/archive.hpp"
 #include "support/messages.hpp"
 #include "tensor/elements.hpp"
 #include "tensor/memory.hpp"

@@ -5,11 +5,11 @@
 
 #include "cli/commands.hpp"
 #include "cli/progress.hpp"
-#include "io/flatten.hpp"
+#include "io/safetensors/flatten.hpp"
+#include "io/safetensors/writer.hpp"
 #include "io/stored_remap.hpp"
 #include "io/token_list.hpp"
 #include "io/vocabulary_file.hpp"
-#include "io/writer.hpp"
 #include "support/messages.hpp"
 #include "support/text.hpp"
 

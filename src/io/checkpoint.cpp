@@ -1,7 +1,7 @@
 #include "optx/checkpoint.hpp"
 
-#include "io/flatten.hpp"
 #include "io/restore.hpp"
+#include "io/safetensors/flatten.hpp"
 #include "support/messages.hpp"
 
 namespace optx {

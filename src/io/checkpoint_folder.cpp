@@ -4,8 +4,8 @@
 #include <cerrno>
 #include <charconv>
 
-#include "io/flatten.hpp"
 #include "io/replace.hpp"
+#include "io/safetensors/flatten.hpp"
 #include "support/arguments.hpp"
 #include "support/messages.hpp"
 #include "support/text.hpp"

@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "io/archive.hpp"
-#include "io/finite.hpp"
 #include "io/marks.hpp"
+#include "io/safetensors/archive.hpp"
+#include "io/safetensors/finite.hpp"
 #include "optx/checkpoint.hpp"
 
 namespace optx::detail {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "io/finite.hpp"
+#include "io/safetensors/finite.hpp"
 #include "support/arguments.hpp"
 #include "support/hash.hpp"
 #include "support/messages.hpp"

@@ -2,9 +2,9 @@
 
 #include <unordered_set>
 
-#include "io/flatten.hpp"
-#include "io/format.hpp"
 #include "io/json.hpp"
+#include "io/safetensors/flatten.hpp"
+#include "io/safetensors/format.hpp"
 #include "state/dormant.hpp"
 #include "support/messages.hpp"
 #include "tree/few_leaves.hpp"

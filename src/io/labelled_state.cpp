@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "compose/restore_advice.hpp"
-#include "io/format.hpp"
+#include "io/safetensors/format.hpp"
+#include "io/safetensors/type_text.hpp"
 #include "io/state_restore.hpp"
-#include "io/type_text.hpp"
 #include "support/messages.hpp"
 #include "tensor/devices.hpp"
 #include "tensor/elements.hpp"

@@ -1,6 +1,6 @@
-#include "io/flatten.hpp"
 #include "io/restore.hpp"
 #include "io/rotation.hpp"
+#include "io/safetensors/flatten.hpp"
 #include "optx/checkpoint.hpp"
 #include "support/arguments.hpp"
 #include "support/messages.hpp"

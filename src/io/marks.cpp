@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <sstream>
 
-#include "io/flatten.hpp"
-#include "io/format.hpp"
 #include "io/json.hpp"
+#include "io/safetensors/flatten.hpp"
+#include "io/safetensors/format.hpp"
 #include "support/messages.hpp"
 
 namespace optx::detail {

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "io/fill.hpp"
-#include "io/finite.hpp"
+#include "io/safetensors/finite.hpp"
 #include "support/arguments.hpp"
 #include "support/messages.hpp"
 #include "tensor/elements.hpp"

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/archive.hpp"
+#include "io/safetensors/archive.hpp"
 #include "optx/remap.hpp"
 
 namespace optx::detail {

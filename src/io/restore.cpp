@@ -3,10 +3,10 @@
 #include <set>
 
 #include "compose/restore_advice.hpp"
-#include "io/flatten.hpp"
 #include "io/marks.hpp"
 #include "io/runs.hpp"
-#include "io/unflatten.hpp"
+#include "io/safetensors/flatten.hpp"
+#include "io/safetensors/unflatten.hpp"
 #include "state/swapped.hpp"
 #include "support/messages.hpp"
 #include "tree/stored.hpp"

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/archive.hpp"
+#include "io/safetensors/archive.hpp"
 #include "io/state_restore.hpp"
 #include "optx/checkpoint.hpp"
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "io/flatten.hpp"
-#include "io/writer.hpp"
+#include "io/safetensors/flatten.hpp"
+#include "io/safetensors/writer.hpp"
 #include "state/swapped.hpp"
 #include "support/hash.hpp"
 #include "support/messages.hpp"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "io/flatten.hpp"
-#include "io/unflatten.hpp"
+#include "io/safetensors/flatten.hpp"
+#include "io/safetensors/unflatten.hpp"
 #include "optx/wrappers/inject.hpp"
 #include "state/dormant.hpp"
 #include "support/messages.hpp"

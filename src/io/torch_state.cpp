@@ -6,9 +6,9 @@
 #include <set>
 
 #include "compose/rates.hpp"
-#include "io/archive.hpp"
 #include "io/flat_state.hpp"
-#include "io/flatten.hpp"
+#include "io/safetensors/archive.hpp"
+#include "io/safetensors/flatten.hpp"
 #include "state/dormant.hpp"
 #include "support/messages.hpp"
 #include "tensor/elements.hpp"

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "io/flatten.hpp"
 #include "io/remapping.hpp"
+#include "io/safetensors/flatten.hpp"
 #include "optx/warm_start.hpp"
 
 namespace optx::detail {

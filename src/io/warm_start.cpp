@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "io/finite.hpp"
 #include "io/restore.hpp"
+#include "io/safetensors/finite.hpp"
 #include "io/warm_plan.hpp"
 #include "io/warm_state.hpp"
 #include "state/state_fields.hpp"

@@ -4,9 +4,9 @@
 #include <set>
 
 #include "io/flat_state.hpp"
-#include "io/flatten.hpp"
 #include "io/restore.hpp"
-#include "io/writer.hpp"
+#include "io/safetensors/flatten.hpp"
+#include "io/safetensors/writer.hpp"
 #include "mpi/own_state.hpp"
 #include "optx/mpi.hpp"
 #include "support/messages.hpp"

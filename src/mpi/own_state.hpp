@@ -7,8 +7,8 @@
 
 #include <list>
 
-#include "io/archive.hpp"
-#include "io/flatten.hpp"
+#include "io/safetensors/archive.hpp"
+#include "io/safetensors/flatten.hpp"
 #include "mpi/ranks.hpp"
 
 namespace optx::detail {

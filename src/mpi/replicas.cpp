@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "io/format.hpp"
+#include "io/safetensors/format.hpp"
 #include "optx/mpi.hpp"
 #include "support/fail.hpp"
 #include "tensor/elements.hpp"

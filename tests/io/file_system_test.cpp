@@ -10,8 +10,8 @@
 #include <csignal>
 #include <cstdio>
 
-#include "io/archive.hpp"
 #include "io/files.hpp"
+#include "io/safetensors/archive.hpp"
 #include "optx/optx.hpp"
 
 namespace {

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "io/files.hpp"
-#include "io/header.hpp"
+#include "io/safetensors/header.hpp"
 
 namespace optx::test {
 namespace {

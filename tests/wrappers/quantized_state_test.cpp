@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "io/writer.hpp"
+#include "io/safetensors/writer.hpp"
 #include "optx/carry_state.hpp"
 #include "optx/chain.hpp"
 #include "optx/checkpoint.hpp"

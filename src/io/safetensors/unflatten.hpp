@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "io/archive.hpp"
+#include "io/safetensors/archive.hpp"
 
 namespace optx::detail {
 

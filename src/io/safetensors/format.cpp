@@ -1,4 +1,4 @@
-#include "io/format.hpp"
+#include "io/safetensors/format.hpp"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/format.hpp"
+#include "io/safetensors/format.hpp"
 
 namespace optx::detail {
 

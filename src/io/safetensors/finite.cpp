@@ -1,4 +1,4 @@
-#include "io/finite.hpp"
+#include "io/safetensors/finite.hpp"
 
 #include <algorithm>
 #include <cmath>

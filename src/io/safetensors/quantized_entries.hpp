@@ -2,7 +2,7 @@
 // dtype and shape in the metadata.
 #pragma once
 
-#include "io/header.hpp"
+#include "io/safetensors/header.hpp"
 
 namespace optx::detail {
 

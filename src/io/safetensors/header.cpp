@@ -1,4 +1,4 @@
-#include "io/header.hpp"
+#include "io/safetensors/header.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -8,9 +8,9 @@
 #include <tuple>
 
 #include "io/foreign_file.hpp"
-#include "io/format.hpp"
 #include "io/json.hpp"
-#include "io/type_text.hpp"
+#include "io/safetensors/format.hpp"
+#include "io/safetensors/type_text.hpp"
 #include "support/messages.hpp"
 
 namespace optx::detail {

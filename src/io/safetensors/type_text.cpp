@@ -1,4 +1,4 @@
-#include "io/type_text.hpp"
+#include "io/safetensors/type_text.hpp"
 
 #include <charconv>
 

@@ -1,10 +1,10 @@
-#include "io/archive.hpp"
+#include "io/safetensors/archive.hpp"
 
 #include <algorithm>
 #include <map>
 
 #include "io/json.hpp"
-#include "io/quantized_entries.hpp"
+#include "io/safetensors/quantized_entries.hpp"
 #include "parallel/threads.hpp"
 #include "support/messages.hpp"
 #include "support/text.hpp"

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "io/flatten.hpp"
-#include "io/unflatten.hpp"
+#include "io/safetensors/flatten.hpp"
+#include "io/safetensors/unflatten.hpp"
 #include "support/messages.hpp"
 #include "tree/stored.hpp"
 

@@ -1,9 +1,9 @@
-#include "io/writer.hpp"
+#include "io/safetensors/writer.hpp"
 
 #include <algorithm>
 
-#include "io/quantized_entries.hpp"
 #include "io/replace.hpp"
+#include "io/safetensors/quantized_entries.hpp"
 #include "support/messages.hpp"
 #include "tensor/elements.hpp"
 #include "tensor/memory.hpp"

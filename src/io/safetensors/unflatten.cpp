@@ -1,10 +1,10 @@
-#include "io/unflatten.hpp"
+#include "io/safetensors/unflatten.hpp"
 
 #include <algorithm>
 #include <map>
 
-#include "io/flatten.hpp"
 #include "io/json.hpp"
+#include "io/safetensors/flatten.hpp"
 #include "support/messages.hpp"
 
 namespace optx::detail {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/header.hpp"
+#include "io/safetensors/header.hpp"
 
 namespace optx::detail {
 

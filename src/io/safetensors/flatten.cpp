@@ -1,11 +1,11 @@
-#include "io/flatten.hpp"
+#include "io/safetensors/flatten.hpp"
 
 #include <unordered_set>
 
 #include "io/flat_state.hpp"
 #include "io/json.hpp"
 #include "io/marks.hpp"
-#include "io/writer.hpp"
+#include "io/safetensors/writer.hpp"
 #include "state/swapped.hpp"
 #include "support/messages.hpp"
 #include "tensor/devices.hpp"

@@ -1,10 +1,10 @@
-#include "io/quantized_entries.hpp"
+#include "io/safetensors/quantized_entries.hpp"
 
 #include <algorithm>
 
 #include "io/flat_state.hpp"
-#include "io/format.hpp"
-#include "io/type_text.hpp"
+#include "io/safetensors/format.hpp"
+#include "io/safetensors/type_text.hpp"
 #include "support/messages.hpp"
 
 namespace optx::detail {
