@@ -8,10 +8,10 @@
 #include "io/safetensors/flatten.hpp"
 #include "io/safetensors/writer.hpp"
 #include "io/stored_remap.hpp"
-#include "io/token_list.hpp"
-#include "io/vocabulary_file.hpp"
 #include "support/messages.hpp"
 #include "support/text.hpp"
+#include "vocabulary/token_list.hpp"
+#include "vocabulary/vocabulary_file.hpp"
 
 namespace optx::cli {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "io/vocabulary_file.hpp"
 #include "support/arguments.hpp"
 #include "support/messages.hpp"
+#include "vocabulary/vocabulary_file.hpp"
 
 namespace optx::detail {
 namespace {

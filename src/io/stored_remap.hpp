@@ -4,8 +4,8 @@
 #include <optional>
 #include <string_view>
 
-#include "io/match.hpp"
 #include "io/remapping.hpp"
+#include "vocabulary/match.hpp"
 
 namespace optx::detail {
 

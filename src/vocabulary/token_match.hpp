@@ -5,8 +5,8 @@
 #include <span>
 #include <string_view>
 
-#include "io/match.hpp"
-#include "io/token_list.hpp"
+#include "vocabulary/match.hpp"
+#include "vocabulary/token_list.hpp"
 
 namespace optx::detail {
 

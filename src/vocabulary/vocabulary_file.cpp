@@ -1,11 +1,11 @@
-#include "io/vocabulary_file.hpp"
+#include "vocabulary/vocabulary_file.hpp"
 
 #include "io/file.hpp"
-#include "io/token_list.hpp"
-#include "io/vocabulary_readers.hpp"
 #include "support/arguments.hpp"
 #include "support/messages.hpp"
 #include "support/text.hpp"
+#include "vocabulary/token_list.hpp"
+#include "vocabulary/vocabulary_readers.hpp"
 
 namespace optx {
 namespace detail {

@@ -1,6 +1,6 @@
 #include "optx/vocabulary.hpp"
 
-#include "io/token_list.hpp"
+#include "vocabulary/token_list.hpp"
 
 namespace optx {
 

@@ -1,4 +1,4 @@
-#include "io/token_match.hpp"
+#include "vocabulary/token_match.hpp"
 
 #include <algorithm>
 

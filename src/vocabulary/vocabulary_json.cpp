@@ -2,9 +2,9 @@
 #include <set>
 
 #include "io/json.hpp"
-#include "io/token_list.hpp"
-#include "io/vocabulary_readers.hpp"
 #include "support/messages.hpp"
+#include "vocabulary/token_list.hpp"
+#include "vocabulary/vocabulary_readers.hpp"
 
 namespace optx::detail {
 namespace {

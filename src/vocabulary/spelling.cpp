@@ -1,4 +1,4 @@
-#include "io/spelling.hpp"
+#include "vocabulary/spelling.hpp"
 
 #include <algorithm>
 #include <array>

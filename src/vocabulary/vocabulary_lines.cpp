@@ -1,10 +1,10 @@
 // The formats in which a token's id is the number of its line.
 #include <unordered_map>
 
-#include "io/token_list.hpp"
-#include "io/vocabulary_readers.hpp"
 #include "support/messages.hpp"
 #include "support/text.hpp"
+#include "vocabulary/token_list.hpp"
+#include "vocabulary/vocabulary_readers.hpp"
 
 namespace optx::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "io/token_list.hpp"
+#include "vocabulary/token_list.hpp"
 
 #include <algorithm>
 #include <random>

@@ -1,9 +1,9 @@
 // tiktoken's files: a token's bytes in base64, a space and its id on each line.
 #include <charconv>
 
-#include "io/token_list.hpp"
-#include "io/vocabulary_readers.hpp"
 #include "support/messages.hpp"
+#include "vocabulary/token_list.hpp"
+#include "vocabulary/vocabulary_readers.hpp"
 
 namespace optx::detail {
 namespace {

@@ -1,10 +1,10 @@
-#include "io/match.hpp"
+#include "vocabulary/match.hpp"
 
 #include <exception>
 
-#include "io/token_match.hpp"
 #include "support/arguments.hpp"
 #include "support/fail.hpp"
+#include "vocabulary/token_match.hpp"
 
 namespace optx {
 namespace detail {

@@ -11,8 +11,8 @@
 #include <string_view>
 #include <vector>
 
-#include "io/spelling.hpp"
 #include "optx/vocabulary.hpp"
+#include "vocabulary/spelling.hpp"
 
 namespace optx::detail {
 

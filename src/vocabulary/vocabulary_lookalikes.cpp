@@ -3,8 +3,8 @@
 
 #include "io/foreign_file.hpp"
 #include "io/json.hpp"
-#include "io/vocabulary_readers.hpp"
 #include "support/messages.hpp"
+#include "vocabulary/vocabulary_readers.hpp"
 
 namespace optx::detail {
 namespace {
