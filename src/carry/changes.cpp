@@ -5,8 +5,8 @@
 #include <cstring>
 #include <set>
 
-#include "io/remapping.hpp"
 #include "linalg/axes.hpp"
+#include "remap/remapping.hpp"
 #include "support/fail.hpp"
 #include "tree/pattern_checks.hpp"
 #include "tree/pattern_choice.hpp"

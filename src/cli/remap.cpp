@@ -7,7 +7,7 @@
 #include "cli/progress.hpp"
 #include "io/safetensors/flatten.hpp"
 #include "io/safetensors/writer.hpp"
-#include "io/stored_remap.hpp"
+#include "remap/stored_remap.hpp"
 #include "support/messages.hpp"
 #include "support/text.hpp"
 #include "vocabulary/token_list.hpp"

@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include "io/remapping.hpp"
 #include "io/safetensors/flatten.hpp"
 #include "optx/warm_start.hpp"
+#include "remap/remapping.hpp"
 
 namespace optx::detail {
 

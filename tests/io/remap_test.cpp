@@ -4,8 +4,8 @@
 
 #include "config/reference.hpp"
 #include "io/files.hpp"
-#include "io/remapping.hpp"
 #include "optx/tree_file.hpp"
+#include "remap/remapping.hpp"
 
 namespace optx::test {
 namespace {

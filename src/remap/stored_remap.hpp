@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "io/remapping.hpp"
+#include "remap/remapping.hpp"
 #include "vocabulary/match.hpp"
 
 namespace optx::detail {

@@ -1,11 +1,11 @@
-#include "io/remapping.hpp"
+#include "remap/remapping.hpp"
 
 #include <algorithm>
 #include <new>
 #include <numeric>
 
-#include "io/fill.hpp"
 #include "io/safetensors/finite.hpp"
+#include "remap/fill.hpp"
 #include "support/arguments.hpp"
 #include "support/messages.hpp"
 #include "tensor/elements.hpp"

@@ -1,4 +1,4 @@
-#include "io/fill.hpp"
+#include "remap/fill.hpp"
 
 #include <algorithm>
 #include <cmath>

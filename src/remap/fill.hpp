@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "io/remapping.hpp"
+#include "remap/remapping.hpp"
 
 namespace optx::detail {
 

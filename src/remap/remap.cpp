@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "io/stored_remap.hpp"
+#include "remap/stored_remap.hpp"
 #include "support/arguments.hpp"
 #include "support/messages.hpp"
 #include "tensor/devices.hpp"

@@ -1,4 +1,4 @@
-#include "io/stored_remap.hpp"
+#include "remap/stored_remap.hpp"
 
 #include <algorithm>
 #include <numeric>
