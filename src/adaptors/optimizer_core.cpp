@@ -6,11 +6,11 @@
 #include <unordered_set>
 
 #include "compose/rates.hpp"
-#include "io/flat_state.hpp"
-#include "io/labelled_state.hpp"
 #include "io/safetensors/header.hpp"
 #include "state/dormant.hpp"
 #include "support/messages.hpp"
+#include "transfer/flat_state.hpp"
+#include "transfer/labelled_state.hpp"
 #include "tree/surroundings.hpp"
 
 namespace optx::detail {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "io/safetensors/archive.hpp"
-#include "io/state_restore.hpp"
 #include "optx/checkpoint.hpp"
+#include "transfer/state_restore.hpp"
 
 namespace optx::detail {
 

@@ -3,7 +3,6 @@
 #include <optional>
 #include <set>
 
-#include "io/flat_state.hpp"
 #include "io/restore.hpp"
 #include "io/safetensors/flatten.hpp"
 #include "io/safetensors/writer.hpp"
@@ -12,6 +11,7 @@
 #include "support/messages.hpp"
 #include "tensor/devices.hpp"
 #include "tensor/elements.hpp"
+#include "transfer/flat_state.hpp"
 
 namespace optx::mpi {
 

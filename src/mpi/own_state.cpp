@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "io/state_restore.hpp"
 #include "mpi/dense_buffer.hpp"
 #include "mpi/replicas.hpp"
 #include "optx/mpi.hpp"
 #include "support/fail.hpp"
 #include "tensor/elements.hpp"
+#include "transfer/state_restore.hpp"
 
 namespace optx::detail {
 namespace {

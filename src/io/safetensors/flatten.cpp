@@ -2,13 +2,13 @@
 
 #include <unordered_set>
 
-#include "io/flat_state.hpp"
 #include "io/json.hpp"
 #include "io/marks.hpp"
 #include "io/safetensors/writer.hpp"
 #include "state/swapped.hpp"
 #include "support/messages.hpp"
 #include "tensor/devices.hpp"
+#include "transfer/flat_state.hpp"
 #include "tree/node.hpp"
 #include "tree/stored.hpp"
 

@@ -8,9 +8,9 @@
 #include <unordered_set>
 #include <vector>
 
-#include "io/flat_state.hpp"
 #include "optx/state.hpp"
 #include "optx/tree_file.hpp"
+#include "transfer/flat_state.hpp"
 #include "tree/node.hpp"
 
 namespace optx::detail {

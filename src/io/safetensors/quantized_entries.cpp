@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "io/flat_state.hpp"
 #include "io/safetensors/format.hpp"
 #include "io/safetensors/type_text.hpp"
 #include "support/messages.hpp"
+#include "transfer/flat_state.hpp"
 
 namespace optx::detail {
 

@@ -1,4 +1,4 @@
-#include "carry/carried_parts.hpp"
+#include "transfer/carried_parts.hpp"
 
 #include <algorithm>
 #include <set>

@@ -1,4 +1,4 @@
-#include "io/missed_rename.hpp"
+#include "transfer/missed_rename.hpp"
 
 #include <algorithm>
 #include <map>

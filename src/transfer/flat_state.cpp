@@ -1,4 +1,4 @@
-#include "io/flat_state.hpp"
+#include "transfer/flat_state.hpp"
 
 #include <unordered_set>
 

@@ -6,12 +6,12 @@
 #include <set>
 
 #include "compose/rates.hpp"
-#include "io/flat_state.hpp"
 #include "io/safetensors/archive.hpp"
 #include "io/safetensors/flatten.hpp"
 #include "state/dormant.hpp"
 #include "support/messages.hpp"
 #include "tensor/elements.hpp"
+#include "transfer/flat_state.hpp"
 
 namespace optx {
 

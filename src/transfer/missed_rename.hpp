@@ -1,7 +1,7 @@
 // Telling a new part of a model from one that the file holds under another name.
 #pragma once
 
-#include "io/warm_plan.hpp"
+#include "transfer/warm_plan.hpp"
 
 namespace optx::detail {
 

@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "io/state_restore.hpp"
-#include "io/warm_plan.hpp"
+#include "transfer/state_restore.hpp"
+#include "transfer/warm_plan.hpp"
 
 namespace optx::detail {
 

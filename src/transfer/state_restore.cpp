@@ -1,4 +1,4 @@
-#include "io/state_restore.hpp"
+#include "transfer/state_restore.hpp"
 
 #include <algorithm>
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <tuple>
 
-#include "carry/copy_leaf.hpp"
+#include "transfer/copy_leaf.hpp"
 
 namespace optx {
 using namespace detail;

@@ -1,4 +1,4 @@
-#include "carry/copy_leaf.hpp"
+#include "transfer/copy_leaf.hpp"
 
 #include <algorithm>
 #include <bit>

@@ -1,4 +1,4 @@
-#include "carry/changes.hpp"
+#include "transfer/changes.hpp"
 
 #include <algorithm>
 #include <bit>

@@ -1,14 +1,14 @@
-#include "io/labelled_state.hpp"
+#include "transfer/labelled_state.hpp"
 
 #include <algorithm>
 
 #include "compose/restore_advice.hpp"
 #include "io/safetensors/format.hpp"
 #include "io/safetensors/type_text.hpp"
-#include "io/state_restore.hpp"
 #include "support/messages.hpp"
 #include "tensor/devices.hpp"
 #include "tensor/elements.hpp"
+#include "transfer/state_restore.hpp"
 
 namespace optx::detail {
 namespace {

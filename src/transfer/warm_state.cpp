@@ -1,4 +1,4 @@
-#include "io/warm_state.hpp"
+#include "transfer/warm_state.hpp"
 
 #include "io/restore.hpp"
 #include "support/messages.hpp"

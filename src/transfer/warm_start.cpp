@@ -6,12 +6,12 @@
 
 #include "io/restore.hpp"
 #include "io/safetensors/finite.hpp"
-#include "io/warm_plan.hpp"
-#include "io/warm_state.hpp"
 #include "state/state_fields.hpp"
 #include "support/messages.hpp"
 #include "tensor/elements.hpp"
 #include "tensor/memory.hpp"
+#include "transfer/warm_plan.hpp"
+#include "transfer/warm_state.hpp"
 
 namespace optx {
 namespace detail {

@@ -1,12 +1,12 @@
-#include "io/warm_plan.hpp"
+#include "transfer/warm_plan.hpp"
 
 #include <algorithm>
 
-#include "io/missed_rename.hpp"
 #include "optx/per_leaf.hpp"
 #include "support/arguments.hpp"
 #include "support/messages.hpp"
 #include "tensor/elements.hpp"
+#include "transfer/missed_rename.hpp"
 #include "tree/pattern.hpp"
 #include "tree/stored.hpp"
 

@@ -4,8 +4,8 @@
 #include <functional>
 #include <set>
 
-#include "io/flat_state.hpp"
 #include "optx/checkpoint.hpp"
+#include "transfer/flat_state.hpp"
 
 namespace optx::detail {
 

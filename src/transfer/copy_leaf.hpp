@@ -1,7 +1,7 @@
 // Copying what one struct keeps for one leaf.
 #pragma once
 
-#include "carry/changes.hpp"
+#include "transfer/changes.hpp"
 
 namespace optx::detail {
 

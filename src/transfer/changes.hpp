@@ -3,9 +3,9 @@
 
 #include <list>
 
-#include "carry/carried_parts.hpp"
 #include "optx/carry_state.hpp"
 #include "tensor/reindex.hpp"
+#include "transfer/carried_parts.hpp"
 
 namespace optx::detail {
 
