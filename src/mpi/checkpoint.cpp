@@ -3,7 +3,7 @@
 #include <optional>
 #include <set>
 
-#include "io/restore.hpp"
+#include "checkpoint/restore.hpp"
 #include "io/safetensors/flatten.hpp"
 #include "io/safetensors/writer.hpp"
 #include "mpi/own_state.hpp"

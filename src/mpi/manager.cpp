@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "io/rotation.hpp"
+#include "checkpoint/rotation.hpp"
 #include "mpi/ranks.hpp"
 #include "optx/mpi.hpp"
 #include "optx/mpi/checkpoint_manager.hpp"

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "io/restore.hpp"
+#include "checkpoint/restore.hpp"
 #include "io/safetensors/finite.hpp"
 #include "state/state_fields.hpp"
 #include "support/messages.hpp"

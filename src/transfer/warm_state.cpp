@@ -1,6 +1,6 @@
 #include "transfer/warm_state.hpp"
 
-#include "io/restore.hpp"
+#include "checkpoint/restore.hpp"
 #include "support/messages.hpp"
 
 namespace optx::detail {

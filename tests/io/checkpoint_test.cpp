@@ -10,8 +10,8 @@
 #include <csignal>
 #include <thread>
 
+#include "checkpoint/restore.hpp"
 #include "io/files.hpp"
-#include "io/restore.hpp"
 #include "optx/optimizers/adam.hpp"
 #include "optx/optimizers/sgd.hpp"
 #include "optx/transforms/adam.hpp"

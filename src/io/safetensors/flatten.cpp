@@ -2,8 +2,8 @@
 
 #include <unordered_set>
 
+#include "checkpoint/marks.hpp"
 #include "io/json.hpp"
-#include "io/marks.hpp"
 #include "io/safetensors/writer.hpp"
 #include "state/swapped.hpp"
 #include "support/messages.hpp"

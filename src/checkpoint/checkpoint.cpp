@@ -1,6 +1,6 @@
 #include "optx/checkpoint.hpp"
 
-#include "io/restore.hpp"
+#include "checkpoint/restore.hpp"
 #include "io/safetensors/flatten.hpp"
 #include "support/messages.hpp"
 

@@ -3,9 +3,9 @@
 
 #include <memory>
 
-#include "io/checkpoint_folder.hpp"
+#include "checkpoint/checkpoint_folder.hpp"
+#include "checkpoint/runs.hpp"
 #include "io/replace.hpp"
-#include "io/runs.hpp"
 
 namespace optx::detail {
 

@@ -1,4 +1,4 @@
-#include "io/checkpoint_folder.hpp"
+#include "checkpoint/checkpoint_folder.hpp"
 
 #include <algorithm>
 #include <cerrno>

@@ -1,4 +1,4 @@
-#include "io/marks.hpp"
+#include "checkpoint/marks.hpp"
 
 #include <algorithm>
 #include <sstream>

@@ -1,4 +1,4 @@
-#include "io/rotation.hpp"
+#include "checkpoint/rotation.hpp"
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
-#include "io/restore.hpp"
-#include "io/rotation.hpp"
+#include "checkpoint/restore.hpp"
+#include "checkpoint/rotation.hpp"
 #include "io/safetensors/flatten.hpp"
 #include "optx/checkpoint.hpp"
 #include "support/arguments.hpp"

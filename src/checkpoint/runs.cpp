@@ -1,4 +1,4 @@
-#include "io/runs.hpp"
+#include "checkpoint/runs.hpp"
 
 #include <map>
 #include <mutex>

@@ -1,10 +1,10 @@
-#include "io/restore.hpp"
+#include "checkpoint/restore.hpp"
 
 #include <set>
 
+#include "checkpoint/marks.hpp"
+#include "checkpoint/runs.hpp"
 #include "compose/restore_advice.hpp"
-#include "io/marks.hpp"
-#include "io/runs.hpp"
 #include "io/safetensors/flatten.hpp"
 #include "io/safetensors/unflatten.hpp"
 #include "state/swapped.hpp"

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "io/marks.hpp"
+#include "checkpoint/marks.hpp"
 #include "io/safetensors/archive.hpp"
 #include "io/safetensors/finite.hpp"
 #include "optx/checkpoint.hpp"
