@@ -1,5 +1,5 @@
 // Decides which format a config has, and builds from it.
-#include "config/garden.hpp"
+#include "config/garden/garden.hpp"
 #include "config/transformation_recipes.hpp"
 #include "support/arguments.hpp"
 

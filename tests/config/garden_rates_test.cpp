@@ -2,7 +2,7 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "config/garden.hpp"
+#include "config/garden/garden.hpp"
 #include "config/reference.hpp"
 #include "support/catch.hpp"
 #include "support/transformations.hpp"

@@ -1,7 +1,7 @@
 // The optimizer configuration of the TensorFlow Model Garden, in its current and its older form.
 #pragma once
 
-#include "config/garden_optimizers.hpp"
+#include "config/garden/garden_optimizers.hpp"
 #include "optx/transformation.hpp"
 
 namespace optx::detail {

@@ -1,5 +1,5 @@
 // The learning_rate and warmup blocks of a Model Garden config.
-#include "config/garden.hpp"
+#include "config/garden/garden.hpp"
 #include "config/recipes.hpp"
 #include "optx/schedules.hpp"
 #include "schedules/curves.hpp"

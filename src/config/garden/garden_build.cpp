@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "compose/optimizer.hpp"
-#include "config/garden.hpp"
+#include "config/garden/garden.hpp"
 #include "optx/partition.hpp"
 #include "optx/transforms/adam_variants.hpp"
 #include "optx/transforms/averaging.hpp"

@@ -1,4 +1,4 @@
-#include "config/garden.hpp"
+#include "config/garden/garden.hpp"
 
 #include <algorithm>
 

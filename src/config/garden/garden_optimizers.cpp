@@ -1,4 +1,4 @@
-#include "config/garden_optimizers.hpp"
+#include "config/garden/garden_optimizers.hpp"
 
 #include <algorithm>
 #include <cmath>
