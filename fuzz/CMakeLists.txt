@@ -14,8 +14,9 @@ add_compile_options(-O1 -gline-tables-only -fsanitize=fuzzer-no-link,address,und
 add_link_options(-fsanitize=fuzzer,address,undefined)
 
 # Whole folders, since the library has each as one object file.
-file(GLOB io_sources CONFIGURE_DEPENDS ${root}/src/io/*.cpp)
-file(GLOB config_sources CONFIGURE_DEPENDS ${root}/src/config/*.cpp)
+file(GLOB_RECURSE io_sources CONFIGURE_DEPENDS ${root}/src/io/*.cpp ${root}/src/vocabulary/*.cpp ${root}/src/remap/*.cpp
+     ${root}/src/transfer/*.cpp ${root}/src/checkpoint/*.cpp)
+file(GLOB_RECURSE config_sources CONFIGURE_DEPENDS ${root}/src/config/*.cpp)
 add_library(io_readers OBJECT ${io_sources})
 add_library(config_readers OBJECT ${config_sources})
 

@@ -1,6 +1,6 @@
+#include "checkpoint/contents.hpp"
 #include "checkpoint/restore.hpp"
 #include "checkpoint/rotation.hpp"
-#include "io/safetensors/flatten.hpp"
 #include "optx/checkpoint.hpp"
 #include "support/arguments.hpp"
 #include "support/messages.hpp"

@@ -37,11 +37,6 @@ void require_allowed(const Archive& archive, const RestoredCheckpoint& result,
 
 }  // namespace
 
-void require_checkpoint(const Archive& archive) {
-  if (!archive.is_checkpoint())
-    fail(archive.where, "expected a checkpoint, got a file without an optimizer's state; load_tree reads it");
-}
-
 Shapes shapes_in(const Archive& archive) {
   constexpr std::string_view kParams = "params";
   Shapes shapes;

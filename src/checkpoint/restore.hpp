@@ -46,8 +46,6 @@ class PendingRestore {
   RestoredCheckpoint result_;
 };
 
-void require_checkpoint(const Archive& archive);
-
 /// What load_shapes returns.
 Shapes shapes_in(const Archive& archive);
 

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "engine/lower/passes.hpp"
+#include "engine/passes.hpp"
 
 namespace optx::detail {
 

@@ -3,8 +3,8 @@
 #include <optional>
 #include <set>
 
+#include "checkpoint/contents.hpp"
 #include "checkpoint/restore.hpp"
-#include "io/safetensors/flatten.hpp"
 #include "io/safetensors/writer.hpp"
 #include "mpi/own_state.hpp"
 #include "optx/mpi.hpp"

@@ -7,8 +7,8 @@
 
 #include <list>
 
+#include "checkpoint/contents.hpp"
 #include "io/safetensors/archive.hpp"
-#include "io/safetensors/flatten.hpp"
 #include "mpi/ranks.hpp"
 
 namespace optx::detail {

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <exception>
 
-#include "engine/lower/passes.hpp"
 #include "parallel/float_mode.hpp"
 #include "parallel/team.hpp"
 
@@ -19,6 +18,10 @@ struct alignas(64) Queue {
 }  // namespace
 
 std::size_t available_threads() { return is_in_team() ? 1 : team_size(); }
+
+std::size_t workers_for(std::size_t values, FunctionRef<std::size_t()> available) {
+  return values < 2 * kWorkPerWorker ? 1 : std::min(values / kWorkPerWorker, available());
+}
 
 std::size_t threads_for(std::size_t values) {
   return workers_for(values, [] { return available_threads(); });

@@ -7,6 +7,11 @@
 
 namespace optx::detail {
 
+inline constexpr std::size_t kWorkPerWorker = 32768;
+
+/// How many workers repay starting them for this many values. `available` is asked only if that is several.
+std::size_t workers_for(std::size_t values, FunctionRef<std::size_t()> available);
+
 /// The threads that `run_tasks` may use when called from here.
 std::size_t available_threads();
 /// How many of them are worth starting for this many values.

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "optx/tree_math.hpp"
 #include "optx/wrappers/quantized_state.hpp"
+#include "tensor/devices.hpp"
 
 namespace optx::detail {
 namespace {
@@ -105,6 +107,21 @@ std::vector<StatePart> parts_of(ErasedState state) {
   std::vector<StatePart> parts;
   add_parts(parts, {state, "", std::nullopt, ""});
   return parts;
+}
+
+void move_state(ErasedState state, Device device) {
+  for (const StatePart& part : parts_of(state)) {
+    for (const PartField& field : part.fields) {
+      Tree* const tree = field.tree();
+      if (tree == nullptr) continue;
+      const bool keeps_books = !device.is_cpu() && !std::holds_alternative<Mirrored>(field.field);
+      bool moves = false;
+      for_each_tensor(*tree, [&](const Path&, const TensorView& tensor) {
+        moves = moves || (tensor.device() != device && !(keeps_books && is_bookkeeping(tensor)));
+      });
+      if (moves) *tree = to(*tree, device);
+    }
+  }
 }
 
 }  // namespace optx::detail

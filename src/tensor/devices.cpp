@@ -5,10 +5,8 @@
 
 #include "optx/state.hpp"
 #include "optx/tree_math.hpp"
-#include "state/state_parts.hpp"
 #include "support/fail.hpp"
 #include "tensor/elements.hpp"
-#include "tree/node.hpp"
 
 namespace optx {
 namespace detail {
@@ -26,6 +24,8 @@ Device register_device(std::unique_ptr<Driver> driver) {
   drivers[number] = driver.release();
   return Device(static_cast<std::uint8_t>(number));
 }
+
+bool has_devices() { return last_driver != 0; }
 
 Driver& driver_of(Device device) {
   Driver* const driver = drivers[device.number()];
@@ -81,45 +81,8 @@ void require_cpu(std::string_view function, std::string_view what, const TensorV
        to_string(tensor.device()));
 }
 
-void require_cpu(std::string_view function, const TreeView& tree) {
-  if (last_driver == 0) return;
-  for_each_present(Node(tree), [&](const Path& path, const Node& leaf) {
-    const LeafContent content = leaf.content();
-    const auto* sparse = std::get_if<RowSparseView>(&content);
-    const TensorView* tensor = sparse != nullptr ? &sparse->values : std::get_if<TensorView>(&content);
-    if (tensor != nullptr && !tensor->device().is_cpu()) require_cpu(function, path.quoted(), *tensor);
-  });
-}
-
-void move_state(ErasedState state, Device device) {
-  for (const StatePart& part : parts_of(state)) {
-    for (const PartField& field : part.fields) {
-      Tree* const tree = field.tree();
-      if (tree == nullptr) continue;
-      const bool keeps_books = !device.is_cpu() && !std::holds_alternative<Mirrored>(field.field);
-      bool moves = false;
-      for_each_tensor(*tree, [&](const Path&, const TensorView& tensor) {
-        moves = moves || (tensor.device() != device && !(keeps_books && is_bookkeeping(tensor)));
-      });
-      if (moves) *tree = to(*tree, device);
-    }
-  }
-}
-
 }  // namespace detail
 
 std::string to_string(Device device) { return device.is_cpu() ? "cpu" : detail::driver_of(device).name(); }
-
-Tree to(const TreeView& tree, Device device) {
-  using namespace detail;
-  return map_leaves(Node(tree), [&](const Path&, const Node& leaf) -> Tree {
-    const LeafContent content = leaf.content();
-    if (const auto* dense = std::get_if<TensorView>(&content)) return copy_on(device, *dense);
-    const auto* sparse = std::get_if<RowSparseView>(&content);
-    if (sparse == nullptr) return absent;
-    return RowSparse{copy_on(Device::cpu(), sparse->indices), copy_on(device, sparse->values),
-                     sparse->num_rows};
-  });
-}
 
 }  // namespace optx

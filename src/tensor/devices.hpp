@@ -49,6 +49,8 @@ class Driver {
 
 /// The driver is never destroyed, since a tensor with static storage may die at any point of the exit.
 Device register_device(std::unique_ptr<Driver> driver);
+/// Whether any device but the CPU has been used.
+bool has_devices();
 /// Of a device other than the CPU.
 Driver& driver_of(Device device);
 void release_unused_on_devices();

@@ -23,4 +23,7 @@ Tensor recycled_tensor(DType dtype, const Shape& shape, Device device);
 
 void release_recycled();
 
+/// Whether the state that this thread is making may never be written.
+bool wants_untouched_zeros();
+
 }  // namespace optx::detail

@@ -4,7 +4,6 @@
 #include "tensor/devices.hpp"
 #include "tensor/elements.hpp"
 #include "tensor/memory.hpp"
-#include "tree/surroundings.hpp"
 
 namespace optx {
 
@@ -102,7 +101,7 @@ Tensor& Tensor::operator=(Tensor other) noexcept {
 Tensor Tensor::zeros(DType dtype, const Shape& shape, Device device) {
   constexpr std::size_t kWorthOwnPages = std::size_t{64} << 10;
   const std::size_t bytes = TensorView(&dtype, dtype, shape).bytes();
-  if (device.is_cpu() && bytes >= kWorthOwnPages && detail::surroundings().untouched_zeros)
+  if (device.is_cpu() && bytes >= kWorthOwnPages && detail::wants_untouched_zeros())
     return adopt(detail::allocate_untouched_zeros(bytes), dtype, shape);
   Tensor tensor = uninitialized(dtype, shape, device);
   detail::fill_with_zeros(tensor);

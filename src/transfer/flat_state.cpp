@@ -185,16 +185,4 @@ void require_same_optimizer(std::string_view where, const Metadata& metadata, co
   require_same_rules(where, metadata, state);
 }
 
-Metadata read_object(std::string_view where, const Metadata& metadata, const char* key) {
-  Metadata entries;
-  const auto text = metadata.find(key);
-  if (text == metadata.end()) return entries;
-  scan_json(where, text->second, [&](JsonPath path, const JsonValue& value) {
-    if (!value.is(path.empty() ? JsonValue::Kind::object : JsonValue::Kind::string))
-      fail_damaged(where, "expected {} to be an object of strings, got {}", key, value.describe());
-    if (!path.empty()) entries.emplace(path[0].key, value.text);
-  });
-  return entries;
-}
-
 }  // namespace optx::detail

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "io/safetensors/header.hpp"
 #include "optx/state.hpp"
 #include "optx/tree_file.hpp"
 #include "state/state_parts.hpp"
@@ -65,8 +66,5 @@ Metadata struct_names(const StateView& state);
 void require_same_rules(std::string_view where, const Metadata& metadata, const StateView& state);
 /// The same, or if it has another name.
 void require_same_optimizer(std::string_view where, const Metadata& metadata, const StateView& state);
-
-/// The strings of the JSON object that `metadata` has at `key`, if it has that key.
-Metadata read_object(std::string_view where, const Metadata& metadata, const char* key);
 
 }  // namespace optx::detail

@@ -4,12 +4,12 @@
 #include <map>
 #include <set>
 
-#include "checkpoint/restore.hpp"
 #include "io/safetensors/finite.hpp"
 #include "state/state_fields.hpp"
 #include "support/messages.hpp"
 #include "tensor/elements.hpp"
 #include "tensor/memory.hpp"
+#include "transfer/state_restore.hpp"
 #include "transfer/warm_plan.hpp"
 #include "transfer/warm_state.hpp"
 

@@ -1,7 +1,7 @@
 #include "transfer/warm_state.hpp"
 
-#include "checkpoint/restore.hpp"
 #include "support/messages.hpp"
+#include "transfer/state_restore.hpp"
 
 namespace optx::detail {
 namespace {

@@ -1,6 +1,7 @@
 // The functions of tree_math.hpp that make a tree leaf by leaf.
 #include "optx/tree_math.hpp"
 #include "support/arguments.hpp"
+#include "tensor/devices.hpp"
 #include "tensor/elements.hpp"
 #include "tree/node.hpp"
 #include "tree/surroundings.hpp"
@@ -51,6 +52,28 @@ Tree average_like(const TreeView& params, Average kind, double value, std::optio
   if (kind == Average::non_negative) arguments.non_negative("value", value);
   const detail::Quantizer quantizer(kind);
   return filled_state(params, value, dtype, &quantizer);
+}
+
+void detail::require_cpu(std::string_view function, const TreeView& tree) {
+  if (!has_devices()) return;
+  for_each_present(Node(tree), [&](const Path& path, const Node& leaf) {
+    const LeafContent content = leaf.content();
+    const auto* sparse = std::get_if<RowSparseView>(&content);
+    const TensorView* tensor = sparse != nullptr ? &sparse->values : std::get_if<TensorView>(&content);
+    if (tensor != nullptr && !tensor->device().is_cpu()) require_cpu(function, path.quoted(), *tensor);
+  });
+}
+
+Tree to(const TreeView& tree, Device device) {
+  using namespace detail;
+  return map_leaves(Node(tree), [&](const Path&, const Node& leaf) -> Tree {
+    const LeafContent content = leaf.content();
+    if (const auto* dense = std::get_if<TensorView>(&content)) return copy_on(device, *dense);
+    const auto* sparse = std::get_if<RowSparseView>(&content);
+    if (sparse == nullptr) return absent;
+    return RowSparse{copy_on(Device::cpu(), sparse->indices), copy_on(device, sparse->values),
+                     sparse->num_rows};
+  });
 }
 
 Tree cast(const TreeView& tree, DType dtype) {

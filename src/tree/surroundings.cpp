@@ -1,5 +1,7 @@
 #include "tree/surroundings.hpp"
 
+#include "tensor/memory.hpp"
+
 #include <algorithm>
 
 namespace optx::detail {
@@ -28,5 +30,7 @@ bool Quantizer::takes(PathHash path, const Shape& shape) const {
     return shape.count() >= limit.first && !limit.second.contains(path);
   });
 }
+
+bool wants_untouched_zeros() { return surroundings().untouched_zeros; }
 
 }  // namespace optx::detail

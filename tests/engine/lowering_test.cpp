@@ -2,7 +2,7 @@
 #include <numeric>
 #include <random>
 
-#include "engine/lower/passes.hpp"
+#include "engine/passes.hpp"
 #include "engine/rules.hpp"
 #include "stages/rules.hpp"
 #include "support/catch.hpp"

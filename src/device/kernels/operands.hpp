@@ -3,7 +3,7 @@
 #pragma once
 
 #include "device/kernels/codes.hpp"
-#include "simd/simd_correction.hpp"
+#include "engine/simd_correction.hpp"
 
 namespace optx::detail::OPTX_KERNEL_ISA {
 

@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "engine/cpu/array_kernels.hpp"
-#include "engine/lower/passes.hpp"
+#include "engine/passes.hpp"
 #include "engine/terms.hpp"
 
 namespace optx::detail {

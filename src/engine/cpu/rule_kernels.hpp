@@ -2,8 +2,8 @@
 #pragma once
 
 #include "engine/rule.hpp"
+#include "engine/simd_correction.hpp"
 #include "simd/signature.hpp"
-#include "simd/simd_correction.hpp"
 
 namespace optx::detail {
 namespace OPTX_KERNEL_ISA {

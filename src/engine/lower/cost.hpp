@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/lower/passes.hpp"
+#include "engine/passes.hpp"
 #include "optx/explain.hpp"
 
 namespace optx::detail {

@@ -1,7 +1,8 @@
 // From jobs and the sizes of their leaves to the workers' tasks.
 #include <algorithm>
 
-#include "engine/lower/passes.hpp"
+#include "engine/passes.hpp"
+#include "parallel/threads.hpp"
 
 namespace optx::detail {
 namespace {
@@ -9,7 +10,6 @@ namespace {
 // Work is counted in values. Starting on a leaf costs about this many.
 constexpr std::size_t kLeafCost = 32;
 // Below this a further worker costs more than it saves.
-constexpr std::size_t kWorkPerWorker = 32768;
 constexpr std::size_t kLargestTask = 32 * kBlock;
 
 std::size_t cost_of(const Extent& leaf) { return leaf.count + kLeafCost; }
@@ -82,10 +82,6 @@ std::span<const Task> tasks_by_band(std::span<const Job> jobs, std::span<const E
 }
 
 }  // namespace
-
-std::size_t workers_for(std::size_t values, FunctionRef<std::size_t()> available) {
-  return values < 2 * kWorkPerWorker ? 1 : std::min(values / kWorkPerWorker, available());
-}
 
 Sweep divide(std::span<const Job> jobs, std::span<const Extent> leaves, FunctionRef<std::size_t()> workers,
              Arena& arena) {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "engine/lower/passes.hpp"
+#include "engine/passes.hpp"
 #include "engine/rules.hpp"
 
 namespace optx::detail {

@@ -1,8 +1,10 @@
 // The functions on whole trees that run on the engine.
 #include <cmath>
 
-#include "compose/definition.hpp"
+#include "engine/record/stages.hpp"
 #include "engine/record/sweep.hpp"
+#include "optx/transformation.hpp"
+#include "support/arguments.hpp"
 #include "support/fail.hpp"
 #include "tensor/memory.hpp"
 

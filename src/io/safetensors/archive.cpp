@@ -200,6 +200,11 @@ std::vector<const StoredTensor*> Archive::all() const {
   return pointers;
 }
 
+void require_checkpoint(const Archive& archive) {
+  if (!archive.is_checkpoint())
+    fail(archive.where, "expected a checkpoint, got a file without an optimizer's state; load_tree reads it");
+}
+
 void verify_tensors(const std::vector<const StoredTensor*>& tensors) {
   for_each_block(tensors, [&](std::size_t i, std::size_t block, void* buffer) {
     if (!tensors[i]->checksums.empty()) tensors[i]->read_block(block, buffer);

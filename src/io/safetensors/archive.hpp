@@ -74,4 +74,6 @@ enum class Verification : std::uint8_t { while_reading, already_done };
 /// Fills the memory, on all threads. On the CPU it allocates nothing after its first write.
 void read_tensors(const std::vector<TensorTransfer>& transfers, Verification verification);
 
+void require_checkpoint(const Archive& archive);
+
 }  // namespace optx::detail

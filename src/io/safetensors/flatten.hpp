@@ -8,9 +8,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "optx/state.hpp"
 #include "optx/tree_file.hpp"
-#include "transfer/flat_state.hpp"
 #include "tree/node.hpp"
 
 namespace optx::detail {
@@ -44,12 +42,6 @@ struct NamedLeaves {
 NamedLeaves named_leaves(std::string_view where, const TreeView& tree, const std::string& name);
 
 FileContents tree_contents(std::string_view where, const TreeView& tree, const Metadata& metadata);
-
-/// The leaves are "params/PATH", then "state/FIELDS/PATH", then "extra/PATH". Of the reserved keys,
-/// `metadata` may have a manager's marks.
-FileContents checkpoint_contents(std::string_view where, const TreeView& params, const StateView& state,
-                                 const TreeView& extra, const Metadata& metadata,
-                                 Savers savers = Savers::one_process);
 
 void write_contents(std::string_view function, const std::filesystem::path& path,
                     const FileContents& contents, bool with_checksums);

@@ -295,6 +295,18 @@ std::string json_object(std::string_view where, const Metadata& entries) {
   return "{" + text + "}";
 }
 
+Metadata read_object(std::string_view where, const Metadata& metadata, const char* key) {
+  Metadata entries;
+  const auto text = metadata.find(key);
+  if (text == metadata.end()) return entries;
+  scan_json(where, text->second, [&](JsonPath path, const JsonValue& value) {
+    if (!value.is(path.empty() ? JsonValue::Kind::object : JsonValue::Kind::string))
+      fail_damaged(where, "expected {} to be an object of strings, got {}", key, value.describe());
+    if (!path.empty()) entries.emplace(path[0].key, value.text);
+  });
+  return entries;
+}
+
 std::string format_header(std::string_view where, const std::vector<TensorEntry>& tensors,
                           const Metadata& metadata) {
   require_readable(where, tensors.size(), metadata);

@@ -56,5 +56,7 @@ std::string format_header(std::string_view where, const std::vector<TensorEntry>
 
 /// A JSON object of strings.
 std::string json_object(std::string_view where, const Metadata& entries);
+/// The strings of the JSON object that `metadata` has at `key`, if it has that key.
+Metadata read_object(std::string_view where, const Metadata& metadata, const char* key);
 
 }  // namespace optx::detail

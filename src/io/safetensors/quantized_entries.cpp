@@ -5,7 +5,6 @@
 #include "io/safetensors/format.hpp"
 #include "io/safetensors/type_text.hpp"
 #include "support/messages.hpp"
-#include "transfer/flat_state.hpp"
 
 namespace optx::detail {
 

@@ -106,9 +106,6 @@ inline Sweep all_at_once(std::span<const Job> jobs, std::span<const Extent> leav
 inline constexpr std::size_t kShortestTile = 256;
 inline constexpr std::size_t kLongestTile = 512;
 
-/// How many workers repay starting them for this many values. `available` is asked only if that is several.
-std::size_t workers_for(std::size_t values, FunctionRef<std::size_t()> available);
-
 Sweep divide(std::span<const Job> jobs, std::span<const Extent> leaves, FunctionRef<std::size_t()> workers,
              Arena& arena);
 
