@@ -6,7 +6,7 @@ checks=(sanitizers conda clang arm nehalem subdirectory fetch archive include-co
 # Flags for `configure` that keep a second build of the library short. The kernels stay optimised.
 unoptimised=(-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O0)
 # The suites that an emulator runs: those that reach the kernels or depend on how numbers are stored.
-emulated_suites=(tree engine transforms optimizers io)
+emulated_suites=(tree engine linalg compose stages optimizers projections io vocabulary remap transfer checkpoint)
 
 # The tests under AddressSanitizer and UBSan. -Og compiles quickly and keeps the kernels fast enough.
 check_sanitizers() {

@@ -26,7 +26,7 @@ function(optx_add_isa_tests name program)
     set_tests_properties(${name}.${isa} PROPERTIES ENVIRONMENT OPTX_ISA=${isa})
   endforeach()
 endfunction()
-set(kernel_suites engine transforms wrappers optimizers)
+set(kernel_suites engine linalg compose stages optimizers wrappers projections)
 
 # Each folder with *_test.cpp files is one suite: the program <folder>_test.
 file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)

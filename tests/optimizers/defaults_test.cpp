@@ -1,8 +1,8 @@
 // Defaults and small mistakes that would otherwise give a wrong run without a word.
 #include <cmath>
 
-#include "state/run.hpp"
 #include "support/folder.hpp"
+#include "support/run.hpp"
 #include "support/transformations.hpp"
 
 namespace optx::test {

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "state/run.hpp"
+#include "support/run.hpp"
 
 namespace optx::test {
 namespace {

@@ -1,8 +1,8 @@
 // What stands around or after sam sees whole rounds.
 #include <cmath>
 
-#include "state/run.hpp"
 #include "support/folder.hpp"
+#include "support/run.hpp"
 
 namespace optx::test {
 namespace {

@@ -1,5 +1,5 @@
 // carry_state with rows and resets.
-#include "state/run.hpp"
+#include "support/run.hpp"
 
 namespace optx::test {
 namespace {

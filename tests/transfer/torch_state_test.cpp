@@ -1,6 +1,6 @@
 // The files themselves. tests/adaptors/torch_state.py exchanges them with PyTorch.
-#include "state/run.hpp"
 #include "support/folder.hpp"
+#include "support/run.hpp"
 
 namespace optx::test {
 namespace {

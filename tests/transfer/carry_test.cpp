@@ -1,5 +1,5 @@
 // carry_state: counts follow their leaves, and moments their meaning.
-#include "state/run.hpp"
+#include "support/run.hpp"
 
 namespace optx::test {
 namespace {

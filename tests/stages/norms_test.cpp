@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "state/run.hpp"
+#include "support/run.hpp"
 
 namespace optx::test {
 namespace {

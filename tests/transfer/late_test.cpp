@@ -1,5 +1,5 @@
 // Leaves that start late, and weights that are loaded late.
-#include "state/run.hpp"
+#include "support/run.hpp"
 
 namespace optx::test {
 namespace {

@@ -1,6 +1,6 @@
 // Restores and warm starts into a run that has changed.
-#include "state/run.hpp"
 #include "support/folder.hpp"
+#include "support/run.hpp"
 
 namespace optx::test {
 namespace {
