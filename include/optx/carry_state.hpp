@@ -50,7 +50,6 @@ struct CarryOptions {
 /// Adam's, and a momentum kept after the rate is not one kept before it. A struct's numbers, such as a
 /// schedule's count, come from the struct that had most of its leaves, and stay fresh if none had any.
 /// Injected hyperparameters are not carried, and nor is a field that mixes rows that have moved.
-CarryReport carry_state(const StateView& from, const StateRef& into, const CarryOptions& options);
-CarryReport carry_state(const StateView& from, const StateRef& into);
+CarryReport carry_state(const StateView& from, const StateRef& into, const CarryOptions& options = {});
 
 }  // namespace optx

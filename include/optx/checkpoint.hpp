@@ -54,7 +54,6 @@ struct RestoredCheckpoint {
   std::vector<std::string> missing{};
   std::vector<std::string> unexpected{};
   std::vector<ChangedHyperparam> changed_hyperparams{};
-  OPTX_DETAIL_BINDS(metadata, extra, missing, unexpected)
 };
 
 /// Reads a checkpoint into the memory of `params` and of `state`, which comes from `init`. Tensors are

@@ -101,8 +101,8 @@ class RecipeArguments {
   detail::Block* block_;
 };
 
-/// Makes `name` a schedule in recipes, for the rest of the program. A name in use is refused, unless it is a
-/// built-in one that came after the first release, which yours then replaces.
+/// Makes `name` a schedule in recipes, for the rest of the program. It replaces a built-in one of that name.
+/// A name that was registered before is refused.
 void register_schedule(std::string_view name, std::function<Schedule(const RecipeArguments&)> factory);
 
 /// Makes `name` a transformation in recipes, by the rules of register_schedule.

@@ -13,7 +13,6 @@
 #include <utility>
 #include <vector>
 
-#include "optx/detail/bindings.hpp"
 #include "optx/fields.hpp"
 #include "optx/tree_view.hpp"
 
@@ -26,7 +25,6 @@ struct LeafInfo {
   DType dtype;
   /// The further paths of a tied weight.
   std::vector<std::string> other_paths{};
-  OPTX_DETAIL_BINDS(path, shape, dtype)
 };
 
 namespace detail {

@@ -57,7 +57,6 @@ struct WarmStartReport {
   /// Sentences about what was done as asked but is likely a mistake: an injected constant that the file has
   /// replaced.
   std::vector<std::string> warnings{};
-  OPTX_DETAIL_BINDS(loaded, remapped, fresh, unused)
 };
 
 /// Loads the chosen leaves of `params` from a checkpoint or any file that `load_tree` reads, converting

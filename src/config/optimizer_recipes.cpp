@@ -24,7 +24,7 @@ TransformationRecipes optimizer_recipes() {
       OPTX_TRANSFORMATION(radam, learning_rate),
       OPTX_TRANSFORMATION(yogi, learning_rate),
       // dadapt.hpp
-      added_after_release(OPTX_TRANSFORMATION(dadapt_adamw, learning_rate = 1.0)),
+      OPTX_TRANSFORMATION(dadapt_adamw, learning_rate = 1.0),
       // factored.hpp
       OPTX_TRANSFORMATION(adafactor, learning_rate = null),
       OPTX_TRANSFORMATION(sm3, learning_rate),
@@ -35,11 +35,11 @@ TransformationRecipes optimizer_recipes() {
       // lbfgs.hpp
       OPTX_TRANSFORMATION(lbfgs, learning_rate = null),
       // momo.hpp
-      added_after_release(OPTX_TRANSFORMATION(momo, learning_rate = 1.0)),
-      added_after_release(OPTX_TRANSFORMATION(momo_adam, learning_rate = 0.01)),
+      OPTX_TRANSFORMATION(momo, learning_rate = 1.0),
+      OPTX_TRANSFORMATION(momo_adam, learning_rate = 0.01),
       // muon.hpp
       OPTX_TRANSFORMATION(muon, learning_rate),
-      added_after_release(OPTX_TRANSFORMATION(normuon, learning_rate)),
+      OPTX_TRANSFORMATION(normuon, learning_rate),
       // prodigy.hpp
       OPTX_TRANSFORMATION(prodigy, learning_rate = 1.0),
       // rms.hpp
@@ -55,25 +55,24 @@ TransformationRecipes optimizer_recipes() {
       OPTX_TRANSFORMATION(polyak_sgd),
       OPTX_TRANSFORMATION(optimistic_gradient_descent, learning_rate),
       // shampoo.hpp
-      added_after_release(OPTX_TRANSFORMATION(shampoo, learning_rate)),
+      OPTX_TRANSFORMATION(shampoo, learning_rate),
       // sign.hpp
       OPTX_TRANSFORMATION(sign_sgd, learning_rate),
       OPTX_TRANSFORMATION(signum, learning_rate),
       OPTX_TRANSFORMATION(lion, learning_rate),
       OPTX_TRANSFORMATION(rprop, learning_rate),
       // soap.hpp
-      added_after_release(OPTX_TRANSFORMATION(soap, learning_rate)),
+      OPTX_TRANSFORMATION(soap, learning_rate),
       // Those that are declared beside their stage
-      added_after_release(OPTX_TRANSFORMATION(acprop, learning_rate)),
-      added_after_release(OPTX_TRANSFORMATION(cocob, learning_rate = 1.0)),
-      added_after_release(OPTX_TRANSFORMATION(dog, learning_rate = 1.0)),
-      added_after_release(OPTX_TRANSFORMATION(dowg, learning_rate = 1.0)),
-      added_after_release(
-          OPTX_TRANSFORMATION(dpsgd, learning_rate, l2_norm_clip, noise_multiplier, seed = null)),
-      added_after_release(OPTX_TRANSFORMATION(galore, learning_rate)),
-      added_after_release(OPTX_TRANSFORMATION(madgrad, learning_rate)),
-      added_after_release(OPTX_TRANSFORMATION(simplified_ademamix, learning_rate)),
-      added_after_release(OPTX_TRANSFORMATION(sophia, learning_rate)),
+      OPTX_TRANSFORMATION(acprop, learning_rate),
+      OPTX_TRANSFORMATION(cocob, learning_rate = 1.0),
+      OPTX_TRANSFORMATION(dog, learning_rate = 1.0),
+      OPTX_TRANSFORMATION(dowg, learning_rate = 1.0),
+      OPTX_TRANSFORMATION(dpsgd, learning_rate, l2_norm_clip, noise_multiplier, seed = null),
+      OPTX_TRANSFORMATION(galore, learning_rate),
+      OPTX_TRANSFORMATION(madgrad, learning_rate),
+      OPTX_TRANSFORMATION(simplified_ademamix, learning_rate),
+      OPTX_TRANSFORMATION(sophia, learning_rate),
   };
 }
 

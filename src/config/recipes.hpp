@@ -40,15 +40,8 @@ struct Recipe {
   /// Takes what stands under the function's name.
   std::function<Result(const ConfigInput& arguments, ConfigNode& resolved)> build;
   Signature signature = Signature();
-  bool yields_to_users = false;
+  bool is_built_in = false;
 };
-
-/// A program that was written against a release may register this name itself, and then its own recipe wins.
-template <class Result>
-Recipe<Result> added_after_release(Recipe<Result> recipe) {
-  recipe.yields_to_users = true;
-  return recipe;
-}
 
 /// One call of a factory, whose parameters are read in order.
 class Call {
@@ -122,13 +115,16 @@ class Registry {
  public:
   /// `what` names the kind in messages.
   Registry(std::string what, std::vector<Recipe<Result>> recipes) : what_(std::move(what)) {
-    for (Recipe<Result>& recipe : recipes) add(std::move(recipe));
+    for (Recipe<Result>& recipe : recipes) {
+      recipe.is_built_in = true;
+      add(std::move(recipe));
+    }
   }
 
   void add(Recipe<Result> recipe) {
     const std::lock_guard lock(mutex_);
     std::shared_ptr<const Recipe<Result>>& held = recipes_[recipe.name];
-    if (held && !held->yields_to_users)
+    if (held && !held->is_built_in)
       throw Error("register_" + what_ + ": the name '" + recipe.name + "' is in use");
     held = std::make_shared<const Recipe<Result>>(std::move(recipe));
   }

@@ -7,7 +7,7 @@ namespace optx::detail {
 TransformationRecipes stage_recipes() {
   return {
       // acprop.hpp
-      added_after_release(OPTX_TRANSFORMATION(scale_by_acprop)),
+      OPTX_TRANSFORMATION(scale_by_acprop),
       // adam.hpp
       OPTX_TRANSFORMATION(scale_by_adam),
       // adam_variants.hpp
@@ -31,25 +31,25 @@ TransformationRecipes stage_recipes() {
       OPTX_TRANSFORMATION(clip_by_block_rms, threshold),
       OPTX_TRANSFORMATION(adaptive_grad_clip, clipping),
       // cocob.hpp
-      added_after_release(OPTX_TRANSFORMATION(scale_by_cocob)),
+      OPTX_TRANSFORMATION(scale_by_cocob),
       // constraints.hpp
       OPTX_TRANSFORMATION(keep_params_nonnegative),
       OPTX_TRANSFORMATION(zero_nans),
       // dog.hpp
-      added_after_release(OPTX_TRANSFORMATION(scale_by_dog, init_step)),
-      added_after_release(OPTX_TRANSFORMATION(scale_by_dowg)),
+      OPTX_TRANSFORMATION(scale_by_dog, init_step),
+      OPTX_TRANSFORMATION(scale_by_dowg),
       // factored.hpp
       OPTX_TRANSFORMATION(scale_by_factored_rms),
       OPTX_TRANSFORMATION(scale_by_sm3),
       // galore.hpp
-      added_after_release(OPTX_TRANSFORMATION(scale_by_galore)),
+      OPTX_TRANSFORMATION(scale_by_galore),
       // lbfgs.hpp
       OPTX_TRANSFORMATION(scale_by_lbfgs),
       // linesearch.hpp
       OPTX_TRANSFORMATION(scale_by_backtracking_linesearch, max_backtracking_steps),
       OPTX_TRANSFORMATION(scale_by_zoom_linesearch, max_linesearch_steps),
       // madgrad.hpp
-      added_after_release(OPTX_TRANSFORMATION(scale_by_madgrad, learning_rate)),
+      OPTX_TRANSFORMATION(scale_by_madgrad, learning_rate),
       // momentum.hpp
       OPTX_TRANSFORMATION(trace, decay),
       OPTX_TRANSFORMATION(ema, decay),
@@ -61,11 +61,11 @@ TransformationRecipes stage_recipes() {
       // normalize.hpp
       OPTX_TRANSFORMATION(centralize),
       OPTX_TRANSFORMATION(normalize_by_update_norm),
-      added_after_release(OPTX_TRANSFORMATION(normalize)),
+      OPTX_TRANSFORMATION(normalize),
       // normuon.hpp
-      added_after_release(OPTX_TRANSFORMATION(scale_by_normuon)),
+      OPTX_TRANSFORMATION(scale_by_normuon),
       // norms.hpp
-      added_after_release(OPTX_TRANSFORMATION(track_norms)),
+      OPTX_TRANSFORMATION(track_norms),
       // novograd.hpp
       OPTX_TRANSFORMATION(scale_by_novograd),
       // optimistic.hpp
@@ -76,8 +76,7 @@ TransformationRecipes stage_recipes() {
       // plateau.hpp
       OPTX_TRANSFORMATION(reduce_on_plateau),
       // privacy.hpp
-      added_after_release(
-          OPTX_TRANSFORMATION(differentially_private_aggregate, l2_norm_clip, noise_multiplier)),
+      OPTX_TRANSFORMATION(differentially_private_aggregate, l2_norm_clip, noise_multiplier),
       // rms.hpp
       OPTX_TRANSFORMATION(scale_by_rss),
       OPTX_TRANSFORMATION(scale_by_rms),
@@ -93,15 +92,15 @@ TransformationRecipes stage_recipes() {
       // schedule_free.hpp
       OPTX_TRANSFORMATION(schedule_free, inner, learning_rate),
       // shampoo.hpp
-      added_after_release(OPTX_TRANSFORMATION(scale_by_shampoo)),
+      OPTX_TRANSFORMATION(scale_by_shampoo),
       // sign.hpp
       OPTX_TRANSFORMATION(scale_by_sign),
       OPTX_TRANSFORMATION(scale_by_lion),
       OPTX_TRANSFORMATION(scale_by_rprop, learning_rate),
       // simplified_ademamix.hpp
-      added_after_release(OPTX_TRANSFORMATION(scale_by_simplified_ademamix)),
+      OPTX_TRANSFORMATION(scale_by_simplified_ademamix),
       // sophia.hpp
-      added_after_release(OPTX_TRANSFORMATION(scale_by_sophia)),
+      OPTX_TRANSFORMATION(scale_by_sophia),
       // step_size.hpp
       OPTX_TRANSFORMATION(scale_by_polyak),
       OPTX_TRANSFORMATION(scale_by_distance_over_gradients),
@@ -114,7 +113,7 @@ TransformationRecipes stage_recipes() {
       OPTX_TRANSFORMATION(scale_by_param_block_rms),
       // weight_decay.hpp
       OPTX_TRANSFORMATION(add_decayed_weights, weight_decay = 0.0),
-      added_after_release(OPTX_TRANSFORMATION(add_cautious_weight_decay, weight_decay = 0.0)),
+      OPTX_TRANSFORMATION(add_cautious_weight_decay, weight_decay = 0.0),
   };
 }
 

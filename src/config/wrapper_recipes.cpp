@@ -21,11 +21,6 @@ GradientTransformation read_named_chain(const ConfigInput& links, ConfigNode& re
   return named_chain(Reader<std::vector<NamedTransformation>>::read(links, resolved));
 }
 
-GradientTransformation master_weights_with_options(const GradientTransformation& inner,
-                                                   const MasterWeightsOptions& options) {
-  return master_weights(inner, options);
-}
-
 }  // namespace
 
 TransformationRecipes wrapper_recipes() {
@@ -44,19 +39,19 @@ TransformationRecipes wrapper_recipes() {
       OPTX_TRANSFORMATION(lookahead, inner, sync_period, slow_step_size),
       OPTX_TRANSFORMATION(multi_steps, inner, every_k_schedule),
       // Which parts of a step to take
-      added_after_release(OPTX_TRANSFORMATION(cautious, inner)),
+      OPTX_TRANSFORMATION(cautious, inner),
       // How far to step, and from where
-      added_after_release(OPTX_TRANSFORMATION(mechanize, base_optimizer)),
-      added_after_release(OPTX_TRANSFORMATION(sam, optimizer, adv_optimizer)),
+      OPTX_TRANSFORMATION(mechanize, base_optimizer),
+      OPTX_TRANSFORMATION(sam, optimizer, adv_optimizer),
       // Embedding tables
       OPTX_TRANSFORMATION(clip_variables, inner, axes, max_norm),
       OPTX_TRANSFORMATION(lazy_rows, inner),
       // Half precision
       OPTX_TRANSFORMATION(dynamic_loss_scale, inner),
-      make_recipe<GradientTransformation>("master_weights", &master_weights_with_options, "inner"),
+      OPTX_TRANSFORMATION(master_weights, inner),
       OPTX_TRANSFORMATION(stochastic_rounding, inner),
       // Memory
-      added_after_release(OPTX_TRANSFORMATION(quantized_state, inner)),
+      OPTX_TRANSFORMATION(quantized_state, inner),
   };
 }
 

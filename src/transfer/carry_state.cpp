@@ -116,8 +116,6 @@ class Carrier {
 
 }  // namespace
 
-CarryReport carry_state(const StateView& from, const StateRef& into) { return carry_state(from, into, {}); }
-
 CarryReport carry_state(const StateView& from, const StateRef& into, const CarryOptions& options) {
   CarriedState old(from.erased());
   CarriedState next(into.erased());

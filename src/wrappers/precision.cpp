@@ -102,10 +102,6 @@ void run_or_skip(const GradientTransformation& inner, Updates& updates, State& s
 
 }  // namespace
 
-Transformation<MasterWeightsState> master_weights(const GradientTransformation& inner) {
-  return master_weights(inner, {});
-}
-
 Transformation<MasterWeightsState> master_weights(const GradientTransformation& inner,
                                                   const MasterWeightsOptions& options) {
   const std::optional<std::int64_t> bits = options.extra_bits;

@@ -99,5 +99,5 @@ TEST_CASE("users register their own schedules") {
   test::check_mentions(config.resolved().to_yaml(), {"width: 2"});
   CHECK_REFUSED(config.with("stairs.widht=1").resolved(), "did you mean 'width'");
   CHECK_REFUSED(parse_config("stairs: {}").resolved(), "missing stairs.start");
-  CHECK_REFUSED(register_schedule("cosine_decay", stairs), "in use");
+  CHECK_REFUSED(register_schedule("stairs", stairs), "in use");
 }

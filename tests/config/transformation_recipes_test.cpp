@@ -176,18 +176,15 @@ TEST_CASE("users register element rules and functions of whole trees") {
   CHECK(first_update(build_optimizer(config, 3)) == Tree{{"a", 6.0}, {"b", 3.0}});
   test::check_mentions(config.resolved().to_yaml(), {"by: 1.0"});
   CHECK_REFUSED(built("shift: {bye: 2}"), "did you mean 'by'");
-  for (const char* name : {"adam", "cosine_decay"}) {
-    CHECK_REFUSED(register_transformation(name, [](const RecipeArguments&) { return identity(); }), "in use");
-  }
+  CHECK_REFUSED(register_transformation("shift", [](const RecipeArguments&) { return identity(); }),
+                "in use");
 }
 
-TEST_CASE("a user's recipe replaces a built-in one that came after the release, once") {
+TEST_CASE("a user's recipe replaces a built-in one, once") {
   detail::Registry<GradientTransformation> registry("transformation", detail::wrapper_recipes());
   const auto users = [](const RecipeArguments&) -> GradientTransformation { return identity(); };
-  CHECK(registry.find("quantized_state")->yields_to_users);
-  registry.add("quantized_state", users);
-  CHECK_FALSE(registry.find("quantized_state")->yields_to_users);
-  CHECK_REFUSED(registry.add("quantized_state", users), "in use");
+  registry.add("master_weights", users);
+  CHECK_FALSE(registry.find("master_weights")->is_built_in);
   CHECK_REFUSED(registry.add("master_weights", users), "in use");
 }
 

@@ -1,4 +1,4 @@
-add_executable(docs_test blocks_test.cpp)
+add_executable(docs_test blocks_test.cpp layout_test.cpp)
 target_link_libraries(docs_test PRIVATE optx_test_support)
 optx_enable_warnings(docs_test)
 add_test(NAME docs.blocks COMMAND docs_test)

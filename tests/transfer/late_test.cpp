@@ -45,16 +45,6 @@ TEST_CASE("a state that is built or edited by hand keeps its meaning") {
   CHECK(run.step()["w"] == 4);
 }
 
-TEST_CASE("a structured binding names the fields that a state was released with") {
-  ScaleByAdamState state = scale_by_adam().init(zeros({"w"}));
-  auto& [count, mu, nu] = state;
-  count = 3;
-  const auto [copied_count, copied_mu, copied_nu] = state;
-  CHECK((&mu == &state.mu && &nu == &state.nu && copied_count == 3 && copied_mu == copied_nu));
-  auto [inner, steps, slow] = lookahead(identity(), 1, 1).init(Tree(2.0));
-  CHECK((inner == State() && steps == 0 && slow == Tree(2.0)));
-}
-
 TEST_CASE("what was set by hand before the first step is kept") {
   SteadyRun averaged(params_ema(0.9, {.debias = false}), {{"w", 1.0}});
   averaged.state.as<ParamsEmaState>().ema["w"] = 7.0;

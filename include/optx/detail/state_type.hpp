@@ -11,7 +11,6 @@
 #include <variant>
 #include <vector>
 
-#include "optx/detail/bindings.hpp"
 #include "optx/detail/function_ref.hpp"
 #include "optx/fields.hpp"
 #include "optx/meaning.hpp"

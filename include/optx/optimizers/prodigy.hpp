@@ -33,7 +33,6 @@ struct ProdigyState {
   OPTX_STATE(ProdigyState, holds::mean(exp_avg), holds::mean_square(exp_avg_sq), holds::mean(grad_sum),
              holds::parameters(params0), estim_lr, holds::mix_of_rows(numerator_weighted),
              holds::step_count(holds::schedule_step(count)))
-  OPTX_DETAIL_BINDS(exp_avg, exp_avg_sq, grad_sum, params0, estim_lr, numerator_weighted, count)
 };
 
 /// AdamW that estimates its own rate d (Mishchenko and Defazio 2023, arXiv:2306.06101); `learning_rate` only

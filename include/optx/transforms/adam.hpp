@@ -27,7 +27,6 @@ struct ScaleByAdamState {
   Tree nu{};
   StateLedger ledger{};
   OPTX_STATE(ScaleByAdamState, holds::step_count(count), holds::mean(mu), holds::mean_square(nu))
-  OPTX_DETAIL_BINDS(count, mu, nu)
 };
 
 /// Adam's direction (Kingma and Ba 2014, arXiv:1412.6980). At step t, counted from 1:

@@ -29,7 +29,6 @@ struct ScaleByAmsgradState {
   StateLedger ledger{};
   OPTX_STATE(ScaleByAmsgradState, holds::step_count(count), holds::mean(mu), holds::mean_square(nu),
              holds::mean_square(nu_max))
-  OPTX_DETAIL_BINDS(count, mu, nu, nu_max)
 };
 
 /// Adam with a denominator that never shrinks (Reddi et al. 2018, "On the Convergence of Adam and Beyond"):
@@ -66,7 +65,6 @@ struct ScaleByBeliefState {
   Tree nu{};
   StateLedger ledger{};
   OPTX_STATE(ScaleByBeliefState, holds::step_count(count), holds::mean(mu), holds::mean_square(nu))
-  OPTX_DETAIL_BINDS(count, mu, nu)
 };
 
 /// Divides by the spread of the gradient around its mean (Zhuang et al. 2020, arXiv:2010.07468):

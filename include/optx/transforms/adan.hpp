@@ -24,7 +24,6 @@ struct ScaleByAdanState {
   StateLedger ledger{};
   OPTX_STATE(ScaleByAdanState, holds::mean(m), holds::mean(v), holds::mean_square(n), holds::mean(g),
              holds::step_count(t))
-  OPTX_DETAIL_BINDS(m, v, n, g, t)
 };
 
 /// Adaptive Nesterov momentum (Xie et al. 2022, arXiv:2208.06677). d is the gradient's change since the last

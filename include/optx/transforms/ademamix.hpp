@@ -28,7 +28,6 @@ struct ScaleByAdemamixState {
   StateLedger ledger{};
   OPTX_STATE(ScaleByAdemamixState, holds::step_count(count), count_m2, holds::mean(m1), holds::mean(m2),
              holds::mean_square(nu))
-  OPTX_DETAIL_BINDS(count, count_m2, m1, m2, nu)
 };
 
 /// Adam plus a slow mean of the gradients (Pagliardini et al. 2024, arXiv:2409.03137). m1^ and nu^ are Adam's

@@ -21,7 +21,6 @@ struct ParamsEmaState {
   Tree ema{};               ///< Ready to use: any division has been made.
   StateLedger ledger{};
   OPTX_STATE(ParamsEmaState, holds::step_count(count), total_weight, holds::parameters(ema))
-  OPTX_DETAIL_BINDS(count, total_weight, ema)
 };
 
 /// Keeps ema = decay ema + (1 - decay) (p + u) and hands the update on unchanged (Polyak and Juditsky 1992).

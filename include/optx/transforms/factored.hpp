@@ -30,7 +30,6 @@ struct FactoredState {
   StateLedger ledger{};
   OPTX_STATE(FactoredState, holds::step_count(count), holds::mean_square(unmirrored(v_row)),
              holds::mean_square(unmirrored(v_col)), holds::mean_square(unmirrored(v)))
-  OPTX_DETAIL_BINDS(count, v_row, v_col, v)
 };
 
 /// Adafactor's second moment (Shazeer and Stern 2018, arXiv:1804.04235). Of two equal axes the later counts
@@ -56,7 +55,6 @@ struct ScaleBySM3State {
   Tree nu{};  ///< The momentum.
   StateLedger ledger{};
   OPTX_STATE(ScaleBySM3State, holds::mean_square(unmirrored(mu)), holds::mean(nu))
-  OPTX_DETAIL_BINDS(mu, nu)
 };
 
 /// SM3 (Anil et al. 2019, arXiv:1901.11150). A scalar counts as a vector of one.

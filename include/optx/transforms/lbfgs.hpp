@@ -27,7 +27,6 @@ struct ScaleByLBFGSState {
   OPTX_STATE(ScaleByLBFGSState, holds::step_count(count), holds::parameters(params), holds::mean(updates),
              holds::mix_of_rows(unmirrored(diff_params_memory)), unmirrored(diff_updates_memory),
              holds::mix_of_rows(weights_memory), skipped)
-  OPTX_DETAIL_BINDS(count, params, updates, diff_params_memory, diff_updates_memory, weights_memory)
 };
 
 /// u = H g, where H estimates the inverse Hessian from the latest changes s of the parameters and y of the

@@ -40,7 +40,6 @@ struct ScaleByBacktrackingLinesearchState {
   BacktrackingLinesearchInfo info{};
   std::int64_t point = 0;  ///< A hash of the new point.
   OPTX_STATE(ScaleByBacktrackingLinesearchState, learning_rate, value, unmirrored(grad), info, point)
-  OPTX_DETAIL_BINDS(learning_rate, value, grad, info)
 };
 
 /// Shrinks the rate, at most `max_backtracking_steps` times, until Armijo's condition holds (Nocedal and
@@ -83,7 +82,6 @@ struct ScaleByZoomLinesearchState {
   ZoomLinesearchInfo info{};
   std::int64_t point = 0;  ///< A hash of the new point.
   OPTX_STATE(ScaleByZoomLinesearchState, learning_rate, value, grad, info, point)
-  OPTX_DETAIL_BINDS(learning_rate, value, grad, info)
 };
 
 /// Brackets a rate that meets the strong Wolfe conditions, then narrows in by interpolation (Nocedal and

@@ -18,7 +18,6 @@ struct TraceState {
   Tree trace{};
   StateLedger ledger{};
   OPTX_STATE(TraceState, holds::mean(trace))
-  OPTX_DETAIL_BINDS(trace)
 };
 
 /// Momentum (Polyak 1964; Sutskever et al. 2013): u = trace = g + decay trace, with decay in [0, 1].
@@ -35,7 +34,6 @@ struct EmaState {
   Tree ema{};
   StateLedger ledger{};
   OPTX_STATE(EmaState, holds::step_count(count), holds::mean(ema))
-  OPTX_DETAIL_BINDS(count, ema)
 };
 
 /// An exponential moving average of the updates: u = ema = decay ema + (1 - decay) g.

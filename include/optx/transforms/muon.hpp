@@ -70,7 +70,6 @@ struct MuonState {
   LeafValues<MuonDimensionNumbers> dimension_numbers{};
   StateLedger ledger{};
   OPTX_STATE(MuonState, holds::step_count(count), holds::mean(mu))
-  OPTX_DETAIL_BINDS(count, mu, dimension_numbers)
 };
 
 /// Orthogonalizes the bias-corrected momentum X (Jordan et al. 2024), transposed if it has more rows than

@@ -25,7 +25,6 @@ struct ScaleByNovogradState {
   StateLedger ledger{};
   OPTX_STATE(ScaleByNovogradState, holds::step_count(count), holds::mean(mu),
              holds::mean_square(unmirrored(nu)))
-  OPTX_DETAIL_BINDS(count, mu, nu)
 };
 
 /// NovoGrad (Ginsburg et al. 2019, arXiv:1905.11286), with one second moment a leaf. Needs `params`.

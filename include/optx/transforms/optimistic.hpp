@@ -15,7 +15,6 @@ struct ScaleByOptimisticGradientState {
   Tree previous_gradient{};
   StateLedger ledger{};
   OPTX_STATE(ScaleByOptimisticGradientState, is_initial_step, holds::mean(previous_gradient))
-  OPTX_DETAIL_BINDS(is_initial_step, previous_gradient)
 };
 
 /// Extrapolates the gradient, for min-max games (Mokhtari et al. 2019, arXiv:1901.08511). At the first step

@@ -17,7 +17,6 @@ struct ScaleByRssState {
   Tree sum_of_squares{};
   StateLedger ledger{};
   OPTX_STATE(ScaleByRssState, holds::mean_square(sum_of_squares))
-  OPTX_DETAIL_BINDS(sum_of_squares)
 };
 
 /// AdaGrad's root of summed squares (Duchi et al. 2011, JMLR 12):
@@ -40,7 +39,6 @@ struct ScaleByRmsState {
   Tree nu{};
   StateLedger ledger{};
   OPTX_STATE(ScaleByRmsState, holds::step_count(count), holds::mean_square(nu))
-  OPTX_DETAIL_BINDS(count, nu)
 };
 
 /// RMSProp's root mean square (Tieleman and Hinton 2012):
@@ -57,7 +55,6 @@ struct ScaleByRStdDevState {
   Tree nu{};
   StateLedger ledger{};
   OPTX_STATE(ScaleByRStdDevState, holds::step_count(count), holds::mean(mu), holds::mean_square(nu))
-  OPTX_DETAIL_BINDS(count, mu, nu)
 };
 
 /// Centered RMSProp (Graves 2013, arXiv:1308.0850), with nu as in scale_by_rms:
@@ -77,7 +74,6 @@ struct ScaleByAdaDeltaState {
   Tree e_x{};  ///< Mean square of the updates.
   StateLedger ledger{};
   OPTX_STATE(ScaleByAdaDeltaState, holds::mean_square(e_g), holds::mean_square(e_x))
-  OPTX_DETAIL_BINDS(e_g, e_x)
 };
 
 /// AdaDelta (Zeiler 2012, arXiv:1212.5701):

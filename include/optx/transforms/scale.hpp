@@ -23,7 +23,6 @@ struct ScaleByScheduleState {
   double value = 0;  ///< What the schedule last gave: the rate last used, without its sign flipped.
   StateLedger ledger{};
   OPTX_STATE(ScaleByScheduleState, holds::schedule_step(count), value)
-  OPTX_DETAIL_BINDS(count, value)
 };
 
 /// u = step_size_fn(count) g. A value that is not finite is an error.

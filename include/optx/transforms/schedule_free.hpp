@@ -25,7 +25,6 @@ struct ScheduleFreeState {
   StateLedger ledger{};
   OPTX_STATE(ScheduleFreeState, b1, weight_sum, holds::step_count(step_count), max_lr, base_optimizer_state,
              holds::parameters(z))
-  OPTX_DETAIL_BINDS(b1, weight_sum, step_count, max_lr, base_optimizer_state, z)
 };
 
 /// Averages the iterates in place of decaying the rate (Defazio et al. 2024, arXiv:2405.15682).

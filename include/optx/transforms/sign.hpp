@@ -27,7 +27,6 @@ struct ScaleByLionState {
   Tree mu{};
   StateLedger ledger{};
   OPTX_STATE(ScaleByLionState, count, holds::mean(mu))
-  OPTX_DETAIL_BINDS(count, mu)
 };
 
 /// Lion (Chen et al. 2023, arXiv:2302.06675):
@@ -50,7 +49,6 @@ struct ScaleByRpropState {
   Tree prev_updates{};
   StateLedger ledger{};
   OPTX_STATE(ScaleByRpropState, step_sizes, holds::mean(prev_updates))
-  OPTX_DETAIL_BINDS(step_sizes, prev_updates)
 };
 
 /// Rprop (Riedmiller and Braun 1993): each value has its own step size, `learning_rate` at first. With

@@ -38,7 +38,6 @@ struct ScaleByDistanceOverGradientsState {
   StateLedger ledger{};
   OPTX_STATE(ScaleByDistanceOverGradientsState, holds::mix_of_rows(unmirrored(max_dist)),
              holds::mean_square(unmirrored(grad_sum_of_squares)), holds::parameters(init_params))
-  OPTX_DETAIL_BINDS(max_dist, grad_sum_of_squares, init_params)
 };
 
 /// Layer-wise DoG (Ivgi et al. 2023, arXiv:2302.12022), with norms over each leaf. Needs `params`.

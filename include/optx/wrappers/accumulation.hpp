@@ -38,7 +38,6 @@ struct MultiStepsState {
   StateLedger ledger{};
   OPTX_STATE(MultiStepsState, mini_step, gradient_step, has_updated, inner_state, holds::mean(acc_grads),
              unmirrored(received), acc_divisor)
-  OPTX_DETAIL_BINDS(mini_step, gradient_step, has_updated, inner_state, acc_grads, received)
 };
 
 /// Runs `inner` once every k calls, on the mean of their gradients, and emits zeros in between: a batch k
@@ -54,7 +53,6 @@ struct ApplyEveryState {
   Tree received{};
   StateLedger ledger{};
   OPTX_STATE(ApplyEveryState, count, holds::mean(grad_acc), unmirrored(received))
-  OPTX_DETAIL_BINDS(count, grad_acc, received)
 };
 
 /// Emits the sum of the last k updates on every k-th call, and zeros in between. Later links still run on

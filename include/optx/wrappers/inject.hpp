@@ -38,7 +38,6 @@ struct InjectHyperparamsState {
   State inner_state{};
   StateLedger ledger{};
   OPTX_STATE(InjectHyperparamsState, holds::schedule_step(count), hyperparams, inner_state)
-  OPTX_DETAIL_BINDS(count, hyperparams, inner_state)
 };
 
 /// Puts a transformation's numbers into its state, where they can be scheduled, read and changed. Each step

@@ -17,7 +17,6 @@ struct LookaheadState {
   Tree slow{};  ///< The slow weights, which are the ones to evaluate.
   StateLedger ledger{};
   OPTX_STATE(LookaheadState, inner_state, steps_since_sync, holds::parameters(slow))
-  OPTX_DETAIL_BINDS(inner_state, steps_since_sync, slow)
 };
 
 /// Lookahead (Zhang et al. 2019, arXiv:1907.08610). The parameters are the fast weights, which `inner` moves.

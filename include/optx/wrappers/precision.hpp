@@ -17,11 +17,6 @@ struct MasterWeightsState {
              count)
 };
 
-/// Trains an f32 copy of each half-typed parameter, which `inner` sees in its place, and sets the parameter
-/// to the nearest value (Micikevicius et al. 2017, arXiv:1710.03740). A parameter that something else
-/// has changed by more than a rounding error starts its copy afresh. Needs `params`.
-Transformation<MasterWeightsState> master_weights(const GradientTransformation& inner);
-
 struct MasterWeightsOptions {
   /// 8 or 16: keep only the rest of each value, in units of the parameter's last place, in place of a copy.
   /// 16 bits give f32's precision, and 8 are rounded stochastically. `inner`'s `init` then sees the half
@@ -31,9 +26,11 @@ struct MasterWeightsOptions {
   OPTX_FIELDS(extra_bits, key)
 };
 
-/// The same, with a choice of how the master weights are kept.
+/// Trains an f32 copy of each half-typed parameter, which `inner` sees in its place, and sets the parameter
+/// to the nearest value (Micikevicius et al. 2017, arXiv:1710.03740). A parameter that something else
+/// has changed by more than a rounding error starts its copy afresh. Needs `params`.
 Transformation<MasterWeightsState> master_weights(const GradientTransformation& inner,
-                                                  const MasterWeightsOptions& options);
+                                                  const MasterWeightsOptions& options = {});
 
 struct StochasticRoundingOptions {
   std::int64_t key = 0;  ///< The seed. A run repeats for one seed on any number of threads.
