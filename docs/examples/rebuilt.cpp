@@ -52,7 +52,7 @@ struct DropState {
 
 // Zeroes each value of the update with the given chance.
 optx::Transformation<DropState> drop_updates(double chance, std::int64_t key) {
-  const auto rule = [chance](auto update, auto dice) { return where(dice < chance, 0.0, update); };
+  const auto rule = [chance](auto update, auto rng) { return where(rng < chance, 0.0, update); };
   return {[](const optx::TreeView&) { return DropState{}; },
           [=](optx::Updates& updates, DropState& state) {
             updates.map(rule, optx::Noise{optx::Noise::Distribution::uniform, key, state.count++});

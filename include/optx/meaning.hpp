@@ -10,7 +10,7 @@
 namespace optx {
 
 namespace detail {
-struct Origin;
+struct Provenance;
 }
 
 /// What `init` learns about a stage: its leaves, and what the stages before it make of the gradient. It also
@@ -18,7 +18,7 @@ struct Origin;
 /// `ledger`, which is not listed in OPTX_STATE.
 struct StateLedger {
   /// For optx's own use.
-  std::shared_ptr<const detail::Origin> origin{};
+  std::shared_ptr<const detail::Provenance> provenance{};
   std::vector<std::int64_t> missed{};
 };
 

@@ -43,7 +43,7 @@ struct RowSparse {
 
 namespace detail {
 class Node;
-struct FewLeaves;
+struct SparseTree;
 }  // namespace detail
 
 /// Parameters, gradients or state: a leaf, a dict with sorted keys, or a list. A copy is independent.
@@ -107,17 +107,17 @@ class Tree {
 
  private:
   friend class detail::Node;
-  friend struct detail::FewLeaves;
+  friend struct detail::SparseTree;
 
   static constexpr std::size_t kFewLeaves = 5;
 
   template <class T>
   const T& get(TreeKind wanted) const {
     if (const T* node = std::get_if<T>(&node_)) return *node;
-    return *std::get_if<T>(&spelled_out(wanted).node_);
+    return *std::get_if<T>(&materialised(wanted).node_);
   }
   /// Refuses a tree of another kind. For one that keeps only its few leaves, the same as an ordinary tree.
-  const Tree& spelled_out(TreeKind wanted) const;
+  const Tree& materialised(TreeKind wanted) const;
   TreeKind kind_of_few() const;
   void prepare_to_change();
   void move_containers_to(List& others);
@@ -127,7 +127,7 @@ class Tree {
   std::uint64_t stamp_ = 0;
   // In the order of TreeKind, and then a dict or list that keeps only the leaves that are not absent.
   std::variant<Dict, List, Tensor, Absent, std::shared_ptr<const RowSparse>,
-               std::shared_ptr<detail::FewLeaves>>
+               std::shared_ptr<detail::SparseTree>>
       node_;
 };
 

@@ -92,7 +92,8 @@ class Updates {
       if constexpr (kScales) {
         return (*static_cast<const Function*>(function))(leaf);
       } else {
-        return (*static_cast<const Function*>(function))(leaf), 1;
+        (*static_cast<const Function*>(function))(leaf);
+        return 1;
       }
     };
     detail::append_leaf_sums(scope_, sums, call, &detail::keep_for_update(scope_, std::move(factor)), kScales,

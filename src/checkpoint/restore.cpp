@@ -68,7 +68,10 @@ PendingRestore::PendingRestore(std::string_view function, Archive archive, const
   const auto match = [&](const std::string& name, const TensorView& memory,
                          const PartField* field = nullptr) {
     const StoredTensor* stored = archive_.find(name);
-    if (stored == nullptr) return result_.missing.push_back(name), false;
+    if (stored == nullptr) {
+      result_.missing.push_back(name);
+      return false;
+    }
     require_same_type(archive_, *stored, memory, field);
     transfers_.push_back({stored, memory});
     matched.insert(stored->name);

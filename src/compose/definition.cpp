@@ -37,19 +37,19 @@ void check_one(const Definition& definition, Updates& updates, ErasedState state
 }
 
 // Runs one part of a call. If the transformation spans processes, it fails on all of them or on none.
-void together(const Definition& definition, FunctionRef<void()> part) {
+void run_collectively(const Definition& definition, FunctionRef<void()> part) {
   if (!definition.peers) return part();
   try {
     part();
   } catch (const std::exception& refusal) {
-    definition.peers->agree(&refusal);
+    definition.peers->check_errors(&refusal);
     throw;
   } catch (...) {
     const std::runtime_error refusal("an exception of an unknown type");
-    definition.peers->agree(&refusal);
+    definition.peers->check_errors(&refusal);
     throw;
   }
-  definition.peers->agree(nullptr);
+  definition.peers->check_errors(nullptr);
 }
 
 /// The scope in which a link is visited.
@@ -106,8 +106,8 @@ void call_inner(const DefinitionPtr& definition, Updates& updates, ErasedState s
   inner.scope().first_own_deferred = SIZE_MAX;
   const Definition& own = require_defined(definition, updates.scope().plan.function, "this");
   forget_bindings(inner.scope().plan);
-  together(own, [&] { check({}, own, inner, state); });
-  together(own, [&] { run(inner); });
+  run_collectively(own, [&] { check({}, own, inner, state); });
+  run_collectively(own, [&] { run(inner); });
 }
 
 TreeView float_leaves(const TreeView& params) {
@@ -147,7 +147,7 @@ void walk(const Definition& definition, Updates& updates, ErasedState state,
 void record(const DefinitionPtr& definition, std::optional<OpenPlan>& plan, const StepArguments& call,
             ErasedState state) {
   const Definition& root = require_defined(definition, call.function, "this");
-  together(root, [&] {
+  run_collectively(root, [&] {
     if (call.function == "step") require_not_swapped(call.function, state);
     const int rank = root.peers ? root.peers->rank() : 0;
     if (root.unstack) {
@@ -167,7 +167,7 @@ void record(const DefinitionPtr& definition, std::optional<OpenPlan>& plan, cons
   std::optional<CopyOfState> copy;
   if (plan->scope().plan.may_be_refused) copy.emplace(state);
   try {
-    together(root, [&] {
+    run_collectively(root, [&] {
       root.run(plan->updates(), state);
       finish_deferred(plan->scope().plan);
       // A user's rule may throw on one process, and must do so before any has written its parameters.
@@ -205,7 +205,7 @@ void require_count(const Updates& updates, std::string_view name, std::int64_t c
 
 State init(const DefinitionPtr& definition, const TreeView& params) {
   State state;
-  together(require_defined(definition, "init", "this"), [&] {
+  run_collectively(require_defined(definition, "init", "this"), [&] {
     const TreeView stepped = float_leaves(params);
     state = definition->init(stepped);
     OpenPlan plan("init", stepped, &stepped);

@@ -59,7 +59,7 @@ class Peers {
 
   virtual int rank() const = 0;
   /// Each process passes its own refusal or null. It throws if any process refused.
-  virtual void agree(const std::exception* refusal) const = 0;
+  virtual void check_errors(const std::exception* refusal) const = 0;
   /// Gives the scope the processes' mean of the extra argument `value`, so that all its stages decide alike.
   virtual void share_value(Scope& scope) const = 0;
   /// Throws on all processes if a finished call's `updates`, or without them its parameters, differ.

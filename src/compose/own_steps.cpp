@@ -13,8 +13,8 @@ bool may_be_unlisted(const Leaf& leaf) { return leaf.shape == nullptr; }
 /// Calls `visit(position in the scope, position in the ledger)`. False if the two have different leaves.
 template <class Visit>
 bool for_each_entry(const Scope& scope, const StateLedger& ledger, Visit visit) {
-  if (!ledger.origin) return false;
-  const std::vector<PathHash>& listed = ledger.origin->leaves;
+  if (!ledger.provenance) return false;
+  const std::vector<PathHash>& listed = ledger.provenance->leaves;
   std::size_t entry = 0;
   for (std::size_t i = 0; i < scope.leaves.size(); ++i) {
     if (entry < listed.size() && listed[entry] == scope.leaves[i]->path) {
@@ -103,7 +103,7 @@ void OwnSteps::start_from_params(const Tree& copy, bool absent_too) const {
 }
 
 TreeView started_leaves(const Tree& tree, const StateLedger& ledger, std::int64_t count) {
-  if (!ledger.origin) return tree;
+  if (!ledger.provenance) return tree;
   auto missed = missed_by_leaf(ledger);
   return hide_leaves(tree, [&](const Path& path, const Node&) { return count > missed[path.hash]; });
 }

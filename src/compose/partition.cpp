@@ -9,7 +9,7 @@
 #include "optx/transforms/scale.hpp"
 #include "state/state_parts.hpp"
 #include "support/fail.hpp"
-#include "tree/few_leaves.hpp"
+#include "tree/sparse_tree.hpp"
 
 namespace optx {
 namespace {
@@ -81,10 +81,10 @@ class LeavesByGroup {
   std::span<detail::Leaf*> leaves_;
 };
 
-void thin_out(State& state, const std::shared_ptr<const Tree>& blank) {
+void compact(State& state, const std::shared_ptr<const Tree>& blank) {
   for (const detail::StatePart& part : detail::parts_of(detail::erase(state))) {
     for (const detail::PartField& field : part.fields) {
-      if (field.tree() != nullptr) detail::FewLeaves::thin_out(*field.tree(), blank);
+      if (field.tree() != nullptr) detail::SparseTree::compact(*field.tree(), blank);
     }
   }
 }
@@ -114,7 +114,7 @@ Transformation<PartitionState> grouped(const std::string& function,
             detail::Node(params), [](const detail::Path&, const detail::Node&) { return absent; }));
         for (const auto& [name, inner] : groups) {
           State own = inner.definition()->init(detail::leaves_where(params, state.labels, labelled(name)));
-          thin_out(own, blank);
+          compact(own, blank);
           state.inner_states.emplace(name, std::move(own));
         }
         return state;

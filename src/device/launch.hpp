@@ -96,7 +96,7 @@ struct LeafEntry {
 // The program is a table of the passes' stages with this step's constants.
 
 struct StepEntry {
-  /// For the rule's dice.
+  /// For the rule's random numbers.
   std::uint64_t seed;
   Ref operand_seeds;
   /// Of the first leaf. Each further leaf's are `constants_stride` slots on.

@@ -118,8 +118,8 @@ Ref LaunchTables::add_steps(const Pass& pass, Table table, std::span<const Exten
     if (stage.kind == Stage::Kind::sum) continue;
     step.seed = stage.seed;
     step.constants = add_constants(stage, table, leaves);
-    step.constants_stride =
-        static_cast<std::uint16_t>(stage.blanks.empty() ? 0 : divided_up(stage.kernels->bytes, sizeof(Slot)));
+    step.constants_stride = static_cast<std::uint16_t>(
+        stage.leaf_constants.empty() ? 0 : divided_up(stage.kernels->bytes, sizeof(Slot)));
     step.rule = stage.kernels->number;
     step.writes = static_cast<std::uint8_t>(stage.kernels->writes);
     step.stochastic = stage.stochastic;
@@ -128,12 +128,13 @@ Ref LaunchTables::add_steps(const Pass& pass, Table table, std::span<const Exten
 }
 
 Ref LaunchTables::add_constants(const Stage& stage, Table table, std::span<const Extent> leaves) {
-  if (stage.blanks.empty()) return program_.add_bytes(stage.constants, stage.kernels->bytes);
+  if (stage.leaf_constants.empty()) return program_.add_bytes(stage.constants, stage.kernels->bytes);
   const auto first = static_cast<Ref>(program_.slots().size());
   for (const Extent& leaf : leaves) {
     char* const own = program_.bytes_at(program_.add_bytes(stage.constants, stage.kernels->bytes));
-    for (const Blank& blank : stage.blanks)
-      std::memcpy(own + blank.offset, table[blank.column][leaf.leaf].data, blank.bytes);
+    for (const LeafConstant& leaf_constant : stage.leaf_constants)
+      std::memcpy(own + leaf_constant.offset, table[leaf_constant.column][leaf.leaf].data,
+                  leaf_constant.bytes);
   }
   return first;
 }

@@ -64,7 +64,7 @@ struct Operand {
 };
 
 /// Bytes of a rule's constants that vary by leaf, and are copied from a column.
-struct Blank {
+struct LeafConstant {
   ColumnId column;
   std::uint16_t offset;
   std::uint16_t bytes;
@@ -108,7 +108,7 @@ struct Stage {
   /// The rule, or the LeafFunction.
   const void* constants = nullptr;
   std::span<const Operand> operands{};
-  std::span<const Blank> blanks{};
+  std::span<const LeafConstant> leaf_constants{};
   /// With a leaf's path and a value's position, it gives the rule's random numbers. 0 if it draws none.
   std::uint64_t seed = 0;
   /// Of the transformation that recorded it.

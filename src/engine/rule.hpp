@@ -2,15 +2,15 @@
 //
 // It is an aggregate with one `template <class V> V operator()(V update, operands...) const`, which takes the
 // operands that it reads as V and those that it writes as V&. A rule that needs random numbers takes
-// `typename V::Dice` before the update. It may declare `static constexpr bool keeps_zero` (see RuleKernels).
-// OPTX_ANYWHERE before it, and before what it calls, lets the GPU run it too.
+// `typename V::Rng` before the update. It may declare `static constexpr bool keeps_zero` (see RuleKernels).
+// OPTX_HOST_DEVICE before it, and before what it calls, lets the GPU run it too.
 //
 // Its header is compiled for every instruction set, so it holds only templates on V and uses nothing from the
 // standard library. The linker keeps one copy of a shared function, and the widest would crash an older CPU.
 #pragma once
 
 #include "optx/detail/tile.hpp"
-#include "simd/anywhere.hpp"
+#include "simd/host_device.hpp"
 #include "simd/isa.hpp"
 
 namespace optx::detail {
@@ -32,7 +32,7 @@ inline constexpr std::size_t kMaxRuleBytes = 128;
 
 /// decay * average + (1 - decay) * value.
 template <class V>
-OPTX_ANYWHERE V moving_average(V average, V value, double decay) {
+OPTX_HOST_DEVICE V moving_average(V average, V value, double decay) {
   return fma(V(decay), average, V(1 - decay) * value);
 }
 

@@ -10,7 +10,7 @@ struct ScaleRule {
   double factor;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V update) const {
+  OPTX_HOST_DEVICE V operator()(V update) const {
     return update * factor;
   }
 };
@@ -24,7 +24,7 @@ struct ScalesRule {
   std::size_t count = 0;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V update) const {
+  OPTX_HOST_DEVICE V operator()(V update) const {
     update = update * factors[0] * factors[1];
     return count > 2 ? update * factors[2] * factors[3] * factors[4] : update;
   }
@@ -35,7 +35,7 @@ struct AddScaledRule {
   double factor;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V update, V other) const {
+  OPTX_HOST_DEVICE V operator()(V update, V other) const {
     return fma(V(factor), other, update);
   }
 };
@@ -45,8 +45,8 @@ struct RoundRule {
   DType dtype;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(typename V::Dice dice, V update, V param) const {
-    return where(update == 0.0, update, dice.round(param + update, dtype) - param);
+  OPTX_HOST_DEVICE V operator()(typename V::Rng rng, V update, V param) const {
+    return where(update == 0.0, update, rng.round(param + update, dtype) - param);
   }
 };
 
@@ -61,11 +61,11 @@ struct ApplyRule {
   RoundRule round;
 
   template <class V>
-  OPTX_ANYWHERE void operator()(typename V::Dice dice, V update, V& param) const {
+  OPTX_HOST_DEVICE void operator()(typename V::Rng rng, V update, V& param) const {
     if (decays) update = decay(update, param);
     if (earlier.count > 0) update = earlier(update);
     if (scales) update = scale(update);
-    if (rounds) update = round(dice, update, param);
+    if (rounds) update = round(rng, update, param);
     // An infinite parameter, as in a mask, stays. A decay or a rounding of it has made the update NaN.
     param = where(update == 0.0 || abs(param) == __builtin_inf(), param, param + update);
   }
@@ -78,7 +78,7 @@ struct RefreshRule {
   double smallest;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V update, V param, V& master) const {
+  OPTX_HOST_DEVICE V operator()(V update, V param, V& master) const {
     const auto only_rounded = abs(master - param) <= fma(abs(param), V(epsilon), V(smallest));
     master = where(only_rounded, master, param);
     return update;
@@ -92,7 +92,7 @@ struct MasterWeightRule {
   bool refreshes;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V update, V param, V& master) const {
+  OPTX_HOST_DEVICE V operator()(V update, V param, V& master) const {
     if (refreshes) refresh(update, param, master);
     master += update;
     return where(update == 0.0, update, master - param);
@@ -112,7 +112,7 @@ struct CorrectedRule {
   CorrectionFormat format;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V, V param, V correction) const {
+  OPTX_HOST_DEVICE V operator()(V, V param, V correction) const {
     return join_correction(param, correction, format);
   }
 };
@@ -123,9 +123,9 @@ struct CorrectionRule {
   CorrectionFormat format;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(typename V::Dice dice, V update, V param, V& correction) const {
+  OPTX_HOST_DEVICE V operator()(typename V::Rng rng, V update, V param, V& correction) const {
     const V master = join_correction(param, correction, format) + update;
-    const auto [nearest, rest] = split_correction(master, dice, format);
+    const auto [nearest, rest] = split_correction(master, rng, format);
     const auto moves = update != 0.0 && abs(master) < __builtin_inf();
     correction = where(moves, rest, correction);
     return where(moves, nearest - param, update);
@@ -136,7 +136,7 @@ struct ZeroRule {
   static constexpr bool keeps_zero = true;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V) const {
+  OPTX_HOST_DEVICE V operator()(V) const {
     return 0.0;
   }
 };
@@ -146,15 +146,15 @@ struct DrawRule {
   bool normal;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(typename V::Dice dice, V) const {
-    return normal ? dice.normal() : dice.uniform();
+  OPTX_HOST_DEVICE V operator()(typename V::Rng rng, V) const {
+    return normal ? rng.normal() : rng.uniform();
   }
 };
 
 /// Replaces the update with the operand.
 struct LoadRule {
   template <class V>
-  OPTX_ANYWHERE V operator()(V, V source) const {
+  OPTX_HOST_DEVICE V operator()(V, V source) const {
     return source;
   }
 };
@@ -162,7 +162,7 @@ struct LoadRule {
 /// Copies the update into the operand.
 struct StoreRule {
   template <class V>
-  OPTX_ANYWHERE V operator()(V update, V& target) const {
+  OPTX_HOST_DEVICE V operator()(V update, V& target) const {
     return target = update;
   }
 };

@@ -6,30 +6,30 @@
 #pragma once
 
 #include "engine/rules.hpp"
-#include "simd/simd_dice.hpp"
+#include "simd/simd_rng.hpp"
 
 namespace optx::detail::OPTX_KERNEL_ISA {
 
 using Integers = Vector<std::int32_t>;
 
-OPTX_ANYWHERE inline Words shift_keeping_sign(Words x, int bits) {
+OPTX_HOST_DEVICE inline Words shift_keeping_sign(Words x, int bits) {
   return same_bits<Words>(same_bits<Integers>(x) >> bits);
 }
-OPTX_ANYWHERE inline Words words_of(Wide<float> whole) {
+OPTX_HOST_DEVICE inline Words words_of(Wide<float> whole) {
   return same_bits<Words>(converted<Integers>(same_bits<Vector<float>>(whole)));
 }
-OPTX_ANYWHERE inline Wide<float> floats_of(Words whole) {
+OPTX_HOST_DEVICE inline Wide<float> floats_of(Words whole) {
   return same_bits<Wide<float>>(converted<Vector<float>>(same_bits<Integers>(whole)));
 }
 
 class Ordinals {
  public:
-  OPTX_ANYWHERE explicit Ordinals(CorrectionFormat format)
+  OPTX_HOST_DEVICE explicit Ordinals(CorrectionFormat format)
       : is_f16(format.param == DType::f16),
         below_half(is_f16 ? 13 : 16),
         below_correction(format.correction == DType::i8 ? below_half - 8 : 0) {}
 
-  OPTX_ANYWHERE Words of(Wide<float> x) const {
+  OPTX_HOST_DEVICE Words of(Wide<float> x) const {
     Words size = same_bits<Words>(abs(x));
     if (is_f16) {
       const auto even = same_bits<Wide<float>>(same_bits<Words>(abs(x) + 0x1p-14) - (1U << 23));
@@ -39,7 +39,7 @@ class Ordinals {
     return (size ^ sign) - sign;
   }
 
-  OPTX_ANYWHERE Wide<float> value(Words ordinal) const {
+  OPTX_HOST_DEVICE Wide<float> value(Words ordinal) const {
     const Words sign = shift_keeping_sign(ordinal, 31);
     const Words size = (ordinal ^ sign) - sign;
     auto magnitude = same_bits<Wide<float>>(size + (is_f16 ? kF16Bias : 0));
@@ -58,8 +58,8 @@ class Ordinals {
   static constexpr std::uint32_t kF16Bias = 112U << 23;
 };
 
-OPTX_ANYWHERE inline Wide<float> join_correction(Wide<float> param, Wide<float> correction,
-                                                 CorrectionFormat format) {
+OPTX_HOST_DEVICE inline Wide<float> join_correction(Wide<float> param, Wide<float> correction,
+                                                    CorrectionFormat format) {
   const Ordinals ordinals(format);
   const Words sum = ordinals.of(param) + (words_of(correction) << ordinals.below_correction);
   return where(abs(param) < __builtin_inf(), ordinals.value(sum), param);
@@ -71,10 +71,10 @@ struct SplitWeight {
 };
 
 /// Of a finite value. The bits that the correction lacks are rounded stochastically.
-OPTX_ANYWHERE inline SplitWeight split_correction(Wide<float> master, Dice<float> dice,
-                                                  CorrectionFormat format) {
+OPTX_HOST_DEVICE inline SplitWeight split_correction(Wide<float> master, Rng<float> rng,
+                                                     CorrectionFormat format) {
   const Ordinals ordinals(format);
-  const Words ordinal = ordinals.of(master) + (dice.chance(0) >> (16 - ordinals.below_correction));
+  const Words ordinal = ordinals.of(master) + (rng.bits(0) >> (16 - ordinals.below_correction));
   const Words nearest = (ordinal + (1U << (ordinals.below_half - 1))) & ~0U << ordinals.below_half;
   return {ordinals.value(nearest),
           floats_of(shift_keeping_sign(ordinal - nearest, ordinals.below_correction))};

@@ -16,7 +16,7 @@ void broadcast(const TreeRef& tree, MPI_Comm comm, int root) {
   constexpr std::size_t kPieceBytes = std::size_t{1} << 20;
   const Ranks ranks("mpi::broadcast", comm);
   std::vector<std::string> lines;
-  ranks.together([&] {
+  ranks.run_collectively([&] {
     if (root < 0 || root >= ranks.count())
       fail(ranks.function(), "expected a root in [0, {}), got {}", ranks.count(), root);
     for_each_leaf(Node(tree), [&](const Path& path, const Node& leaf) {

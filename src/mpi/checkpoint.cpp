@@ -27,7 +27,7 @@ StateRef unwrapped(ErasedState state) {
 
 void require_same_run(const Ranks& ranks, const TreeView& params, const StateView& state) {
   std::vector<std::string> lines;
-  ranks.together([&] {
+  ranks.run_collectively([&] {
     lines = list_leaves(params);
     for (const auto& [place, name] : struct_names(state))
       lines.push_back(fmt::format("{} at '{}'", name, place));
@@ -174,7 +174,7 @@ void save_checkpoint(const std::filesystem::path& path, const TreeView& params, 
   const StateView inner = unwrapped(state.erased());
   require_same_run(ranks, params, inner);
   FileContents contents;
-  ranks.together([&] {
+  ranks.run_collectively([&] {
     require_cpu(ranks.function(), params);
     require_cpu(ranks.function(), options.extra);
     contents = checkpoint_contents(in_file(ranks.function(), path), params, inner, options.extra,
@@ -182,7 +182,7 @@ void save_checkpoint(const std::filesystem::path& path, const TreeView& params, 
   });
   const std::list<Tensor> means = add_own_state(ranks, state, contents);
   SharedWriter writer(ranks, contents);
-  ranks.together([&] { ranks.own() == 0 ? writer.write(path) : writer.serve(); });
+  ranks.run_collectively([&] { ranks.own() == 0 ? writer.write(path) : writer.serve(); });
 }
 
 RestoredCheckpoint restore_checkpoint(const std::filesystem::path& path, const TreeRef& params,
@@ -193,19 +193,19 @@ RestoredCheckpoint restore_checkpoint(const std::filesystem::path& path, const T
   require_same_run(ranks, params, inner);
   std::optional<PendingRestore> pending;
   std::vector<std::pair<TensorView, Tensor>> own;
-  ranks.together([&] {
+  ranks.run_collectively([&] {
     pending.emplace(ranks.function(), path, params, inner, options, AbsentState::pass_over);
     own = load_own_state(ranks, state, pending->archive());
   });
   ranks.require_same({describe_file(pending->archive())});
   const std::vector<std::string> unheld = held_by_none(ranks, *pending);
-  ranks.together([&] {
+  ranks.run_collectively([&] {
     if (!unheld.empty() && !options.allow_unexpected)
       fail(pending->archive().where, "unexpected in the file: {} (see allow_unexpected)", in_quotes(unheld));
   });
 
   RestoredCheckpoint result;
-  ranks.together([&] {
+  ranks.run_collectively([&] {
     result = pending->write();
     for (const auto& [memory, values] : own) writable(memory).copy_from(values);
   });

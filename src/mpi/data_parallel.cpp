@@ -113,7 +113,7 @@ InnerUpdates held_updates(const Ranks& ranks, const Updates& updates, const Data
 }
 
 void add_across_ranks(const void* ranks, Sums& sums) {
-  sums = static_cast<const Ranks*>(ranks)->meet(Purpose::sums, sums);
+  sums = static_cast<const Ranks*>(ranks)->all_gather(Purpose::sums, sums);
 }
 
 }  // namespace

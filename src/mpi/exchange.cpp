@@ -52,7 +52,7 @@ Exchange::Exchange(const Ranks& ranks, const Updates& updates, const LeafValues<
 }
 
 double Exchange::average(Purpose purpose, double number, std::uint64_t signature) {
-  // Stages before this one may throw, which they must do before the meeting.
+  // Stages before this one may throw, which they must do before the all-gather.
   InnerUpdates all(updates_);
   all.flush();
   const std::span<std::int64_t> forms = plan().arena.array<std::int64_t>(parcels_.size());
@@ -63,7 +63,7 @@ double Exchange::average(Purpose purpose, double number, std::uint64_t signature
         mix(mix(mix(mix(signature, leaf->path), leaf->shape->count()), leaf->arithmetic() == DType::f64),
             static_cast<std::uint64_t>(owner));
   }
-  const WideFloat total = ranks_.meet(purpose, {number}, signature)[0];
+  const WideFloat total = ranks_.all_gather(purpose, {number}, signature)[0];
   ranks_.take_largest(forms);
 
   // Dividing first keeps the sum of finite gradients finite.
@@ -143,7 +143,7 @@ void Exchange::share_updates() {
     facts[2 * i] = static_cast<std::int64_t>(leaf->group->form);
     if (leaf->rows != nullptr) facts[2 * i + 1] = static_cast<std::int64_t>(leaf->rows->index.size());
   }
-  ranks_.meet(Purpose::updates);
+  ranks_.all_gather(Purpose::updates);
   ranks_.take_largest(facts);
 
   const std::span<Parcel> dense = plan().arena.array<Parcel>(parcels_.size());
@@ -174,10 +174,10 @@ void Exchange::share_updates() {
     store_at(updates_of(rest, others.subspan(i, 1)).scope(),
              [&](const Leaf&) { return starts[i].cell.data; });
   }
-  settle(rest.scope());
+  flush_stages(rest.scope());
 
   // A user's rule may have thrown in those sweeps.
-  ranks_.meet(Purpose::updates);
+  ranks_.all_gather(Purpose::updates);
   for (const DenseBuffer& buffer : buffers_) buffer.copy_from_owners(ranks_);
   for (std::size_t i = 0; i < other_count; ++i) {
     const auto [leaf, owner] = others[i];

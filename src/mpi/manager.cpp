@@ -18,7 +18,7 @@ using Lines = std::vector<std::string>;
 /// Runs `part` on rank 0, and gives every rank its result or its error.
 Lines from_rank_0(const Ranks& ranks, FunctionRef<Lines()> part) {
   Lines lines;
-  ranks.together([&] {
+  ranks.run_collectively([&] {
     if (ranks.own() == 0) lines = part();
   });
   return ranks.lines_of(0, lines);
@@ -57,7 +57,7 @@ CheckpointManager::CheckpointManager(std::filesystem::path folder, MPI_Comm comm
                                      const CheckpointManagerOptions& options)
     : comm_(comm) {
   const Ranks ranks("mpi::CheckpointManager", comm);
-  ranks.together(
+  ranks.run_collectively(
       [&] { folder_ = std::make_shared<CheckpointFolder>(ranks.function(), std::move(folder), options); });
 }
 
@@ -67,7 +67,7 @@ void CheckpointManager::save(std::int64_t step, const TreeView& params, const St
   ranks.require_same({fmt::format("step {}", step)});
   SaveCheckpointOptions marked = options;
   std::optional<Rotation> rotation;
-  ranks.together([&] {
+  ranks.run_collectively([&] {
     Arguments(ranks.function()).at_least("step", step, 0);
     require_user_metadata(in_file(ranks.function(), path(step)), options.metadata);
     if (ranks.own() == 0) marked.metadata.merge(rotation.emplace(folder_, step, params).marks());
@@ -79,7 +79,7 @@ void CheckpointManager::save(std::int64_t step, const TreeView& params, const St
     if (!holds_on_rank_0(ranks, [&] { return rotation && rotation->make_room(); })) throw;
     save_checkpoint(path(step), params, state, comm_, marked);
   }
-  ranks.together([&] {
+  ranks.run_collectively([&] {
     if (rotation) rotation->finish();
     rotation.reset();
   });
@@ -105,7 +105,7 @@ std::optional<Shapes> CheckpointManager::load_shapes() const {
   read_latest(
       ranks, *folder_, [&] { return find_resume_point(*folder_); },
       [&](std::int64_t step, const Lines&) {
-        ranks.together([&] { shapes = optx::load_shapes(path(step)); });
+        ranks.run_collectively([&] { shapes = optx::load_shapes(path(step)); });
       });
   return shapes;
 }

@@ -56,7 +56,7 @@ std::list<Tensor> add_own_state(const Ranks& ranks, const StateView& state, File
     extremes.insert(extremes.end(), {digest, ~digest});
     layout = mix(hash_text(layout, tensor->name), tensor->memory.bytes());
   }
-  ranks.meet(Purpose::comparison, {}, layout);
+  ranks.all_gather(Purpose::comparison, {}, layout);
   ranks.take_largest(extremes);
 
   std::unordered_map<std::string, std::size_t> positions;

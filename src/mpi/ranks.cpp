@@ -29,7 +29,7 @@ std::string_view activity(Purpose purpose) {
 
 }  // namespace
 
-struct Ranks::Attendee {
+struct Ranks::GatherRecord {
   Sums sums{};
   std::uint64_t signature = 0;
   Purpose purpose = Purpose::verdict;
@@ -80,8 +80,8 @@ std::vector<std::string> Ranks::lines_of(int root, const std::vector<std::string
   return received;
 }
 
-const std::vector<Ranks::Attendee>& Ranks::gather(const Attendee& own, const char* refusal) const {
-  thread_local std::vector<Attendee> all;
+const std::vector<Ranks::GatherRecord>& Ranks::gather(const GatherRecord& own, const char* refusal) const {
+  thread_local std::vector<GatherRecord> all;
   all.resize(static_cast<std::size_t>(count_));
   require_success(MPI_Allgather(&own, sizeof(own), MPI_BYTE, all.data(), sizeof(own), MPI_BYTE, comm_));
   for (int rank = 0; rank < count_; ++rank) {
@@ -100,8 +100,8 @@ const std::vector<Ranks::Attendee>& Ranks::gather(const Attendee& own, const cha
   return all;
 }
 
-Sums Ranks::meet(Purpose purpose, const Sums& sums, std::uint64_t signature) const {
-  const std::vector<Attendee>& all = gather({sums, signature, purpose}, "");
+Sums Ranks::all_gather(Purpose purpose, const Sums& sums, std::uint64_t signature) const {
+  const std::vector<GatherRecord>& all = gather({sums, signature, purpose}, "");
   Sums totals{};
   for (int rank = 0; rank < count_; ++rank) {
     if (all[rank].signature != all[0].signature) {
@@ -115,7 +115,7 @@ Sums Ranks::meet(Purpose purpose, const Sums& sums, std::uint64_t signature) con
 
 bool Ranks::have_same(Purpose purpose, std::uint64_t digest) const {
   return std::ranges::all_of(gather({.signature = digest, .purpose = purpose}, ""),
-                             [&](const Attendee& each) { return each.signature == digest; });
+                             [&](const GatherRecord& each) { return each.signature == digest; });
 }
 
 void Ranks::take_largest(std::span<std::int64_t> numbers) const {
@@ -123,8 +123,8 @@ void Ranks::take_largest(std::span<std::int64_t> numbers) const {
                                 MPI_MAX, comm_));
 }
 
-void Ranks::agree(const std::exception* refusal) const {
-  if (refusal == nullptr) return void(meet(Purpose::verdict));
+void Ranks::check_errors(const std::exception* refusal) const {
+  if (refusal == nullptr) return void(all_gather(Purpose::verdict));
   if (dynamic_cast<const KnownToAll*>(refusal) != nullptr) return;
   try {
     gather({.refused = true, .file_is_damaged = dynamic_cast<const DamagedFileError*>(refusal) != nullptr},
@@ -134,20 +134,20 @@ void Ranks::agree(const std::exception* refusal) const {
   }
 }
 
-void Ranks::together(FunctionRef<void()> part) const {
+void Ranks::run_collectively(FunctionRef<void()> part) const {
   try {
     part();
   } catch (const std::exception& refusal) {
-    agree(&refusal);
+    check_errors(&refusal);
     throw;
   }
-  agree(nullptr);
+  check_errors(nullptr);
 }
 
 void Ranks::require_same(const std::vector<std::string>& lines, std::string_view advice) const {
-  meet(Purpose::comparison);
+  all_gather(Purpose::comparison);
   const std::vector<std::string> first = lines_of(0, lines);
-  together([&] {
+  run_collectively([&] {
     if (lines == first) return;
     const auto [own, other] = std::mismatch(lines.begin(), lines.end(), first.begin(), first.end());
     fail(function_, "the ranks differ: rank {} has {} where rank 0 has {}{}", own_,

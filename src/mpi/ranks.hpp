@@ -16,11 +16,11 @@
 
 namespace optx::detail {
 
-/// What the ranks meet for.
+/// What the ranks are doing when they make an all-gather.
 enum class Purpose : std::uint8_t { verdict, comparison, value, weights, gradients, callback, sums, updates };
 
-/// Ranks meet before each transfer. All meetings are the same small collective, so a rank that fails attends
-/// whichever the others reach next, and all leave it with the same Error.
+/// Ranks make the same small all-gather before each transfer. So a rank that fails joins
+/// whichever one the others reach next, and all throw the same Error.
 class Ranks {
  public:
   /// `function` starts the messages of errors, and must be a literal.
@@ -33,17 +33,17 @@ class Ranks {
 
   /// Returns the totals of the ranks' `sums`, added in the order of the ranks. It is an error if a rank has
   /// failed, or comes for another purpose or with another `signature`.
-  Sums meet(Purpose purpose, const Sums& sums = {}, std::uint64_t signature = 0) const;
+  Sums all_gather(Purpose purpose, const Sums& sums = {}, std::uint64_t signature = 0) const;
 
-  /// Meets, and says whether all ranks passed the same digest.
+  /// Whether all ranks passed the same digest.
   bool have_same(Purpose purpose, std::uint64_t digest) const;
 
-  /// As Peers::agree. It returns if this rank's refusal is to be thrown again as it is: one that the
+  /// As Peers::check_errors. It returns if this rank's refusal is to be thrown again as it is: one that the
   /// others already know of, or a user's own exception.
-  void agree(const std::exception* refusal) const;
+  void check_errors(const std::exception* refusal) const;
 
   /// Runs `part`, and throws on all ranks if it throws on any.
-  void together(FunctionRef<void()> part) const;
+  void run_collectively(FunctionRef<void()> part) const;
 
   /// Refuses, on all ranks, lists that differ from rank 0's. A line reads like "'bias' as f32[3]".
   /// `advice` ends the message.
@@ -59,10 +59,10 @@ class Ranks {
   void require_success(int code) const;
 
  private:
-  struct Attendee;
+  struct GatherRecord;
 
   std::string text_of(int root, std::string text) const;
-  const std::vector<Attendee>& gather(const Attendee& own, const char* refusal) const;
+  const std::vector<GatherRecord>& gather(const GatherRecord& own, const char* refusal) const;
 
   std::string_view function_;
   MPI_Comm comm_;

@@ -43,13 +43,13 @@ class Replicas final : public Peers {
   explicit Replicas(const Ranks& ranks) : ranks_(ranks) {}
 
   int rank() const override { return ranks_.own(); }
-  void agree(const std::exception* refusal) const override { ranks_.agree(refusal); }
+  void check_errors(const std::exception* refusal) const override { ranks_.check_errors(refusal); }
 
   void share_value(Scope& scope) const override {
     const ExtraArgs& given = *scope.extra_args;
     const bool has_value = given.contains("value");
     const WideFloat total =
-        ranks_.meet(Purpose::value, {has_value ? given.number("value") : 0}, has_value)[0];
+        ranks_.all_gather(Purpose::value, {has_value ? given.number("value") : 0}, has_value)[0];
     if (!has_value) return;
     ExtraArgs& shared = keep_for_update(scope, given);
     shared.set({"value", static_cast<double>(total / ranks_.count())});
@@ -94,7 +94,7 @@ std::uint64_t digest_of(const TensorView& tensor, std::size_t first, std::size_t
 }
 
 void require_same_start(const Ranks& ranks, const Scope& scope) {
-  ranks.meet(Purpose::weights, {}, scope.fingerprint);
+  ranks.all_gather(Purpose::weights, {}, scope.fingerprint);
   const std::span<std::int64_t> is_trained = scope.plan.arena.array<std::int64_t>(scope.leaves.size());
   std::ranges::transform(scope.leaves, is_trained.begin(), std::not_fn(&Leaf::is_absent));
   ranks.take_largest(is_trained);

@@ -7,7 +7,7 @@
 namespace optx::detail {
 
 template <class V>
-OPTX_ANYWHERE V clamped(V x, V lower, V upper) {
+OPTX_HOST_DEVICE V clamped(V x, V lower, V upper) {
   return min(max(x, lower), upper);
 }
 
@@ -16,14 +16,14 @@ struct BoundsRule {
   double upper;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V x) const {
+  OPTX_HOST_DEVICE V operator()(V x) const {
     return clamped(x, V(lower), V(upper));
   }
 };
 
 struct BoxRule {
   template <class V>
-  OPTX_ANYWHERE V operator()(V x, V lower, V upper) const {
+  OPTX_HOST_DEVICE V operator()(V x, V lower, V upper) const {
     return clamped(x, lower, upper);
   }
 };
@@ -31,7 +31,7 @@ struct BoxRule {
 /// 1 where the bounds are crossed or NaN, and otherwise 0.
 struct CrossedRule {
   template <class V>
-  OPTX_ANYWHERE V operator()(V, V lower, V upper) const {
+  OPTX_HOST_DEVICE V operator()(V, V lower, V upper) const {
     return where(lower <= upper, V(0.0), V(1.0));
   }
 };
@@ -47,7 +47,7 @@ struct ExcessRule {
   bool of_magnitudes;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V x) const {
+  OPTX_HOST_DEVICE V operator()(V x) const {
     using std::abs;
     const V above = (of_magnitudes ? abs(x) : x) - top - threshold;
     const V excess = where(above > 0.0, above, V(0.0));

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "optx/detail/tile.hpp"
-#include "simd/simd_dice.hpp"
+#include "simd/simd_rng.hpp"
 
 namespace optx::detail::OPTX_KERNEL_ISA {
 
@@ -16,7 +16,7 @@ struct Signature {
 template <class Result, class Rule, class... Operand>
 Signature<false, Operand...> signature_of(Result (Rule::*)(Wide<float>, Operand...) const);
 template <class Result, class Rule, class... Operand>
-Signature<true, Operand...> signature_of(Result (Rule::*)(Dice<float>, Wide<float>, Operand...) const);
+Signature<true, Operand...> signature_of(Result (Rule::*)(Rng<float>, Wide<float>, Operand...) const);
 
 template <class Rule>
 using SignatureOf = decltype(signature_of(&Rule::template operator()<Wide<float>>));

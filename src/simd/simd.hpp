@@ -6,12 +6,12 @@
 #else
 #include "simd/simd_vector.hpp"
 #endif
-#include "simd/anywhere.hpp"
+#include "simd/host_device.hpp"
 
 namespace optx::detail::OPTX_KERNEL_ISA {
 
 template <class To, class From>
-OPTX_ANYWHERE To same_bits(const From& from) {
+OPTX_HOST_DEVICE To same_bits(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
   __builtin_memcpy(static_cast<void*>(&to), &from, sizeof(To));
@@ -21,7 +21,7 @@ OPTX_ANYWHERE To same_bits(const From& from) {
 /// Of values that are not negative; for built-in rules only. A library's takes longer than a step's memory
 /// does, so floats refine a guess at x^(-1/3), which a third of their bits gives to 4%.
 template <class T>
-OPTX_ANYWHERE Wide<T> cbrt(Wide<T> x) {
+OPTX_HOST_DEVICE Wide<T> cbrt(Wide<T> x) {
   if constexpr (sizeof(T) == sizeof(double)) {
     return library_cbrt(x);
   } else {

@@ -9,10 +9,10 @@ using Words = Vector<std::uint32_t>;
 using Halves = Vector<std::uint16_t>;
 
 #if defined(OPTX_ONE_LANE)
-OPTX_ANYWHERE inline Words widen(Halves x) { return x; }
-OPTX_ANYWHERE inline Halves narrow(Words x) { return static_cast<Halves>(x); }
-OPTX_ANYWHERE inline Wide<float> from_f16(Halves x) { return Wide<float>::of(float_of_f16(x)); }
-OPTX_ANYWHERE inline Halves to_f16(Wide<float> x) { return f16_of_float(x.value); }
+OPTX_HOST_DEVICE inline Words widen(Halves x) { return x; }
+OPTX_HOST_DEVICE inline Halves narrow(Words x) { return static_cast<Halves>(x); }
+OPTX_HOST_DEVICE inline Wide<float> from_f16(Halves x) { return Wide<float>::of(float_of_f16(x)); }
+OPTX_HOST_DEVICE inline Halves to_f16(Wide<float> x) { return f16_of_float(x.value); }
 #elif defined(__AVX512F__)
 inline Words widen(Halves x) {
   return same_bits<Words>(_mm512_maskz_cvtepu16_epi32(0xffff, same_bits<__m256i>(x)));
@@ -62,17 +62,17 @@ inline Halves to_f16(Wide<float> x) {
 
 /// Adds `below`, which is less than 2^16, and drops the low 16 bits. A NaN stays one, since the hardware sets
 /// its highest fraction bit and carrying out of the fraction is ruled out here.
-OPTX_ANYWHERE inline Words round_to_bf16(Wide<float> x, Words below) {
+OPTX_HOST_DEVICE inline Words round_to_bf16(Wide<float> x, Words below) {
   const auto rounded = same_bits<Wide<float>>(same_bits<Words>(x) + below);
   return same_bits<Words>(where(x == x, rounded, x));  // NOLINT(misc-redundant-expression): false for NaN
 }
 
-OPTX_ANYWHERE inline Words nearest_even_offset(Wide<float> x) {
+OPTX_HOST_DEVICE inline Words nearest_even_offset(Wide<float> x) {
   return (same_bits<Words>(x) >> 16 & 1U) + 0x7fffU;
 }
 
 /// One of the two f16 values around `x`, as a float; the nearer, the likelier. `chance` has 16 random bits.
-OPTX_ANYWHERE inline Wide<float> stochastic_f16(Wide<float> x, Words chance) {
+OPTX_HOST_DEVICE inline Wide<float> stochastic_f16(Wide<float> x, Words chance) {
   const Wide<float> magnitude = abs(x);
   // Below 2^-14 halves are evenly spaced. Adding 2^-14 gives floats whose tenth fraction bit is that spacing.
   const Wide<float> lift = where(magnitude < 0x1p-14, 0x1p-14, 0.0);
@@ -81,7 +81,7 @@ OPTX_ANYWHERE inline Wide<float> stochastic_f16(Wide<float> x, Words chance) {
   return where(magnitude > 0.0, where(x < 0.0, -result, result), x);
 }
 
-OPTX_ANYWHERE inline Wide<float> from_halves(Halves halves, DType dtype) {
+OPTX_HOST_DEVICE inline Wide<float> from_halves(Halves halves, DType dtype) {
   return dtype == DType::bf16 ? same_bits<Wide<float>>(widen(halves) << 16) : from_f16(halves);
 }
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "optx/dtype.hpp"
-#include "simd/anywhere.hpp"
+#include "simd/host_device.hpp"
 
 #ifdef __CUDACC__
 #include <cuda_fp16.h>
@@ -14,13 +14,13 @@
 namespace optx::detail::OPTX_KERNEL_ISA {
 
 template <class T>
-class Dice;
+class Rng;
 
 /// Has the operations of optx::Lanes, which documents them. A plain T would be widened by a rule's constants.
 template <class T>
 struct Wide {
   using value_type = T;
-  using Dice = OPTX_KERNEL_ISA::Dice<T>;
+  using Rng = OPTX_KERNEL_ISA::Rng<T>;
   static constexpr std::size_t size = 1;
 
   struct Condition {
@@ -53,9 +53,9 @@ struct Wide {
   friend constexpr Wide min(Wide a, Wide b) { return where(b < a, b, a); }
   friend constexpr Wide max(Wide a, Wide b) { return where(b > a, b, a); }
   friend constexpr Wide sign(Wide a) { return where(a > 0.0, 1.0, where(a < 0.0, -1.0, a)); }
-  friend OPTX_ANYWHERE Wide fma(Wide a, Wide b, Wide c) { return of(std::fma(a.value, b.value, c.value)); }
-  friend OPTX_ANYWHERE Wide abs(Wide a) { return of(std::fabs(a.value)); }
-  friend OPTX_ANYWHERE Wide sqrt(Wide a) { return of(std::sqrt(a.value)); }
+  friend OPTX_HOST_DEVICE Wide fma(Wide a, Wide b, Wide c) { return of(std::fma(a.value, b.value, c.value)); }
+  friend OPTX_HOST_DEVICE Wide abs(Wide a) { return of(std::fabs(a.value)); }
+  friend OPTX_HOST_DEVICE Wide sqrt(Wide a) { return of(std::sqrt(a.value)); }
 
   /// With no trip through a double.
   static constexpr Wide of(T number) {
@@ -80,11 +80,11 @@ constexpr std::uint32_t lane_numbers() {
   return 0;
 }
 
-OPTX_ANYWHERE inline Wide<double> library_cbrt(Wide<double> x) { return std::cbrt(x.value); }
+OPTX_HOST_DEVICE inline Wide<double> library_cbrt(Wide<double> x) { return std::cbrt(x.value); }
 
 #ifdef __CUDACC__
-OPTX_ANYWHERE inline float float_of_f16(std::uint16_t bits) { return __half2float(__half_raw{bits}); }
-OPTX_ANYWHERE inline std::uint16_t f16_of_float(float x) { return __half_raw(__float2half_rn(x)).x; }
+OPTX_HOST_DEVICE inline float float_of_f16(std::uint16_t bits) { return __half2float(__half_raw{bits}); }
+OPTX_HOST_DEVICE inline std::uint16_t f16_of_float(float x) { return __half_raw(__float2half_rn(x)).x; }
 #else
 inline float float_of_f16(std::uint16_t bits) { return __builtin_bit_cast(float16, bits); }
 inline std::uint16_t f16_of_float(float x) { return float16(x).bits; }

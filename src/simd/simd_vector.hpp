@@ -30,14 +30,14 @@ using Arch = xsimd::neon64;
 #endif
 
 template <class T>
-class Dice;
+class Rng;
 
 /// Has the operations of optx::Lanes, which documents them.
 template <class T>
 struct Wide {
   using value_type = T;
   using Batch = xsimd::batch<T, Arch>;
-  using Dice = OPTX_KERNEL_ISA::Dice<T>;
+  using Rng = OPTX_KERNEL_ISA::Rng<T>;
   static constexpr std::size_t size = Batch::size;
 
   struct Condition {

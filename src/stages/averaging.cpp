@@ -51,8 +51,8 @@ struct AverageStep {
 /// Without the leaves that it has not seen a step of, whose average is their value, unless it was set by
 /// hand.
 TreeView averages_in(const ParamsEmaState& state) {
-  const Origin* origin = state.ledger.origin.get();
-  if (origin != nullptr && origin->facts.starts_from_zero && state.count == 0 && norm(state.ema) != 0)
+  const Provenance* provenance = state.ledger.provenance.get();
+  if (provenance != nullptr && provenance->facts.starts_from_zero && state.count == 0 && norm(state.ema) != 0)
     return state.ema;
   return started_leaves(state.ema, state.ledger, state.count);
 }

@@ -10,7 +10,7 @@ struct ParamsEmaRule {
   double history = 1;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V update, V param, V& average) const {
+  OPTX_HOST_DEVICE V operator()(V update, V param, V& average) const {
     average = moving_average(average * history, param + update, decay);
     return update;
   }
@@ -18,7 +18,7 @@ struct ParamsEmaRule {
 
 /// Compares signs, since the product could underflow to a false tie.
 template <class V>
-OPTX_ANYWHERE auto have_opposite_signs(V a, V b) {
+OPTX_HOST_DEVICE auto have_opposite_signs(V a, V b) {
   return (a < 0.0 && b > 0.0) || (a > 0.0 && b < 0.0);
 }
 
@@ -26,7 +26,7 @@ struct CautiousRule {
   static constexpr bool keeps_zero = true;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V update, V gradient) const {
+  OPTX_HOST_DEVICE V operator()(V update, V gradient) const {
     return where(have_opposite_signs(update, gradient), update, update * 0.0);  // A NaN stays.
   }
 };
@@ -35,13 +35,13 @@ struct CautiousDecayRule {
   double factor;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V update, V param) const {
+  OPTX_HOST_DEVICE V operator()(V update, V param) const {
     return where(have_opposite_signs(update, param), update, fma(V(factor), param, update));
   }
 };
 
 template <class V>
-OPTX_ANYWHERE V limited(V x, double limit) {
+OPTX_HOST_DEVICE V limited(V x, double limit) {
   return min(max(x, V(-limit)), V(limit));
 }
 
@@ -50,14 +50,14 @@ struct ClipRule {
   double limit;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V update) const {
+  OPTX_HOST_DEVICE V operator()(V update) const {
     return limited(update, limit);
   }
 };
 
 struct NonNegativeRule {
   template <class V>
-  OPTX_ANYWHERE V operator()(V update, V param) const {
+  OPTX_HOST_DEVICE V operator()(V update, V param) const {
     return where(param + update < 0.0, -param, update);
   }
 };
@@ -66,7 +66,7 @@ struct ZeroNansRule {
   static constexpr bool keeps_zero = true;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V update) const {
+  OPTX_HOST_DEVICE V operator()(V update) const {
     return where(update == update, update, V(0.0));  // NOLINT(misc-redundant-expression): false for NaN
   }
 };
@@ -75,8 +75,8 @@ struct NoiseRule {
   double deviation;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(typename V::Dice dice, V update) const {
-    return fma(V(deviation), dice.normal(), update);
+  OPTX_HOST_DEVICE V operator()(typename V::Rng rng, V update) const {
+    return fma(V(deviation), rng.normal(), update);
   }
 };
 
@@ -85,7 +85,7 @@ struct TraceRule {
   bool nesterov;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V update, V& trace) const {
+  OPTX_HOST_DEVICE V operator()(V update, V& trace) const {
     trace = fma(V(decay), trace, update);
     return nesterov ? fma(V(decay), trace, update) : trace;
   }
@@ -96,7 +96,7 @@ struct EmaRule {
   double correction;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V update, V& average) const {
+  OPTX_HOST_DEVICE V operator()(V update, V& average) const {
     average = moving_average(average, update, decay);
     return average * correction;
   }

@@ -8,25 +8,25 @@ namespace optx::detail {
 std::unordered_map<PathHash, std::int64_t> missed_by_leaf(const StateLedger& ledger) {
   std::unordered_map<PathHash, std::int64_t> missed;
   for (std::size_t i = 0; i < ledger.missed.size(); ++i) {
-    if (ledger.missed[i] != 0) missed.emplace(ledger.origin->leaves[i], ledger.missed[i]);
+    if (ledger.missed[i] != 0) missed.emplace(ledger.provenance->leaves[i], ledger.missed[i]);
   }
   return missed;
 }
 
 void cover_leaves(StateLedger& ledger, std::vector<PathHash> leaves) {
-  if (ledger.origin && ledger.origin->leaves == leaves) return;
-  const Origin old = ledger.origin ? *ledger.origin : Origin{};
+  if (ledger.provenance && ledger.provenance->leaves == leaves) return;
+  const Provenance old = ledger.provenance ? *ledger.provenance : Provenance{};
   std::unordered_map<PathHash, std::size_t> positions;
   for (std::size_t i = 0; i < old.leaves.size(); ++i) positions.emplace(old.leaves[i], i);
 
-  Origin origin{old.stage, old.facts, old.sharded, std::move(leaves), {}, old.params};
+  Provenance provenance{old.stage, old.facts, old.sharded, std::move(leaves), {}, old.params};
   std::vector<std::int64_t> missed;
-  for (const PathHash leaf : origin.leaves) {
+  for (const PathHash leaf : provenance.leaves) {
     const auto found = positions.find(leaf);
-    origin.inputs.push_back(found != positions.end() ? old.inputs[found->second] : Signal{});
+    provenance.inputs.push_back(found != positions.end() ? old.inputs[found->second] : Units{});
     missed.push_back(found != positions.end() ? ledger.missed[found->second] : 0);
   }
-  ledger = {std::make_shared<const Origin>(std::move(origin)), std::move(missed)};
+  ledger = {std::make_shared<const Provenance>(std::move(provenance)), std::move(missed)};
 }
 
 std::int64_t steps_between(std::int64_t count, std::int64_t missed) {

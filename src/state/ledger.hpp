@@ -11,7 +11,7 @@
 namespace optx::detail {
 
 /// What the stages before a stage have made of one leaf's gradient.
-struct Signal {
+struct Units {
   /// False in a state that was put together by hand.
   bool known = false;
   bool negated = false;
@@ -53,14 +53,14 @@ struct StateFacts {
   std::function<FieldAxes(std::string_view field, const Shape& param)> field_axes{};
 };
 
-struct Origin {
+struct Provenance {
   std::string stage{};
   StateFacts facts{};
   /// Other processes hold further leaves of this stage.
   bool sharded = false;
   /// In the tree's order. `inputs` and the ledger's `missed` have an entry for each.
   std::vector<PathHash> leaves{};
-  std::vector<Signal> inputs{};
+  std::vector<Units> inputs{};
   /// All that `init` was given, shared with the other stages.
   std::shared_ptr<const std::vector<ParamOutline>> params{};
 };

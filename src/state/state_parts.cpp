@@ -98,7 +98,7 @@ void StatePart::set_covered_ages(const LeafAges& ages,
                                  const std::unordered_map<PathHash, std::int64_t>& missed) const {
   const std::int64_t count = count_of(*this);
   for (std::size_t i = 0; i < ledger()->missed.size(); ++i) {
-    const PathHash leaf = origin()->leaves[i];
+    const PathHash leaf = provenance()->leaves[i];
     ledger()->missed[i] = missed.contains(leaf) ? missed.at(leaf) : steps_between(count, ages.at(leaf));
   }
 }

@@ -44,7 +44,7 @@ struct StatePart {
 
   /// Null if it has none.
   StateLedger* ledger() const { return state.type->ledger(state.object); }
-  const Origin* origin() const { return ledger() != nullptr ? ledger()->origin.get() : nullptr; }
+  const Provenance* provenance() const { return ledger() != nullptr ? ledger()->provenance.get() : nullptr; }
   template <class S>
   S* as() const {
     return state.type->id == typeid(S) ? static_cast<S*>(state.object) : nullptr;

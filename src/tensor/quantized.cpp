@@ -65,7 +65,7 @@ std::size_t quantized_bytes(DType dtype, const Shape& shape) {
                      std::copy_n(values, part, merged + (from - block.begin));
                      values = merged;
                    }
-                   const BlockBase next = kernels.encode(values, size, dice_at(seed, from), codes);
+                   const BlockBase next = kernels.encode(values, size, rng_at(seed, from), codes);
                    std::memcpy(base, &next, sizeof(next));
                  });
 }

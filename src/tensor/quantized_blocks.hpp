@@ -39,7 +39,7 @@ struct Blocks {
 };
 
 /// For a write that starts at this position. With a seed of 0, values are rounded to nearest.
-constexpr BlockDice dice_at(std::uint64_t seed, std::size_t position) {
+constexpr BlockRng rng_at(std::uint64_t seed, std::size_t position) {
   return {seed != 0, static_cast<std::uint32_t>(mix(seed, position))};
 }
 

@@ -4,7 +4,7 @@
 // sign. A code above 0 stands for the level base + code. Floats are given as their bits.
 #pragma once
 
-#include "simd/anywhere.hpp"
+#include "simd/host_device.hpp"
 #include "tensor/quantized_kernels.hpp"
 
 namespace optx::detail::OPTX_KERNEL_ISA {
@@ -29,7 +29,7 @@ struct BlockFormat {
 
   /// The upper 16 bits of a code's value. `base` is without kHasSpecials.
   template <class H>
-  OPTX_ANYWHERE static H high_half(H code, BlockBase base) {
+  OPTX_HOST_DEVICE static H high_half(H code, BlockBase base) {
     const H size = kSigned ? code & kTopCode : code;
     const H magnitude = size == 0 ? H{} : (size + base) << (kDropped - 16);
     return kSigned ? magnitude | (code ^ size) << 8 : magnitude;
@@ -37,7 +37,7 @@ struct BlockFormat {
 
   /// The reverse, for a value that has been rounded.
   template <class H>
-  OPTX_ANYWHERE static H code_of(H high, H base) {
+  OPTX_HOST_DEVICE static H code_of(H high, H base) {
     const H level = (kSigned ? high & 0x7fff : high) >> (kDropped - 16);
     if constexpr (kSigned) {
       return ((level > base ? level : base) - base) | high >> 15 << 7;
@@ -49,34 +49,34 @@ struct BlockFormat {
   }
 
   /// Without kHasSpecials, for a block whose largest finite magnitude is this.
-  OPTX_ANYWHERE static BlockBase base_for(Bits largest, bool has_specials) {
+  OPTX_HOST_DEVICE static BlockBase base_for(Bits largest, bool has_specials) {
     const Bits top = (largest + (1U << kDropped) - 1) >> kDropped;
     const Bits top_code = kTopCode - (has_specials ? 2 : 0);
     return static_cast<BlockBase>(top > top_code ? top - top_code : 0);
   }
 
-  /// A value is rounded by adding `spread(its place) ^ offset(dice)`, with a spread of 0 if they are not
-  /// random. The multiples of the golden ratio are spread evenly.
-  OPTX_ANYWHERE static constexpr Bits spread(Bits place) { return place * 0x9e3779b9U >> (32 - kDropped); }
-  OPTX_ANYWHERE static Bits offset(BlockDice dice) {
-    return (dice.is_random ? dice.bits : Bits{kSign}) >> (32 - kDropped);
+  /// A value is rounded by adding `spread(its place) ^ offset(random numbers)`, with a spread of 0 if they
+  /// are not random. The multiples of the golden ratio are spread evenly.
+  OPTX_HOST_DEVICE static constexpr Bits spread(Bits place) { return place * 0x9e3779b9U >> (32 - kDropped); }
+  OPTX_HOST_DEVICE static Bits offset(BlockRng rng) {
+    return (rng.is_random ? rng.bits : Bits{kSign}) >> (32 - kDropped);
   }
 
   /// 0 for an ordinary value. The others are kept out of the base, so that they stay what they are and spoil
   /// no other value.
-  OPTX_ANYWHERE static std::uint8_t special_code(Bits value) {
+  OPTX_HOST_DEVICE static std::uint8_t special_code(Bits value) {
     const Bits magnitude = value & ~kSign;
     if (magnitude > kInfinity || (!kSigned && value > kSign)) return kTopCode;
     return static_cast<std::uint8_t>(magnitude == kInfinity ? (kTopCode - 1) | (value & kSign) >> 24 : 0);
   }
   /// What stands in for a value while its block is coded.
-  OPTX_ANYWHERE static Bits finite_part(Bits value) {
+  OPTX_HOST_DEVICE static Bits finite_part(Bits value) {
     const Bits magnitude = value & ~kSign;
     if (special_code(value) != 0) return 0;
     return (magnitude < kLargest ? magnitude : Bits{kLargest}) | (kSigned ? value & kSign : 0);
   }
   /// Of a code in a block that has specials; 0 for an ordinary one.
-  OPTX_ANYWHERE static Bits special_value(Bits code) {
+  OPTX_HOST_DEVICE static Bits special_value(Bits code) {
     const Bits size = code & kTopCode;
     return size == kTopCode ? Bits{kNaN} : size == kTopCode - 1 ? kInfinity | (code ^ size) << 24 : 0;
   }

@@ -14,7 +14,7 @@ using namespace OPTX_KERNEL_ISA::packing;
 
 using OPTX_KERNEL_ISA::kHasSpecials;
 
-/// For each place in a block, what makes its dice differ from the others'.
+/// For each place in a block, what makes its random numbers differ from the others'.
 struct Pattern {
   alignas(kLineBytes) U32 bits[kQuantizedBlock];
 };
@@ -36,10 +36,10 @@ struct Coder {
     if (base != below) decode_specials(codes, out);
   }
 
-  static U16 encode(const float* in, BlockDice dice, U8* codes) {
+  static U16 encode(const float* in, BlockRng rng, U8* codes) {
     const U32 largest = largest_of(in);
-    return largest <= Format::kLargest ? encode_ordinary(in, Format::base_for(largest, false), dice, codes)
-                                       : encode_unusual(in, dice, codes);
+    return largest <= Format::kLargest ? encode_ordinary(in, Format::base_for(largest, false), rng, codes)
+                                       : encode_unusual(in, rng, codes);
   }
 
  private:
@@ -59,9 +59,9 @@ struct Coder {
     return largest_lane(largest);
   }
 
-  static U16 encode_ordinary(const float* in, U16 base, BlockDice dice, U8* codes) {
-    const U32* const pattern = dice.is_random ? kSpread.bits : kEven.bits;
-    const U32 offset = Format::offset(dice);
+  static U16 encode_ordinary(const float* in, U16 base, BlockRng rng, U8* codes) {
+    const U32* const pattern = rng.is_random ? kSpread.bits : kEven.bits;
+    const U32 offset = Format::offset(rng);
     const auto rounded = [&](std::size_t i) {
       return load<Words>(in + i) + (load<Words>(pattern + i) ^ offset);
     };
@@ -70,7 +70,7 @@ struct Coder {
     return base;
   }
 
-  [[gnu::noinline]] static U16 encode_unusual(const float* in, BlockDice dice, U8* codes) {
+  [[gnu::noinline]] static U16 encode_unusual(const float* in, BlockRng rng, U8* codes) {
     float finite[kCount] = {};
     U8 specials[kCount] = {};
     bool has_specials = false;
@@ -79,7 +79,7 @@ struct Coder {
       finite[i] = __builtin_bit_cast(float, Format::finite_part(load<U32>(in + i)));
       has_specials = has_specials || specials[i] != 0;
     }
-    const U16 base = encode_ordinary(finite, Format::base_for(largest_of(finite), has_specials), dice, codes);
+    const U16 base = encode_ordinary(finite, Format::base_for(largest_of(finite), has_specials), rng, codes);
     for (std::size_t i = 0; i < kCount; ++i) codes[i] = specials[i] != 0 ? specials[i] : codes[i];
     return has_specials ? base | kHasSpecials : base;
   }
@@ -98,12 +98,12 @@ template <bool kSigned, std::size_t kCount>
 }
 
 template <bool kSigned, std::size_t kCount>
-[[gnu::noinline]] BlockBase encode_padded(const float* in, std::size_t count, BlockDice dice, U8* codes) {
-  if (count == kCount) return Coder<kSigned, kCount>::encode(in, dice, codes);
+[[gnu::noinline]] BlockBase encode_padded(const float* in, std::size_t count, BlockRng rng, U8* codes) {
+  if (count == kCount) return Coder<kSigned, kCount>::encode(in, rng, codes);
   float padded[kCount] = {};
   U8 all[kCount];
   __builtin_memcpy(padded, in, count * sizeof(float));
-  const BlockBase base = Coder<kSigned, kCount>::encode(padded, dice, all);
+  const BlockBase base = Coder<kSigned, kCount>::encode(padded, rng, all);
   __builtin_memcpy(codes, all, count);
   return base;
 }
@@ -119,11 +119,10 @@ template <bool kSigned>
 }
 
 template <bool kSigned>
-[[gnu::flatten]] BlockBase encode(const float* in, std::size_t count, BlockDice dice, U8* codes) {
-  if (count <= kQuantizedBlock / 2)
-    return encode_padded<kSigned, kQuantizedBlock / 2>(in, count, dice, codes);
-  if (count < kQuantizedBlock) return encode_padded<kSigned, kQuantizedBlock>(in, count, dice, codes);
-  return Coder<kSigned, kQuantizedBlock>::encode(in, dice, codes);
+[[gnu::flatten]] BlockBase encode(const float* in, std::size_t count, BlockRng rng, U8* codes) {
+  if (count <= kQuantizedBlock / 2) return encode_padded<kSigned, kQuantizedBlock / 2>(in, count, rng, codes);
+  if (count < kQuantizedBlock) return encode_padded<kSigned, kQuantizedBlock>(in, count, rng, codes);
+  return Coder<kSigned, kQuantizedBlock>::encode(in, rng, codes);
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ inline constexpr std::size_t kQuantizedBlock = 128;
 
 using BlockBase = std::uint16_t;
 
-struct BlockDice {
+struct BlockRng {
   /// If not, values are rounded to nearest.
   bool is_random;
   /// One number serves the block: each value's chance is uniform, and independent of other steps'.
@@ -24,7 +24,7 @@ struct BlockDice {
 struct BlockKernels {
   /// Of any part of a block.
   void (*decode)(const std::uint8_t* codes, std::size_t count, BlockBase base, float* out);
-  BlockBase (*encode)(const float* in, std::size_t count, BlockDice dice, std::uint8_t* codes);
+  BlockBase (*encode)(const float* in, std::size_t count, BlockRng rng, std::uint8_t* codes);
 };
 
 template <bool kSigned, Isa kIsa>

@@ -27,7 +27,7 @@ Params params_of(const std::vector<StatePart>& parts) {
   }
   std::set<const void*> seen;
   for (const StatePart& part : parts) {
-    const auto* outline = part.origin() != nullptr ? part.origin()->params.get() : nullptr;
+    const auto* outline = part.provenance() != nullptr ? part.provenance()->params.get() : nullptr;
     if (outline == nullptr || part.has_other_shapes || !seen.insert(outline).second) continue;
     for (const auto& [hash, names, shape] : *outline)
       params.emplace(hash, CarriedParam{names.front(), shape}).first->second.names = names;
@@ -68,12 +68,12 @@ CarriedPart read_part(const StatePart& part, Params& params) {
   CarriedPart read{.part = part, .ages = part.ages()};
   for (const PartField& field : part.fields) add_field(read, field, params);
   read.knows_leaves = read.has_tensors;
-  if (const Origin* origin = part.origin()) {
-    read.stage = origin->stage;
-    read.sharded = origin->sharded;
+  if (const Provenance* provenance = part.provenance()) {
+    read.stage = provenance->stage;
+    read.sharded = provenance->sharded;
     read.knows_leaves = true;
-    for (std::size_t i = 0; i < origin->leaves.size(); ++i)
-      read.leaves[origin->leaves[i]].input = origin->inputs[i];
+    for (std::size_t i = 0; i < provenance->leaves.size(); ++i)
+      read.leaves[provenance->leaves[i]].input = provenance->inputs[i];
   }
   return read;
 }
@@ -96,8 +96,8 @@ bool inherit_leaves(CarriedPart& to, const std::vector<CarriedPart>& parts) {
       return take_leaves(to, partition->labels, [&](const Label& label) { return label.name == group; });
     if (const auto* masked = outer.part.as<MaskedState>())
       return take_leaves(to, masked->mask, std::identity());
-    if (outer.part.origin() != nullptr) {
-      for (const PathHash path : outer.part.origin()->leaves) to.leaves[path];
+    if (outer.part.provenance() != nullptr) {
+      for (const PathHash path : outer.part.provenance()->leaves) to.leaves[path];
       return true;
     }
     group = inner->name;
@@ -105,8 +105,8 @@ bool inherit_leaves(CarriedPart& to, const std::vector<CarriedPart>& parts) {
   }
   // It is for all the leaves, of which the other parts may know.
   for (const CarriedPart& other : parts) {
-    if (other.part.origin() == nullptr) continue;
-    for (const PathHash path : other.part.origin()->leaves) to.leaves[path];
+    if (other.part.provenance() == nullptr) continue;
+    for (const PathHash path : other.part.provenance()->leaves) to.leaves[path];
   }
   return !to.leaves.empty();
 }
@@ -115,7 +115,7 @@ bool inherit_leaves(CarriedPart& to, const std::vector<CarriedPart>& parts) {
 
 const StateFacts& CarriedPart::facts() const {
   static const StateFacts none;
-  return part.origin() != nullptr ? part.origin()->facts : none;
+  return part.provenance() != nullptr ? part.provenance()->facts : none;
 }
 
 CarriedState::CarriedState(ErasedState state) {

@@ -24,7 +24,7 @@ struct CarriedItem {
 struct CarriedLeaf {
   /// Positions among the part's items.
   std::vector<std::size_t> items{};
-  Signal input{};
+  Units input{};
   /// The parameter at its path or, for a user's tree with more levels, above it.
   PathHash param = 0;
 };

@@ -15,7 +15,7 @@ bool is_same_kind(const CarriedPart& from, const CarriedPart& to) {
          (from.facts().rule.empty() || to.facts().rule.empty() || from.facts().rule == to.facts().rule);
 }
 
-bool has_same_units(const CarriedPart& to, const Signal& old, const Signal& now) {
+bool has_same_units(const CarriedPart& to, const Units& old, const Units& now) {
   if (!old.known || !now.known || !(to.has_means || to.has_mean_squares)) return true;
   if (old.unknown != now.unknown && !(old.descends && now.descends)) return false;
   return old.scaled == now.scaled && old.rules == now.rules && (old.negated == now.negated || !to.has_means);

@@ -7,7 +7,7 @@
 #include "io/safetensors/format.hpp"
 #include "state/dormant.hpp"
 #include "support/messages.hpp"
-#include "tree/few_leaves.hpp"
+#include "tree/sparse_tree.hpp"
 
 namespace optx::detail {
 namespace {
@@ -50,7 +50,7 @@ class Namer {
         tensors_.push_back({std::move(name), std::get<TensorView>(leaf.content()), &part, &field, path.hash});
     };
     // A leaf's number among those of one path must not depend on which of them this group or process holds.
-    const FewLeaves* few = FewLeaves::of(root);
+    const SparseTree* few = SparseTree::of(root);
     if (few != nullptr && std::exchange(blank_, few->blank.get()) != few->blank.get())
       blank_repeats_ = may_repeat_paths(Node(*blank_));
     const bool names_absent = few != nullptr ? blank_repeats_ : may_repeat_paths(root);
@@ -69,8 +69,8 @@ class Namer {
 Metadata rule_names(const std::vector<StatePart>& parts) {
   Metadata names;
   for (const StatePart& part : parts) {
-    if (part.origin() != nullptr && !part.origin()->facts.rule.empty())
-      names.emplace(name_of(part), part.origin()->facts.rule);
+    if (part.provenance() != nullptr && !part.provenance()->facts.rule.empty())
+      names.emplace(name_of(part), part.provenance()->facts.rule);
   }
   return names;
 }
@@ -93,7 +93,7 @@ void require_same_names(std::string_view where, const Metadata& stored, const Me
 void require_whole(std::string_view where, const std::vector<StatePart>& parts) {
   std::vector<bool> is_share;
   for (const StatePart& part : parts) {
-    is_share.push_back((part.origin() != nullptr && part.origin()->sharded) ||
+    is_share.push_back((part.provenance() != nullptr && part.provenance()->sharded) ||
                        (part.parent && is_share[*part.parent]));
     if (!is_share.back() || part.leaf_tree() == nullptr) continue;
     fail(where,
@@ -112,7 +112,7 @@ std::vector<StateTensor> missed_steps(const std::vector<StateTensor>& tensors) {
       missed.clear();
       const StateLedger* ledger = part->ledger();
       for (std::size_t i = 0; ledger != nullptr && i < ledger->missed.size(); ++i) {
-        if (ledger->missed[i] != 0) missed.emplace(ledger->origin->leaves[i], &ledger->missed[i]);
+        if (ledger->missed[i] != 0) missed.emplace(ledger->provenance->leaves[i], &ledger->missed[i]);
       }
     }
     if (!missed.contains(tensor.path) || tensor.field != part->leaf_tree()) continue;

@@ -69,8 +69,8 @@ std::vector<std::pair<double*, ChangedHyperparam>> constant_hyperparams(const Fl
   std::vector<std::pair<double*, ChangedHyperparam>> found;
   for (const StatePart& part : state.parts) {
     auto* injected = part.as<InjectHyperparamsState>();
-    if (injected == nullptr || part.origin() == nullptr) continue;
-    const std::vector<std::string>& constants = part.origin()->facts.constants;
+    if (injected == nullptr || part.provenance() == nullptr) continue;
+    const std::vector<std::string>& constants = part.provenance()->facts.constants;
     for (auto& [name, value] : injected->hyperparams) {
       if (std::count(constants.begin(), constants.end(), name) > 0)
         found.push_back({&value, {name_of(part) + "/hyperparams/" + name, 0, value}});
@@ -87,8 +87,8 @@ bool is_restorable(const LeafType& saved, const TensorView& memory, const PartFi
 }
 
 bool starts_from_params(const StateTensor& tensor) {
-  const Origin* origin = tensor.part->origin();
-  return tensor.field->holds("parameters") && (origin == nullptr || !origin->facts.starts_from_zero);
+  const Provenance* provenance = tensor.part->provenance();
+  return tensor.field->holds("parameters") && (provenance == nullptr || !provenance->facts.starts_from_zero);
 }
 
 StateRestore::StateRestore(const StateRef& state, const SavedState& saved) : flat_(saved.where, state) {

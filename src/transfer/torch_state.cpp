@@ -29,7 +29,7 @@ std::string_view key_of(const StatePart& part, const PartField& field) {
       {"TraceState", "trace", "momentum_buffer"},  {"ScaleByRmsState", "nu", "square_avg"},
       {"ScaleByRStdDevState", "mu", "grad_avg"},   {"ScaleByRStdDevState", "nu", "square_avg"},
       {"ScaleByRssState", "sum_of_squares", "sum"}};
-  const std::string_view rule = part.origin() != nullptr ? part.origin()->facts.rule : "";
+  const std::string_view rule = part.provenance() != nullptr ? part.provenance()->facts.rule : "";
   for (const Entry& entry : kKeys) {
     if (entry.state == part.state.type->name && entry.field == field.name && (rule.empty() || rule == "adam"))
       return entry.key;
@@ -74,11 +74,11 @@ class Moments {
  private:
   void add(const StatePart& part, const PartField& field) {
     if (field.tree() == nullptr || !(field.holds("mean") || field.holds("mean_square"))) return;
-    if (part.origin() != nullptr && part.origin()->sharded)
+    if (part.provenance() != nullptr && part.provenance()->sharded)
       fail(where_, "expected the whole state in one process, got a shard; restore a checkpoint of it first");
-    std::unordered_map<PathHash, Signal> inputs;
-    for (std::size_t i = 0; part.origin() != nullptr && i < part.origin()->leaves.size(); ++i)
-      inputs.emplace(part.origin()->leaves[i], part.origin()->inputs[i]);
+    std::unordered_map<PathHash, Units> inputs;
+    for (std::size_t i = 0; part.provenance() != nullptr && i < part.provenance()->leaves.size(); ++i)
+      inputs.emplace(part.provenance()->leaves[i], part.provenance()->inputs[i]);
     const std::string_view key = key_of(part, field);
     for_each_tensor(*field.tree(), [&](const Path& path, const TensorView& memory) {
       if (key.empty()) {
@@ -97,7 +97,7 @@ class Moments {
   }
 
   /// optax's rmsprop keeps its momentum after the rate, and PyTorch before it.
-  double rate_before(const Moment& moment, const Signal& input) const {
+  double rate_before(const Moment& moment, const Units& input) const {
     const auto stage = rate_of_.find(moment.leaf);
     if (moment.key == "momentum_buffer" && input.scaled && stage != rate_of_.end() &&
         stage->second->is_constant) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tree/few_leaves.hpp"
+#include "tree/sparse_tree.hpp"
 
 namespace optx::detail {
 
@@ -30,7 +30,7 @@ void Outline::read(const Node& root, bool needs_absent) {
   root_stamp_ = structure_ = 0;
   containers_.clear();
   leaves_.clear();
-  const FewLeaves* few = needs_absent ? nullptr : FewLeaves::of(root);
+  const SparseTree* few = needs_absent ? nullptr : SparseTree::of(root);
   lists_absent_ = few == nullptr;
   if (few != nullptr) {
     few->for_each([&](const Path& path, const Node& leaf) { leaves_.push_back({leaf, path.hash}); });

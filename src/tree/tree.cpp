@@ -1,7 +1,7 @@
 #include "optx/tree.hpp"
 
 #include "support/fail.hpp"
-#include "tree/few_leaves.hpp"
+#include "tree/sparse_tree.hpp"
 
 namespace optx {
 
@@ -55,9 +55,9 @@ Tree Tree::list(List children) {
 Tree::Tree(const Tree& other)
     : stamp_(other.stamp_ != 0 ? new_stamp() : 0), node_((NestedCopy(), other.node_)) {
   if (auto* few = std::get_if<kFewLeaves>(&node_)) {
-    const auto copy = std::make_shared<detail::FewLeaves>();
+    const auto copy = std::make_shared<detail::SparseTree>();
     copy->blank = (*few)->blank;
-    copy->entries = std::make_shared<std::vector<detail::FewLeaves::Entry>>(*(*few)->entries);
+    copy->entries = std::make_shared<std::vector<detail::SparseTree::Entry>>(*(*few)->entries);
     *few = copy;
   }
 }
@@ -102,7 +102,7 @@ Tree& Tree::operator=(Tree other) noexcept {
 TreeKind Tree::kind_of_few() const { return std::get<kFewLeaves>(node_)->blank->kind(); }
 
 void Tree::prepare_to_change() {
-  if (const auto* few = std::get_if<kFewLeaves>(&node_)) *this = std::move((*few)->spelled_out());
+  if (const auto* few = std::get_if<kFewLeaves>(&node_)) *this = std::move((*few)->materialised());
 }
 
 std::size_t Tree::size() const {
@@ -156,8 +156,8 @@ const RowSparse& Tree::row_sparse() const {
   return *get<std::shared_ptr<const RowSparse>>(TreeKind::row_sparse);
 }
 
-const Tree& Tree::spelled_out(TreeKind wanted) const {
-  if (kind() == wanted) return std::get<kFewLeaves>(node_)->spelled_out();
+const Tree& Tree::materialised(TreeKind wanted) const {
+  if (kind() == wanted) return std::get<kFewLeaves>(node_)->materialised();
   fail("Tree", "expected a node of kind {}, got {}", to_string(wanted), to_string(kind()));
 }
 

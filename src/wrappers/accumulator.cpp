@@ -64,7 +64,7 @@ void Accumulator::absorb(Updates& updates, double next_divisor) const {
   if (add.keep != 1) {  // Values that this call has no update for take the new divisor too.
     const InnerUpdates others(updates,
                               [&](const Leaf& leaf) { return !is_dense(leaf) && all_sums[leaf] != nullptr; });
-    with_stand_ins(others.scope(), Form::zero, [&] {
+    with_temporary_groups(others.scope(), Form::zero, [&] {
       map_rule(others, add, all_sums);
       InnerUpdates(others).set_to_zero();
       store(others.scope());

@@ -58,9 +58,12 @@ ByLeaf<std::optional<AxisSet>> listed_axes(const Scope& scope, const ClipVariabl
           }};
 }
 
-void clip_listed(const Updates& updates, const ClipVariablesState& state, double max_norm) {
+/// On a call that `is_skipped`, only the leaves that a later stage has moved are clipped.
+void clip_listed(const Updates& updates, const ClipVariablesState& state, double max_norm, bool is_skipped) {
   const auto axes = listed_axes(updates.scope(), state);
-  const InnerUpdates listed(updates, [&](const Leaf& leaf) { return axes[leaf.index].has_value(); });
+  const InnerUpdates listed(updates, [&](const Leaf& leaf) {
+    return axes[leaf.index].has_value() && (!is_skipped || leaf.has_values());
+  });
   const auto mixes_rows = [&](const Leaf& leaf) { return (*axes[leaf.index])[0]; };
   densify(InnerUpdates(listed, mixes_rows).scope());
   const ByLeaf<const Rows*> only(listed.scope(), [&](std::size_t i) {
@@ -114,13 +117,13 @@ Transformation<ClipVariablesState> clip_variables(const GradientTransformation& 
       })
       .when_skipped([=](Updates& updates, S& state, Skip why) {
         skip(inner, updates, state.inner_state, why);
-        move_when_final(updates, [&state, max_norm](Updates& final) {
-          clip_listed(InnerUpdates(final, std::mem_fn(&Leaf::has_values)), state, max_norm);
-        });
+        move_when_final(updates,
+                        [&state, max_norm](Updates& final) { clip_listed(final, state, max_norm, true); });
       })
       .update([=](Updates& updates, S& state) {
         run(inner, updates, state.inner_state);
-        move_when_final(updates, [&state, max_norm](Updates& final) { clip_listed(final, state, max_norm); });
+        move_when_final(updates,
+                        [&state, max_norm](Updates& final) { clip_listed(final, state, max_norm, false); });
       });
 }
 

@@ -29,7 +29,7 @@ double feedback(Updates& updates, const MechanicState& state, const MechanizeOpt
   const auto decay = static_cast<double>(options.weight_decay * scale * wide::sqrt(squares[0]) /
                                          (wide::sqrt(squares[1]) + options.eps));
   WideFloat total = 0;
-  with_stand_ins(present.scope(), Form::zero, [&] {
+  with_temporary_groups(present.scope(), Form::zero, [&] {
     map_rule(present, MechanicTermsRule{.decay = decay}, gradients, parameters, starts);
     total = sums_in_place_of_update(present, {values_of(the_update)})[0];
   });

@@ -17,9 +17,10 @@ void restart_inner(const Definition& inner, Updates& updates, State& state) {
   const std::vector<StatePart> after = parts_of(erase(fresh));
   for (std::size_t i = 0; before.size() == after.size() && i < after.size(); ++i) {
     // The old ledgers know what comes before the wrapper.
-    const Origin* origin = before[i].origin();
-    if (origin != nullptr && after[i].origin() != nullptr && origin->leaves == after[i].origin()->leaves)
-      after[i].ledger()->origin = before[i].ledger()->origin;
+    const Provenance* provenance = before[i].provenance();
+    if (provenance != nullptr && after[i].provenance() != nullptr &&
+        provenance->leaves == after[i].provenance()->leaves)
+      after[i].ledger()->provenance = before[i].ledger()->provenance;
     // Master weights are the parameters, and not history to be forgotten.
     auto* old = before[i].as<MasterWeightsState>();
     auto* next = after[i].as<MasterWeightsState>();

@@ -10,7 +10,7 @@ struct AccumulateRule {
   double weight = 1;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V update, V& sum) const {
+  OPTX_HOST_DEVICE V operator()(V update, V& sum) const {
     return sum = fma(V(weight), update, sum * keep);
   }
 };
@@ -20,7 +20,7 @@ struct DrainRule {
   double weight;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V update, V& sum) const {
+  OPTX_HOST_DEVICE V operator()(V update, V& sum) const {
     const V total = fma(V(keep), sum, update);
     sum = 0.0;
     return total * weight;
@@ -31,7 +31,7 @@ struct LookaheadRule {
   double slow_step_size;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V update, V param, V& slow) const {
+  OPTX_HOST_DEVICE V operator()(V update, V param, V& slow) const {
     const V lead = (param - slow) + update;
     slow = fma(V(slow_step_size), lead, slow);
     return fma(V(slow_step_size - 1), lead, update);
@@ -43,7 +43,7 @@ struct MechanicTermsRule {
   double decay;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V, V g, V param, V first_param) const {
+  OPTX_HOST_DEVICE V operator()(V, V g, V param, V first_param) const {
     return fma(V(decay), param, g) * (first_param - param);
   }
 };
@@ -54,7 +54,7 @@ struct AnchorRule {
   double share;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V update, V param, V anchor) const {
+  OPTX_HOST_DEVICE V operator()(V update, V param, V anchor) const {
     return fma(V(share), anchor - param, update * scale);
   }
 };
@@ -62,7 +62,7 @@ struct AnchorRule {
 /// Copies the parameter, and hands the update on.
 struct CopyParamRule {
   template <class V>
-  OPTX_ANYWHERE V operator()(V update, V param, V& copy) const {
+  OPTX_HOST_DEVICE V operator()(V update, V param, V& copy) const {
     copy = param;
     return update;
   }
@@ -73,7 +73,7 @@ struct UphillRule {
   static constexpr bool keeps_zero = true;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V update) const {
+  OPTX_HOST_DEVICE V operator()(V update) const {
     return where(abs(update) < __builtin_inf(), update * -1.0, V(0.0));
   }
 };

@@ -93,7 +93,8 @@ std::size_t waits_of(const DeviceRun& run, const TreeView& grads) {
 }  // namespace
 
 TEST_CASE("steps without sums give the CPU's bits", "[contract]") {
-  // The narrowest kernels do not fuse a product with a sum, and each width rounds halves with other dice.
+  // The narrowest kernels do not fuse a product with a sum, and each width rounds halves with other random
+  // numbers.
   if (skipped_if(instruction_set() == "baseline", "it needs kernels with FMA")) return;
   std::size_t compared = 0;
   for_each_subject([&](const std::string& name, const GradientTransformation& tx) {

@@ -11,7 +11,7 @@
 #include "support/catch.hpp"
 #include "support/folder.hpp"
 #include "support/values.hpp"
-#include "tree/few_leaves.hpp"
+#include "tree/sparse_tree.hpp"
 
 namespace optx::test {
 namespace {
@@ -101,7 +101,7 @@ struct ManyGroups {
   void step() { tx.step(params, Tree(params), state); }
   Tree& mu() { return state["3"].find<ScaleByAdamState>().mu; }
   bool is_spelled_out() {
-    const detail::FewLeaves* few = detail::FewLeaves::of(detail::Node(mu()));
+    const detail::SparseTree* few = detail::SparseTree::of(detail::Node(mu()));
     return few == nullptr || few->whole.size() > 0;
   }
 

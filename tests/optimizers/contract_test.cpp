@@ -334,7 +334,7 @@ TEST_CASE("a leaf whose first gradient comes late starts like a new one", "[cont
     }
     Run fresh(tx, late.params);
     fresh.steps = late.steps;
-    // The dice of 8-bit state go by the calls too.
+    // The random numbers of 8-bit state go by the calls too.
     for (QuantizedState* quantized : fresh.state.find_all<QuantizedState>()) quantized->count = late.steps;
     for (int step = 0; step < kSteps; ++step) {
       Tree grads = map(late.params, [](const std::string&, const TensorView&) { return absent; });

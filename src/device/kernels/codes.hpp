@@ -41,13 +41,13 @@ class Codes {
 
   /// The unit consists of whole blocks.
   OPTX_KERNEL_PART void store(const PerValue<float>& values, std::uint64_t seed) const {
-    meet();  // Every lane has read the old bases.
+    all_gather();  // Every lane has read the old bases.
     const std::uint64_t start = unit_.position(0);
     PerValue<std::uint8_t> codes{};
     for (unsigned begin = 0; begin < unit_.count;) {
       const QuantizedBlock block = blocks_.at(start + begin);
       const auto end = static_cast<unsigned>(block.end - start);
-      const BlockBase base = encode(values, begin, end, dice_at(seed, block.begin), codes);
+      const BlockBase base = encode(values, begin, end, rng_at(seed, block.begin), codes);
       if (first_lane() == 0) {
         base_bytes(block.index)[0] = static_cast<std::uint8_t>(base);
         base_bytes(block.index)[1] = static_cast<std::uint8_t>(base >> 8);
@@ -61,7 +61,7 @@ class Codes {
         if (place < unit_.count) codes_[start + place] = codes[i];
       });
     }
-    meet();
+    all_gather();
   }
 
  private:
@@ -80,7 +80,7 @@ class Codes {
 
   /// Sets the codes of the places from `begin` to `end`, and returns their base.
   OPTX_KERNEL_PART static BlockBase encode(const PerValue<float>& values, unsigned begin, unsigned end,
-                                           BlockDice dice, PerValue<std::uint8_t>& codes) {
+                                           BlockRng rng, PerValue<std::uint8_t>& codes) {
     PerValue<Bits> finite;
     Bits largest = 0;
     Bits special = 0;
@@ -94,7 +94,7 @@ class Codes {
     const BlockBase base = Format::base_for(largest_in_warp(largest), has_specials);
     for_own_values([&](unsigned i, unsigned place) {
       if (place < begin || place >= end) return;
-      const Bits chance = (dice.is_random ? Format::spread(place - begin) : 0) ^ Format::offset(dice);
+      const Bits chance = (rng.is_random ? Format::spread(place - begin) : 0) ^ Format::offset(rng);
       const Bits own = has_specials ? Format::special_code(same_bits<Bits>(values[i])) : 0;
       codes[i] =
           static_cast<std::uint8_t>(own != 0 ? own : Format::code_of((finite[i] + chance) >> 16, Bits{base}));

@@ -47,12 +47,12 @@ OPTX_KERNEL_PART PerValue<Stored> narrowed(const Unit& unit, const PerValue<T>& 
   if constexpr (std::is_same_v<Stored, Halves>) {
     const bool stochastic = rounding.step != nullptr && rounding.step->stochastic;
     const Seeds seeds = stochastic ? Seeds(unit, rounding.step->seed) : Seeds();
-    // The CPU converts doubles apart from their rule, with dice of their own.
+    // The CPU converts doubles apart from their rule, with random numbers of their own.
     constexpr bool kApart = sizeof(T) == sizeof(double);
     for_own_values([&](unsigned i, unsigned place) {
-      const Dice<float> dice(kApart ? seed_of_halves(seeds.seed(place), rounding.slot) : seeds.seed(place),
-                             seeds.position(place));
-      stored[i] = to_halves(Wide<float>::of(static_cast<float>(values[i])), dtype, stochastic, dice,
+      const Rng<float> rng(kApart ? seed_of_halves(seeds.seed(place), rounding.slot) : seeds.seed(place),
+                           seeds.position(place));
+      stored[i] = to_halves(Wide<float>::of(static_cast<float>(values[i])), dtype, stochastic, rng,
                             kApart ? 0 : rounding.slot);
     });
   } else {
@@ -146,7 +146,7 @@ OPTX_RARE_KERNEL_PART PerValue<T> load_derived(Unit unit, Place operand, std::ui
     const Seeds seeds(unit, seed);
     const DrawRule draw{.normal = operand.access == Access::normal_noise};
     for_own_values(
-        [&](unsigned i, unsigned place) { values[i] = draw(seeds.dice<T>(place), Wide<T>()).value; });
+        [&](unsigned i, unsigned place) { values[i] = draw(seeds.rng<T>(place), Wide<T>()).value; });
   }
   return values;
 }

@@ -21,7 +21,7 @@ OPTX_KERNEL_PART void run_rule(const Rule& rule, const Seeds& seeds, PerValue<T>
     [[maybe_unused]] V values[] = {V::of(operands[kSlot][i])..., V()};
     const auto call = [&] {
       if constexpr (SignatureOf<Rule>::random) {
-        return rule.template operator()<V>(seeds.dice<T>(place), V::of(update[i]), values[kSlot]...);
+        return rule.template operator()<V>(seeds.rng<T>(place), V::of(update[i]), values[kSlot]...);
       } else {
         return rule.template operator()<V>(V::of(update[i]), values[kSlot]...);
       }

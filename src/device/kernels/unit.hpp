@@ -3,7 +3,7 @@
 
 #include "device/kernels/warp.hpp"
 #include "engine/seeds.hpp"
-#include "simd/simd_dice.hpp"
+#include "simd/simd_rng.hpp"
 
 namespace optx::detail::OPTX_KERNEL_ISA {
 
@@ -55,7 +55,7 @@ class Seeds {
   }
   OPTX_KERNEL_PART unsigned position(unsigned place) const { return (start_ + place) % kValuesPerSeed; }
   template <class T>
-  OPTX_KERNEL_PART Dice<T> dice(unsigned place) const {
+  OPTX_KERNEL_PART Rng<T> rng(unsigned place) const {
     return {seed(place), position(place)};
   }
 

@@ -68,7 +68,7 @@ OPTX_KERNEL_PART std::uint32_t largest_in_warp(std::uint32_t own) {
   return __reduce_max_sync(kAllLanes, own);
 }
 /// What each lane has written can then be read by the others.
-OPTX_KERNEL_PART void meet() { __syncwarp(); }
+OPTX_KERNEL_PART void all_gather() { __syncwarp(); }
 #else
 OPTX_KERNEL_PART PerLane<double> exchanged(PerLane<double> values, unsigned distance) {
   PerLane<double> others{};
@@ -76,7 +76,7 @@ OPTX_KERNEL_PART PerLane<double> exchanged(PerLane<double> values, unsigned dist
   return others;
 }
 OPTX_KERNEL_PART std::uint32_t largest_in_warp(std::uint32_t own) { return own; }
-OPTX_KERNEL_PART void meet() {}
+OPTX_KERNEL_PART void all_gather() {}
 #endif
 
 /// In a fixed order, and with the same bits in every lane.

@@ -29,7 +29,7 @@ class MixedStreams {
     if (dtype(stream) != DType::bf16 && dtype(stream) != DType::f16)
       return value.store(static_cast<float*>(data) + i);
     store_halves(data, i,
-                 to_halves(value, dtype(stream), stochastic_, Dice<float>(seed_, position_ + i), stream - 1));
+                 to_halves(value, dtype(stream), stochastic_, Rng<float>(seed_, position_ + i), stream - 1));
   }
 
  private:
@@ -75,7 +75,7 @@ template <class Rule, class V, class Streams>
     [[maybe_unused]] const std::size_t position = piece->position;
     const auto call = [&]([[maybe_unused]] std::size_t i, V update, auto&... values) {
       if constexpr (SignatureOf<Rule>::random) {
-        return rule.template operator()<V>(typename V::Dice(seed, position + i), update, values...);
+        return rule.template operator()<V>(typename V::Rng(seed, position + i), update, values...);
       } else {
         return rule.template operator()<V>(update, values...);
       }

@@ -215,15 +215,16 @@ class TileRunner {
     tile_.rule = stage.constants;
     tile_.begin = pieces_;
     tile_.end = pieces_ + size_;
-    if (stage.blanks.empty()) return kernel(tile_);
+    if (stage.leaf_constants.empty()) return kernel(tile_);
     tile_.rule = constants_;
     for (std::size_t i = 0; i < size_; ++i) {
       if (filled_stage_ != &stage || filled_leaf_ != places_[i].leaf) {
         filled_stage_ = &stage;
         filled_leaf_ = places_[i].leaf;
         std::memcpy(constants_, stage.constants, stage.kernels->bytes);
-        for (const Blank& blank : stage.blanks)
-          std::memcpy(constants_ + blank.offset, cell(blank.column, i).data, blank.bytes);
+        for (const LeafConstant& leaf_constant : stage.leaf_constants)
+          std::memcpy(constants_ + leaf_constant.offset, cell(leaf_constant.column, i).data,
+                      leaf_constant.bytes);
       }
       tile_.begin = pieces_ + i;
       tile_.end = tile_.begin + 1;

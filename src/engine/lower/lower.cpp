@@ -113,7 +113,7 @@ class Lowering {
   template <class Rule>
   const Stage* take_last(Rule& rule, const Operand& params) {
     const Stage* last = count_ > 0 ? &pending_[count_ - 1] : nullptr;
-    if (last == nullptr || rule_of<Rule>(*last) == nullptr || !last->blanks.empty()) return nullptr;
+    if (last == nullptr || rule_of<Rule>(*last) == nullptr || !last->leaf_constants.empty()) return nullptr;
     if (!last->operands.empty() &&
         (last->operands[0].role != params.role || last->operands[0].column != params.column))
       return nullptr;
@@ -122,26 +122,27 @@ class Lowering {
     return last;
   }
 
-  /// Takes as many of the last pending stages as only multiply and fit in `scales`. Returns their blanks.
-  std::span<const Blank> take_scalings(ScalesRule& scales, std::size_t offset) {
+  /// Takes as many of the last pending stages as only multiply and fit in `scales`. Returns their per-leaf
+  /// constants.
+  std::span<const LeafConstant> take_scalings(ScalesRule& scales, std::size_t offset) {
     const std::size_t end = count_;
     std::size_t room = std::size(scales.factors);
     for (std::size_t factors;
          count_ > 0 && (factors = factors_in(pending_[count_ - 1])) > 0 && factors <= room; --count_)
       room -= factors;
-    const std::span<Blank> blanks = arena_.array<Blank>(end - count_);
+    const std::span<LeafConstant> leaf_constants = arena_.array<LeafConstant>(end - count_);
     std::size_t filled = 0;
     for (const Stage& stage : std::span(pending_ + count_, pending_ + end)) {
       const auto* single = rule_of<ScaleRule>(stage);
-      if (!stage.blanks.empty()) {
-        blanks[filled] = stage.blanks[0];
-        blanks[filled++].offset = static_cast<std::uint16_t>(offset + scales.count * sizeof(double));
+      if (!stage.leaf_constants.empty()) {
+        leaf_constants[filled] = stage.leaf_constants[0];
+        leaf_constants[filled++].offset = static_cast<std::uint16_t>(offset + scales.count * sizeof(double));
       }
       std::copy_n(single != nullptr ? &single->factor : rule_of<ScalesRule>(stage)->factors,
                   factors_in(stage), scales.factors + scales.count);
       scales.count += factors_in(stage);
     }
-    return blanks.first(filled);
+    return leaf_constants.first(filled);
   }
 
   // The stages that most compositions end with run inside the one that writes the parameter, which saves
@@ -153,12 +154,13 @@ class Lowering {
     const std::uint64_t seed = round != nullptr ? round->seed : 0;
     rule.rounds = round != nullptr;
     rule.scales = take_last(rule.scale, params) != nullptr;
-    const std::span<const Blank> blanks = take_scalings(rule.earlier, offsetof(ApplyRule, earlier.factors));
+    const std::span<const LeafConstant> leaf_constants =
+        take_scalings(rule.earlier, offsetof(ApplyRule, earlier.factors));
     rule.decays = take_last(rule.decay, params) != nullptr;
     const Stage apply{.kernels = &builtin_kernels<ApplyRule>(),
                       .constants = &rule,
                       .operands = {arena_.make(params), 1},
-                      .blanks = blanks,
+                      .leaf_constants = leaf_constants,
                       .seed = seed,
                       .name = "apply",
                       .merged = copy_of({pending_ + count_, end - count_}).data(),

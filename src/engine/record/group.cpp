@@ -76,20 +76,20 @@ std::span<Group* const> groups_of(const Scope& scope) {
                                                       : split(scope, [](std::size_t) { return 0; });
 }
 
-void with_stand_ins(const Scope& scope, Form form, FunctionRef<void()> action) {
+void with_temporary_groups(const Scope& scope, Form form, FunctionRef<void()> action) {
   if (scope.leaves.empty()) return action();
   Plan& plan = scope.plan;
   const std::span<Group* const> groups = groups_of(scope);
-  const std::span<Group> stand_ins = plan.arena.array<Group>(groups.size());
+  const std::span<Group> temporaries = plan.arena.array<Group>(groups.size());
   for (std::size_t i = 0; i < groups.size(); ++i) {
     groups[i]->key = i;
-    stand_ins[i] = *groups[i];
-    stand_ins[i].form = form;
-    stand_ins[i].continue_from({});
+    temporaries[i] = *groups[i];
+    temporaries[i].form = form;
+    temporaries[i].continue_from({});
   }
   const std::span<Group*> own = plan.arena.array<Group*>(scope.leaves.size());
   for (std::size_t i = 0; i < own.size(); ++i)
-    own[i] = std::exchange(scope.leaves[i]->group, &stand_ins[scope.leaves[i]->group->key]);
+    own[i] = std::exchange(scope.leaves[i]->group, &temporaries[scope.leaves[i]->group->key]);
   ++plan.regroupings;
   action();
   for (std::size_t i = 0; i < own.size(); ++i) scope.leaves[i]->group = own[i];

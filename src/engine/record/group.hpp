@@ -12,8 +12,8 @@ namespace optx::detail {
 enum class Form : std::uint8_t {
   /// There is no gradient, and stages pass over it.
   absent,
-  /// It counts as absent for the move that is running, and must not be filled in.
-  held,
+  /// The group counts as absent while a move or a later link passes over it, and fill_absent leaves it so.
+  frozen,
   zero,
   dense,
   /// The same two, for a row-sparse update: stages run over the named rows, and it is zero in the others.
@@ -44,7 +44,7 @@ struct Group {
   std::uint64_t key = 0;
   struct Part* parts = nullptr;
 
-  bool is_absent() const { return form <= Form::held; }
+  bool is_absent() const { return form <= Form::frozen; }
   bool is_zero() const { return form == Form::zero || form == Form::zero_rows; }
   bool has_values() const { return form == Form::dense || form == Form::rows; }
   bool on_rows() const { return form >= Form::zero_rows; }
@@ -101,6 +101,6 @@ std::span<Group* const> groups_of(const Scope& scope);
 std::span<Group* const> split(const Scope& scope, FunctionRef<std::uint64_t(std::size_t)> key_of);
 
 /// While `action` runs, the scope's leaves have this form and nothing pending. Then all is as it was.
-void with_stand_ins(const Scope& scope, Form form, FunctionRef<void()> action);
+void with_temporary_groups(const Scope& scope, Form form, FunctionRef<void()> action);
 
 }  // namespace optx::detail

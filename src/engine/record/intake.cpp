@@ -29,7 +29,10 @@ DType require_fit(const Plan& plan, Leaf& leaf, DType known, DType dtype, const 
                   std::string_view what) {
   if (!is_float(dtype))
     fail(plan.function, "expected a float {} at {}, got {}", what, plan.path_of(leaf), to_string(dtype));
-  if (leaf.shape == nullptr) return leaf.set_shape(shape), dtype;
+  if (leaf.shape == nullptr) {
+    leaf.set_shape(shape);
+    return dtype;
+  }
   if (shape != *leaf.shape) {
     fail(plan.function, "expected the {} at {} to have shape {}, got {}", what, plan.path_of(leaf),
          to_string(*leaf.shape), to_string(shape));

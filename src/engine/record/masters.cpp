@@ -44,7 +44,7 @@ ByLeaf<const Group*> copies_of_groups(const Scope& scope) {
 void write_out_corrected(const Scope& scope) {
   const InnerUpdates corrected(scope, [](const Leaf& leaf) { return is_corrected(*leaf.group); });
   Plan& plan = scope.plan;
-  with_stand_ins(corrected.scope(), Form::dense, [&] {
+  with_temporary_groups(corrected.scope(), Form::dense, [&] {
     for (Group* group : groups_of(corrected.scope())) group->continue_from(group->params);
     store_at(corrected.scope(), [&](const Leaf& leaf) {
       Cell& cell = plan.table[leaf.group->params.column][leaf.index];
@@ -128,7 +128,7 @@ void refresh_master(const Scope& scope, Group& group) {
 void refresh_masters_now(const Scope& scope) {
   if (std::ranges::none_of(groups_of(scope), [](const Group* group) { return group->stored.has_value(); }))
     return;
-  with_stand_ins(scope, Form::zero, [&] {
+  with_temporary_groups(scope, Form::zero, [&] {
     for (Group* group : groups_of(scope)) refresh_master(scope, *group);
     store(scope);
   });

@@ -189,7 +189,7 @@ struct Scope {
   std::vector<std::string>* unmatched_patterns = nullptr;
 
   void cover(std::span<Leaf* const> some);
-  bool is_users() const { return first_own_deferred != SIZE_MAX; }
+  bool is_user_defined() const { return first_own_deferred != SIZE_MAX; }
   /// Such as "step: scale_by_adam in adamw[0]".
   std::string where() const;
 };

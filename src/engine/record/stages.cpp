@@ -67,7 +67,7 @@ std::span<const Operand> operands_in(const Scope& scope, Group& group, BoundInpu
 }
 
 void append_to_groups(Scope& scope, const RuleKernels& kernels, const void* rule,
-                      std::span<const Blank> blanks, std::initializer_list<Input> inputs) {
+                      std::span<const LeafConstant> leaf_constants, std::initializer_list<Input> inputs) {
   if (inputs.size() != kernels.operands)
     fail(scope.where(), "its rule takes {} operands, got {}", kernels.operands, inputs.size());
   const BoundInputs bound = bind_all(scope, inputs);
@@ -75,7 +75,7 @@ void append_to_groups(Scope& scope, const RuleKernels& kernels, const void* rule
   for (Group* group : groups_of(scope)) {
     if (group->is_absent() || (group->is_zero() && kernels.keeps_zero)) continue;
     Stage stage = rule_stage(scope, kernels, rule, operands_in(scope, *group, bound));
-    stage.blanks = blanks;
+    stage.leaf_constants = leaf_constants;
     group->append(stage, scope.plan.arena);
     group->expect_values();
   }
@@ -133,7 +133,7 @@ Sums run_sums(Scope& scope, std::initializer_list<Sum> sums, bool skips_zero, bo
   for (Group* group : groups_of(scope)) {
     if (!keeps_updates && !group->is_absent()) group->form = Form::zero;
   }
-  keeps_updates ? settle(scope) : store(scope);
+  keeps_updates ? flush_stages(scope) : store(scope);
   Sums totals{};
   for (std::size_t i = 0; i < results.size(); ++i) {
     const Cell* cells = scope.plan.table[results[i]];
@@ -162,8 +162,9 @@ void append_function(Scope& scope, Group& group, const LeafFunction& kept, Bound
 
 /// The column has two doubles for each leaf.
 void scale_by_column(Scope& scope, ColumnId factors) {
-  append_rule_with_blank(scope, builtin_kernels<ScalesRule>(), scope.plan.arena.make(ScalesRule{.count = 2}),
-                         {factors, 0, 2 * sizeof(double)}, {});
+  append_rule_with_leaf_constant(scope, builtin_kernels<ScalesRule>(),
+                                 scope.plan.arena.make(ScalesRule{.count = 2}),
+                                 {factors, 0, 2 * sizeof(double)}, {});
 }
 
 }  // namespace
@@ -183,14 +184,14 @@ Stage rule_stage(const Scope& scope, const RuleKernels& kernels, const void* rul
 
 void append_rule(Scope& scope, const RuleKernels& kernels, const void* rule,
                  std::initializer_list<Input> operands) {
-  if (scope.is_users()) forget_bindings(scope.plan);
+  if (scope.is_user_defined()) forget_bindings(scope.plan);
   if (kernels.number == 0) require_cpu(scope, "users' own element rules");
   append_to_groups(scope, kernels, rule, {}, operands);
 }
 
-void append_rule_with_blank(Scope& scope, const RuleKernels& kernels, const void* rule, Blank blank,
-                            std::initializer_list<Input> inputs) {
-  append_to_groups(scope, kernels, rule, {scope.plan.arena.make(blank), 1}, inputs);
+void append_rule_with_leaf_constant(Scope& scope, const RuleKernels& kernels, const void* rule,
+                                    LeafConstant leaf_constant, std::initializer_list<Input> inputs) {
+  append_to_groups(scope, kernels, rule, {scope.plan.arena.make(leaf_constant), 1}, inputs);
 }
 
 void densify(const Scope& scope) {
@@ -266,7 +267,7 @@ Sums sums_in_place_of_update(const Updates& updates, std::initializer_list<Sum> 
 
 void append_leaf_sums(Scope& scope, std::initializer_list<Sum> sums, FactorOfSums call, const void* function,
                       bool scales, std::initializer_list<Input> scalars) {
-  if (scope.is_users()) forget_bindings(scope.plan);
+  if (scope.is_user_defined()) forget_bindings(scope.plan);
   if (!scope.lazy_rows && !std::ranges::all_of(sums, vanishes_with_update)) densify(scope);
   const BoundInputs bound = bind_all(scope, scalars);
   const LeafFunction& kept = *scope.plan.arena.make(

@@ -20,15 +20,15 @@ void map_rule(const Updates& updates, const Rule& rule, const Inputs&... inputs)
   append_rule(scope, builtin_kernels<Rule>(), scope.plan.arena.make(rule), {inputs...});
 }
 
-void append_rule_with_blank(Scope& scope, const RuleKernels& kernels, const void* rule, Blank blank,
-                            std::initializer_list<Input> inputs);
+void append_rule_with_leaf_constant(Scope& scope, const RuleKernels& kernels, const void* rule,
+                                    LeafConstant leaf_constant, std::initializer_list<Input> inputs);
 
 /// The same, with constants that vary by leaf.
 template <class Rule, class... Inputs>
 void map_rule(const Updates& updates, const ByLeaf<Rule>& rules, const Inputs&... inputs) {
   Scope& scope = updates.scope();
-  append_rule_with_blank(scope, builtin_kernels<Rule>(), scope.plan.arena.make(Rule{}),
-                         {rules.id(), 0, sizeof(Rule)}, {inputs...});
+  append_rule_with_leaf_constant(scope, builtin_kernels<Rule>(), scope.plan.arena.make(Rule{}),
+                                 {rules.id(), 0, sizeof(Rule)}, {inputs...});
 }
 
 /// As Updates::scale, for a factor that may lie outside the range of a double.

@@ -114,7 +114,7 @@ TensorView Plan::scratch(DType dtype, const Shape& shape) const {
 Meter::Meter() : outer_(std::exchange(meter, this)) {}
 Meter::~Meter() { meter = outer_; }
 
-void settle(const Scope& scope) {
+void flush_stages(const Scope& scope) {
   store_where(scope, [](const Group& group) { return is_worth_storing(group.stages); });
 }
 

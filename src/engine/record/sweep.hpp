@@ -8,7 +8,7 @@ namespace optx::detail {
 
 /// Runs the pending sums and the stages that have effects, and stores the results in scratch. Stages that can
 /// be run again stay pending instead.
-void settle(const Scope& scope);
+void flush_stages(const Scope& scope);
 /// Runs all that is pending, and stores the results.
 void store(const Scope& scope);
 /// The same, for the leaves that are on their rows.
@@ -21,7 +21,7 @@ void store_at(const Scope& scope, FunctionRef<void*(const Leaf&)> address_of);
 void finish_in_place(const Scope& scope);
 
 /// The last sweep of an update: makes the tree of updates. With `keep_sparse`, an update that is still on its
-/// rows comes out row-sparse. The stages stay pending, so after `settle` the call can go on.
+/// rows comes out row-sparse. The stages stay pending, so after `flush_stages` the call can go on.
 Tree into_tree(const Scope& scope, bool keep_sparse);
 
 /// While it lives, it is told of this thread's sweeps.

@@ -43,7 +43,7 @@ void finish_own_if_last(const detail::Scope& scope) {
 void Updates::scale(double factor) { detail::scale_wide(*this, factor); }
 
 void Updates::set_to_zero() {
-  if (scope_.is_users()) cancel_moves(scope_);  // A user's transformation means to hold still.
+  if (scope_.is_user_defined()) cancel_moves(scope_);  // A user's transformation means to hold still.
   for (detail::Group* group : groups_of(scope_)) {
     if (!group->has_values()) continue;
     group->form = group->on_rows() ? detail::Form::zero_rows : detail::Form::zero;
@@ -59,7 +59,7 @@ void Updates::set_to_zero() {
 
 Sums Updates::sums(std::initializer_list<Sum> sums) {
   finish_own_if_last(scope_);
-  if (scope_.is_users()) forget_bindings(scope_.plan);
+  if (scope_.is_user_defined()) forget_bindings(scope_.plan);
   return detail::tree_sums(*this, sums);
 }
 
@@ -67,19 +67,19 @@ double Updates::norm() { return static_cast<double>(detail::wide::sqrt(sums({squ
 
 void Updates::flush() {
   finish_deferred(scope_.plan, scope_.first_own_deferred);
-  settle(scope_);
+  flush_stages(scope_);
 }
 
 Tree Updates::to_tree() {
   finish_own_if_last(scope_);
-  settle(scope_);
+  flush_stages(scope_);
   return into_tree(scope_, false);
 }
 
 void Updates::assign(Tree updates) {
   const Node kept(detail::keep_for_update(scope_, std::move(updates)));
   finish_own_if_last(scope_);
-  settle(scope_);
+  flush_stages(scope_);
   const std::span<detail::Start> starts = scope_.plan.arena.array<detail::Start>(scope_.leaves.size());
   LeafCursor cursor(scope_);
   auto next = starts.begin();

@@ -7,7 +7,7 @@ namespace optx::detail {
 
 /// numerator / denominator, and 0 for 0 / 0, which an epsilon of 0 gives where no gradient has come yet.
 template <class V>
-OPTX_ANYWHERE V ratio(V numerator, V denominator) {
+OPTX_HOST_DEVICE V ratio(V numerator, V denominator) {
   return where(numerator == 0.0, numerator, numerator / denominator);
 }
 
@@ -22,7 +22,7 @@ struct AdamRule {
   double nu_weight;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V& mu, V& nu) const {
+  OPTX_HOST_DEVICE V operator()(V g, V& mu, V& nu) const {
     mu = moving_average(mu, g, b1);
     nu = moving_average(nu, g * g, b2);
     return ratio(fma(V(mu_weight), mu, gradient_weight * g), sqrt(fma(V(nu_weight), nu, V(eps_root))) + eps);
@@ -35,7 +35,7 @@ struct MomentRatioRule {
   double weight;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V, V m, V v) const {
+  OPTX_HOST_DEVICE V operator()(V, V m, V v) const {
     return ratio(m * weight, sqrt(v) + eps);
   }
 };
@@ -51,7 +51,7 @@ struct AmsgradRule {
   double nu_weight;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V& mu, V& nu, V& nu_max) const {
+  OPTX_HOST_DEVICE V operator()(V g, V& mu, V& nu, V& nu_max) const {
     mu = moving_average(mu, g, b1);
     nu = moving_average(nu, g * g, b2);
     nu_max = max(nu * nu_weight, nu_max);
@@ -66,7 +66,7 @@ struct AdamaxRule {
   double mu_weight;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V& mu, V& nu) const {
+  OPTX_HOST_DEVICE V operator()(V g, V& mu, V& nu) const {
     mu = moving_average(mu, g, b1);
     nu = max(abs(g) + eps, nu * b2);
     return ratio(mu * mu_weight, nu);
@@ -83,7 +83,7 @@ struct BeliefRule {
   double nu_weight;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V& mu, V& nu) const {
+  OPTX_HOST_DEVICE V operator()(V g, V& mu, V& nu) const {
     mu = moving_average(mu, g, b1);
     const V surprise = g - mu;
     nu = moving_average(nu, surprise * surprise, b2) + eps_root;
@@ -100,7 +100,7 @@ struct YogiRule {
   double nu_weight;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V& mu, V& nu) const {
+  OPTX_HOST_DEVICE V operator()(V g, V& mu, V& nu) const {
     const V square = g * g;
     mu = moving_average(mu, g, b1);
     nu = fma(sign(square - nu), square * (1 - b2), nu);
@@ -117,7 +117,7 @@ struct AcpropRule {
   double nu_weight;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V& mu, V& nu) const {
+  OPTX_HOST_DEVICE V operator()(V g, V& mu, V& nu) const {
     const V spread = nu * nu_weight;
     // A value that has had no gradient has no spread but eps_root's, and starts as all do on the first step.
     const auto is_new = spread <= where(mu == 0.0, V(2 * eps_root / (1 - b2)), V(0.0));
@@ -140,7 +140,7 @@ struct AdanRule {
   bool first;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V& m, V& v, V& n, V& previous) const {
+  OPTX_HOST_DEVICE V operator()(V g, V& m, V& v, V& n, V& previous) const {
     const V change = first ? V(0.0) : g - previous;
     const V ahead = fma(V(b2), change, g);
     previous = g;
@@ -162,7 +162,7 @@ struct AdemamixRule {
   double nu_weight;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V& m1, V& m2, V& nu) const {
+  OPTX_HOST_DEVICE V operator()(V g, V& m1, V& m2, V& nu) const {
     m1 = moving_average(m1, g, b1);
     m2 = moving_average(m2, g, b3);
     nu = moving_average(nu, g * g, b2);
@@ -178,7 +178,7 @@ struct AdoptRule {
   bool nesterov;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V& mu, V& nu) const {
+  OPTX_HOST_DEVICE V operator()(V g, V& mu, V& nu) const {
     const V z = limited(ratio(g, max(sqrt(nu), V(eps))), limit);
     mu = moving_average(mu, z, b1);
     nu = moving_average(nu, g * g, b2);
@@ -195,7 +195,7 @@ struct SimplifiedAdemamixRule {
   double n_weight;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V& m, V& n) const {
+  OPTX_HOST_DEVICE V operator()(V g, V& m, V& n) const {
     m = fma(V(b1), m, g);
     n = moving_average(n, g * g, b2);
     return ratio(fma(V(alpha), g, m), sqrt(fma(V(n_weight), n, V(eps_root))) + eps);
@@ -210,7 +210,7 @@ struct SophiaRule {
   double limit;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V& mu, V nu) const {
+  OPTX_HOST_DEVICE V operator()(V g, V& mu, V nu) const {
     mu = moving_average(mu, g, b1);
     return max(min(ratio(mu * mu_weight, max(nu * gamma, V(eps))), V(limit)), V(-limit));
   }
@@ -221,7 +221,7 @@ struct AverageOperandRule {
   double decay;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V update, V value, V& average) const {
+  OPTX_HOST_DEVICE V operator()(V update, V value, V& average) const {
     average = moving_average(average, value, decay);
     return update;
   }
@@ -231,7 +231,7 @@ struct KerasRssRule {
   double eps;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V& sum) const {
+  OPTX_HOST_DEVICE V operator()(V g, V& sum) const {
     sum = fma(g, g, sum);
     return ratio(g, sqrt(sum) + eps);
   }
@@ -242,7 +242,7 @@ struct OptimisticRule {
   double previous_weight;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V& previous) const {
+  OPTX_HOST_DEVICE V operator()(V g, V& previous) const {
     const V update = fma(V(current_weight), g, previous * previous_weight);
     previous = g;
     return update;

@@ -10,7 +10,7 @@ struct RssRule {
   double eps;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V& sum) const {
+  OPTX_HOST_DEVICE V operator()(V g, V& sum) const {
     sum = fma(g, g, sum);
     return where(sum == 0.0, V(0.0), g / sqrt(sum + eps));
   }
@@ -28,7 +28,7 @@ struct RmsRule {
   RmsSettings settings;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V& nu) const {
+  OPTX_HOST_DEVICE V operator()(V g, V& nu) const {
     const auto [decay, eps_inside, eps_outside, weight] = settings;
     nu = moving_average(nu, g * g, decay);
     return ratio(g, sqrt(fma(V(weight), nu, V(eps_inside))) + eps_outside);
@@ -39,7 +39,7 @@ struct StddevRule {
   RmsSettings settings;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V& mu, V& nu) const {
+  OPTX_HOST_DEVICE V operator()(V g, V& mu, V& nu) const {
     const auto [decay, eps_inside, eps_outside, weight] = settings;
     mu = moving_average(mu, g, decay);
     nu = moving_average(nu, g * g, decay);
@@ -55,7 +55,7 @@ struct AdadeltaRule {
   double eps;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V& e_g, V& e_x) const {
+  OPTX_HOST_DEVICE V operator()(V g, V& e_g, V& e_x) const {
     e_g = moving_average(e_g, g * g, rho);
     const V update = g * sqrt(ratio(e_x + eps, e_g + eps));
     e_x = moving_average(e_x, update * update, rho);
@@ -65,7 +65,7 @@ struct AdadeltaRule {
 
 /// Lambert's continued fraction at x / 32, then five doublings of the angle. Good to about 14 digits.
 template <class V>
-OPTX_ANYWHERE V hyperbolic_tangent(V x) {
+OPTX_HOST_DEVICE V hyperbolic_tangent(V x) {
   constexpr double kUnit = 1.0 / 135135;
   const V y = limited(x, 20) * (1.0 / 32);
   const V y2 = y * y;
@@ -83,7 +83,7 @@ struct SignRule {
   static constexpr bool keeps_zero = true;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g) const {
+  OPTX_HOST_DEVICE V operator()(V g) const {
     return sign(g);
   }
 };
@@ -96,7 +96,7 @@ struct LionRule {
   Mode mode;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V& mu) const {
+  OPTX_HOST_DEVICE V operator()(V g, V& mu) const {
     const V x = moving_average(mu, g, b1);
     mu = moving_average(mu, g, b2);
     if (mode == Mode::hard) return sign(x);
@@ -111,7 +111,7 @@ struct RpropRule {
   double max_step;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V& step, V& previous) const {
+  OPTX_HOST_DEVICE V operator()(V g, V& step, V& previous) const {
     const V direction = sign(g);
     // The product with g itself could underflow and hide a flip.
     const V agreement = direction * previous;
@@ -128,7 +128,7 @@ struct UnfactoredRule {
   double epsilon;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V& v) const {
+  OPTX_HOST_DEVICE V operator()(V g, V& v) const {
     v = moving_average(v, fma(g, g, V(epsilon)), decay);
     return where(v == 0.0, V(0.0), g / sqrt(v));
   }
@@ -140,7 +140,7 @@ struct MadgradRule {
   double eps;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V param, V first_param, V& sum, V& squares) const {
+  OPTX_HOST_DEVICE V operator()(V g, V param, V first_param, V& sum, V& squares) const {
     const V weighted = g * weight;
     sum += weighted;
     squares = fma(weighted, g, squares);

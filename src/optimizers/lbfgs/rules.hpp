@@ -9,7 +9,7 @@ struct SecantPairRule {
   bool first;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V param, V& s, V& y) const {
+  OPTX_HOST_DEVICE V operator()(V g, V param, V& s, V& y) const {
     s = first ? V(0.0) : param - s;
     y = first ? V(0.0) : g - y;
     return g;
@@ -21,7 +21,7 @@ struct KeepPairRule {
   bool kept;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V param, V& previous_param, V& previous_g, V& s, V& y) const {
+  OPTX_HOST_DEVICE V operator()(V g, V param, V& previous_param, V& previous_g, V& s, V& y) const {
     if (kept) {
       s = previous_param;
       y = previous_g;

@@ -169,7 +169,7 @@ class Galore {
         kValuesPerProductThread);
     map_rule(others, StoreRule{}, projected);
     present.set_to_zero();
-    settle(present.scope());
+    flush_stages(present.scope());
     failures.share(updates);
 
     // The base optimizer's updates take the place of its gradients.
@@ -184,7 +184,7 @@ class Galore {
       auto outer = present.scope().leaves.begin();
       fill_absent(given);
       store_at(given.scope(), [&](const Leaf&) { return projected.cells[(*outer++)->index].data; });
-      settle(inner.scope());
+      flush_stages(inner.scope());
     });
 
     map_rule(others, LoadRule{}, projected);

@@ -127,7 +127,7 @@ void FailureCount::count_unless(bool succeeded) const {
 void FailureCount::share(const Updates& updates) const {
   const Scope& scope = updates.scope();
   if (scope.combiner == nullptr) return;
-  settle(scope);
+  flush_stages(scope);
   Sums failures{static_cast<WideFloat>(*total_ - before_)};
   scope.combiner->add_across(scope.combiner->context, failures);
   *total_ = before_ + static_cast<std::int64_t>(failures[0]);

@@ -11,7 +11,7 @@ struct CorrectedMeanRule {
   double gradient_weight;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V& mu) const {
+  OPTX_HOST_DEVICE V operator()(V g, V& mu) const {
     mu = moving_average(mu, g, decay);
     return fma(V(mu_weight), mu, gradient_weight * g);
   }

@@ -26,7 +26,7 @@ constexpr const char* kShampooAdvice = "lower block_size";
 
 enum class Graft : std::uint8_t { adam, sgd, none };
 
-struct Settings {
+struct ShampooSettings {
   double b1;
   double b2;
   double matrix_eps;
@@ -86,7 +86,7 @@ AxisMatrices<T> matrices_of(const Block& block, T* of_leaf) {
 
 /// Advances the factors, and the roots if they are due. The update stays the gradient.
 template <class T>
-void follow_gradient(const WholeLeaf<T>& leaf, const Settings& settings, LeafStep step,
+void follow_gradient(const WholeLeaf<T>& leaf, const ShampooSettings& settings, LeafStep step,
                      FailureCount failures) {
   T* const factors = leaf.open(0);
   T* const roots = leaf.open(1);
@@ -112,7 +112,7 @@ void follow_gradient(const WholeLeaf<T>& leaf, const Settings& settings, LeafSte
 
 /// The update comes in as the graft's.
 template <class T>
-void precondition(const WholeLeaf<T>& leaf, const Settings& settings, LeafStep step) {
+void precondition(const WholeLeaf<T>& leaf, const ShampooSettings& settings, LeafStep step) {
   const T* const mu = leaf.open(0);
   T* const roots = leaf.open(1);
   const Blocks blocks(leaf.shape, step.layout, settings.side);
@@ -139,7 +139,7 @@ void precondition(const WholeLeaf<T>& leaf, const Settings& settings, LeafStep s
 }
 
 void require_room_to_step(const Updates& updates, const ScaleByShampooState& state,
-                          const Settings& settings) {
+                          const ShampooSettings& settings) {
   const Scope& scope = updates.scope();
   const OwnSteps steps(updates, state.ledger, state.count + 1);
   for (std::size_t i = 0; i < scope.leaves.size(); ++i) {
@@ -151,7 +151,7 @@ void require_room_to_step(const Updates& updates, const ScaleByShampooState& sta
   }
 }
 
-void take_step(Updates& updates, ScaleByShampooState& state, const Settings& settings, double graft_b2,
+void take_step(Updates& updates, ScaleByShampooState& state, const ShampooSettings& settings, double graft_b2,
                double eps) {
   const Scope& scope = updates.scope();
   const OwnSteps own = OwnSteps::take(updates, state.ledger, ++state.count);
@@ -205,7 +205,7 @@ Transformation<ScaleByShampooState> scale_by_shampoo(const ScaleByShampooOptions
       .at_least("precondition_frequency", options.precondition_frequency, 1)
       .at_least("start_preconditioning_step", start, 1)
       .decay("graft_b2", options.graft_b2);
-  const Settings settings{
+  const ShampooSettings settings{
       .b1 = options.b1,
       .b2 = options.b2,
       .matrix_eps = options.matrix_eps,
@@ -214,7 +214,7 @@ Transformation<ScaleByShampooState> scale_by_shampoo(const ScaleByShampooOptions
       .start = start,
       .graft = static_cast<Graft>(choice_of(arguments, "graft", options.graft, {"adam", "sgd", "none"}))};
   require_lapack(kName);
-  const auto nu_shape = std::bind_front(&Settings::nu_shape, settings);
+  const auto nu_shape = std::bind_front(&ShampooSettings::nu_shape, settings);
   const auto zero_factors = [=](const std::string&, const TensorView& param) -> Tree {
     return Tensor::zeros(arithmetic_dtype(param.dtype()),
                          settings.factors_shape(param.shape(), param.layout()));

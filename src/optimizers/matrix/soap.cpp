@@ -18,7 +18,7 @@ namespace {
 
 constexpr const char* kSoapAdvice = "lower max_precond_dim below the length of its longest axis";
 
-struct Settings {
+struct SoapSettings {
   std::size_t longest_side;
   bool rotates_vectors;
   double factor_decay;
@@ -58,7 +58,7 @@ class Rotation {
  public:
   enum Operand : std::uint8_t { kFactors, kBases, kMu, kNu };
 
-  Rotation(const WholeLeaf<T>& leaf, const Settings& settings, FailureCount failures)
+  Rotation(const WholeLeaf<T>& leaf, const SoapSettings& settings, FailureCount failures)
       : leaf_(leaf), settings_(settings), failures_(failures) {}
 
   void into_basis(bool is_first) const {
@@ -104,7 +104,7 @@ class Rotation {
   }
 
   const WholeLeaf<T>& leaf_;
-  Settings settings_;
+  SoapSettings settings_;
   FailureCount failures_;
   AxisSet axes_ = settings_.rotated_axes(leaf_.shape);
   T* factor_values_ = leaf_.open(kFactors);
@@ -114,7 +114,7 @@ class Rotation {
   AxisProducts<T> products_{leaf_.temporaries, leaf_.shape.count(), leaf_.threads};
 };
 
-void require_room_to_step(const Updates& updates, const SoapState& state, const Settings& settings) {
+void require_room_to_step(const Updates& updates, const SoapState& state, const SoapSettings& settings) {
   const Scope& scope = updates.scope();
   const OwnSteps steps(updates, state.ledger, state.count + 1);
   for (std::size_t i = 0; i < scope.leaves.size(); ++i) {
@@ -130,7 +130,7 @@ void require_room_to_step(const Updates& updates, const SoapState& state, const 
 
 /// Turns the updates into the direction d, or on a leaf's first step into zero.
 void find_directions(Updates& updates, SoapState& state, const SoapOptions& options,
-                     const Settings& settings) {
+                     const SoapSettings& settings) {
   const Scope& scope = updates.scope();
   const OwnSteps steps = OwnSteps::take(updates, state.ledger, ++state.count);
   const ByLeaf<std::int64_t> ks(scope, [&](std::size_t i) { return steps[i] - 1; });
@@ -189,9 +189,9 @@ Transformation<SoapState> soap(const ScalarOrSchedule& learning_rate, const Soap
       .at_least("precondition_frequency", options.precondition_frequency, 1)
       .at_least("max_precond_dim", options.max_precond_dim, 1);
   require_lapack("soap");
-  const Settings settings{static_cast<std::size_t>(options.max_precond_dim), options.precondition_1d,
-                          options.shampoo_beta.value_or(options.b2), options.precondition_frequency};
-  const auto factors_shape = std::bind_front(&Settings::factors_shape, settings);
+  const SoapSettings settings{static_cast<std::size_t>(options.max_precond_dim), options.precondition_1d,
+                              options.shampoo_beta.value_or(options.b2), options.precondition_frequency};
+  const auto factors_shape = std::bind_front(&SoapSettings::factors_shape, settings);
   return Builder<SoapState>("soap")
       .needs_params()
       .uses_blas()

@@ -9,8 +9,8 @@ struct CocobRule {
   double alpha;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V param, V first_param, V& total, V& largest, V& magnitudes,
-                             V& reward) const {
+  OPTX_HOST_DEVICE V operator()(V g, V param, V first_param, V& total, V& largest, V& magnitudes,
+                                V& reward) const {
     const V moved = param - first_param;
     largest = max(abs(g), largest);
     magnitudes += abs(g);
@@ -29,12 +29,12 @@ struct ScheduleFreeRule {
   DType z_dtype;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(typename V::Dice dice, V step, V param, V& z) const {
+  OPTX_HOST_DEVICE V operator()(typename V::Rng rng, V step, V param, V& z) const {
     const V previous = z;
     z = z + step;
     if (z_dtype == DType::bf16 || z_dtype == DType::f16) {
       // The average is recovered from z, so the parameter must follow the step that z really took.
-      z = dice.round(z, z_dtype);
+      z = rng.round(z, z_dtype);
       step = z - previous;
     }
     return fma(V(share), previous - param, step * (1 - b1 + b1 * share));
@@ -50,7 +50,7 @@ struct DadaptSumsRule {
   double rate;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V& m, V& v, V& s) const {
+  OPTX_HOST_DEVICE V operator()(V g, V& m, V& v, V& s) const {
     const V term = g * ratio(s, sqrt(v) + eps);
     m = moving_average(m, g * rate, b1);
     v = moving_average(v, g * g, b2);
@@ -64,7 +64,7 @@ struct AverageUpdateRule {
   double decay;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V update, V& average) const {
+  OPTX_HOST_DEVICE V operator()(V update, V& average) const {
     average = moving_average(average, update, decay);
     return update;
   }
@@ -79,7 +79,7 @@ struct ProdigySumsRule {
   double sum_weight;
 
   template <class V>
-  OPTX_ANYWHERE V operator()(V g, V param, V first_param, V& m, V& v, V& sum) const {
+  OPTX_HOST_DEVICE V operator()(V g, V param, V first_param, V& m, V& v, V& sum) const {
     const V scaled = g * estimate;
     m = moving_average(m, scaled, b1);
     v = moving_average(v, scaled * scaled, b2);

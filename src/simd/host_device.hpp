@@ -2,7 +2,7 @@
 
 /// Marks a function that the GPU's kernels call too.
 #ifdef __CUDACC__
-#define OPTX_ANYWHERE __host__ __device__
+#define OPTX_HOST_DEVICE __host__ __device__
 #else
-#define OPTX_ANYWHERE
+#define OPTX_HOST_DEVICE
 #endif

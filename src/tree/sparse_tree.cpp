@@ -1,4 +1,4 @@
-#include "tree/few_leaves.hpp"
+#include "tree/sparse_tree.hpp"
 
 #include <algorithm>
 
@@ -35,18 +35,18 @@ bool find_kept(const Node& blank, const Node& own, std::vector<Key>& keys, Found
 
 }  // namespace
 
-const FewLeaves* FewLeaves::of(const Node& node) {
+const SparseTree* SparseTree::of(const Node& node) {
   const auto* few = node.owned() != nullptr ? std::get_if<Tree::kFewLeaves>(&node.owned()->node_) : nullptr;
   return few != nullptr ? few->get() : nullptr;
 }
 
-void FewLeaves::thin_out(Tree& tree, const std::shared_ptr<const Tree>& blank) {
+void SparseTree::compact(Tree& tree, const std::shared_ptr<const Tree>& blank) {
   const Node root(tree);
   Found found;
   std::vector<Key> keys;
   if (root.is_leaf() || of(root) != nullptr || !find_kept(Node(*blank), root, keys, found)) return;
   if (found.absent <= kAbsentForEachKept * found.kept.size()) return;
-  const auto few = std::make_shared<FewLeaves>();
+  const auto few = std::make_shared<SparseTree>();
   few->blank = blank;
   few->entries = std::make_shared<std::vector<Entry>>();
   few->entries->reserve(found.kept.size());
@@ -56,7 +56,7 @@ void FewLeaves::thin_out(Tree& tree, const std::shared_ptr<const Tree>& blank) {
   tree.stamp_ = new_stamp();
 }
 
-Tree& FewLeaves::spelled_out() {
+Tree& SparseTree::materialised() {
   std::call_once(built, [this] {
     whole = *blank;
     for (Entry& entry : *entries) {
@@ -69,12 +69,12 @@ Tree& FewLeaves::spelled_out() {
   return whole;
 }
 
-void FewLeaves::for_each(FunctionRef<void(const Path&, const Node&)> visit) const {
+void SparseTree::for_each(FunctionRef<void(const Path&, const Node&)> visit) const {
   for (const Entry& entry : *entries) visit_below({}, entry.keys, entry.leaf, visit);
 }
 
 void for_each_present(const Node& root, FunctionRef<void(const Path&, const Node&)> visit) {
-  if (const FewLeaves* few = FewLeaves::of(root)) return few->for_each(visit);
+  if (const SparseTree* few = SparseTree::of(root)) return few->for_each(visit);
   for_each_leaf(root, [&](const Path& path, const Node& leaf) {
     if (leaf.owned() == nullptr || leaf.kind() != TreeKind::absent) visit(path, leaf);
   });

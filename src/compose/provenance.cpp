@@ -5,15 +5,15 @@
 namespace optx::detail {
 namespace {
 
-void pass_through(const Definition& stage, Signal& signal) {
-  signal.negated = signal.negated != stage.negates;
-  signal.scaled = signal.scaled || stage.effect == Effect::scales;
-  if (stage.effect == Effect::rewrites) signal.rules += hash_text(0, stage.traits.name);
-  if (!stage.built_in) signal.unknown += hash_text(0, stage.traits.name);
+void pass_through(const Definition& stage, Units& units) {
+  units.negated = units.negated != stage.negates;
+  units.scaled = units.scaled || stage.effect == Effect::scales;
+  if (stage.effect == Effect::rewrites) units.rules += hash_text(0, stage.traits.name);
+  if (!stage.built_in) units.unknown += hash_text(0, stage.traits.name);
 }
 
 /// For a state whose own `init` took the update that reaches it for the gradient.
-Signal after(const Signal& outer, const Signal& inner) {
+Units after(const Units& outer, const Units& inner) {
   return {.known = outer.known && inner.known,
           .negated = outer.negated != inner.negated,
           .scaled = outer.scaled || inner.scaled,
@@ -23,17 +23,17 @@ Signal after(const Signal& outer, const Signal& inner) {
 }
 
 /// Corrects the ledgers that a user's wrapper got from the `init` of its inner transformations.
-void nest_ledgers(ErasedState inner, const Origin& outer) {
-  std::unordered_map<PathHash, Signal> reaching;
+void nest_ledgers(ErasedState inner, const Provenance& outer) {
+  std::unordered_map<PathHash, Units> reaching;
   for (const StatePart& part : parts_of(inner)) {
-    if (part.origin() == nullptr) continue;
+    if (part.provenance() == nullptr) continue;
     for (std::size_t i = reaching.size(); i < outer.leaves.size(); ++i)
       reaching[outer.leaves[i]] = outer.inputs[i];
-    Origin origin = *part.origin();
-    origin.sharded = origin.sharded || outer.sharded;
-    for (std::size_t i = 0; i < origin.leaves.size(); ++i)
-      origin.inputs[i] = after(reaching[origin.leaves[i]], origin.inputs[i]);
-    part.ledger()->origin = std::make_shared<const Origin>(std::move(origin));
+    Provenance provenance = *part.provenance();
+    provenance.sharded = provenance.sharded || outer.sharded;
+    for (std::size_t i = 0; i < provenance.leaves.size(); ++i)
+      provenance.inputs[i] = after(reaching[provenance.leaves[i]], provenance.inputs[i]);
+    part.ledger()->provenance = std::make_shared<const Provenance>(std::move(provenance));
   }
 }
 
@@ -42,24 +42,24 @@ void nest_ledgers(ErasedState inner, const Origin& outer) {
 void open_ledgers(const Definition& definition, Updates& updates, ErasedState state) {
   struct Visited {
     ErasedState state;
-    Origin origin;
+    Provenance provenance;
     std::span<Leaf* const> leaves;
     bool built_in;
     bool notes_first_steps;
   };
-  std::vector<Signal> signals(updates.scope().plan.leaves.size(), {.known = true});
+  std::vector<Units> all_units(updates.scope().plan.leaves.size(), {.known = true});
   std::vector<Visited> visited;
   const auto params = std::make_shared<std::vector<ParamOutline>>();
   const auto follow = [&](const Definition& stage, Updates& seen, ErasedState own) {
     const Scope& scope = seen.scope();
-    Origin origin{stage.traits.name, stage.facts, scope.shares > 1 || stage.shards, {}, {}, params};
+    Provenance provenance{stage.traits.name, stage.facts, scope.shares > 1 || stage.shards, {}, {}, params};
     for (const Leaf* leaf : scope.leaves) {
-      origin.leaves.push_back(leaf->path);
-      origin.inputs.push_back(signals[leaf->index]);
-      pass_through(stage, signals[leaf->index]);
+      provenance.leaves.push_back(leaf->path);
+      provenance.inputs.push_back(all_units[leaf->index]);
+      pass_through(stage, all_units[leaf->index]);
     }
     if (!stage.built_in || own.type->ledger(own.object) != nullptr)
-      visited.push_back({own, std::move(origin), scope.leaves, stage.built_in, stage.notes_first_steps});
+      visited.push_back({own, std::move(provenance), scope.leaves, stage.built_in, stage.notes_first_steps});
   };
   walk(definition, updates, state, follow, false);
 
@@ -69,11 +69,11 @@ void open_ledgers(const Definition& definition, Updates& updates, ErasedState st
   });
   for (Visited& each : visited) {
     for (std::size_t i = 0; i < each.leaves.size(); ++i)
-      each.origin.inputs[i].descends = signals[each.leaves[i]->index].negated;
-    if (!each.built_in) nest_ledgers(each.state, each.origin);
+      each.provenance.inputs[i].descends = all_units[each.leaves[i]->index].negated;
+    if (!each.built_in) nest_ledgers(each.state, each.provenance);
     StateLedger* ledger = each.state.type->ledger(each.state.object);
-    if (ledger == nullptr || ledger->origin) continue;
-    *ledger = {std::make_shared<const Origin>(std::move(each.origin)),
+    if (ledger == nullptr || ledger->provenance) continue;
+    *ledger = {std::make_shared<const Provenance>(std::move(each.provenance)),
                std::vector<std::int64_t>(each.leaves.size(), each.notes_first_steps ? 1 : 0)};
   }
 }

@@ -9,7 +9,7 @@
 
 namespace optx::detail {
 
-struct FewLeaves {
+struct SparseTree {
   struct Entry {
     /// The way to it. The names are those of `blank`.
     std::vector<Key> keys;
@@ -17,12 +17,12 @@ struct FewLeaves {
   };
 
   /// Null for an ordinary tree.
-  static const FewLeaves* of(const Node& node);
+  static const SparseTree* of(const Node& node);
   /// Makes `tree` keep only its leaves, if it has the containers of `blank` and is absent nearly everywhere.
-  static void thin_out(Tree& tree, const std::shared_ptr<const Tree>& blank);
+  static void compact(Tree& tree, const std::shared_ptr<const Tree>& blank);
 
   /// As an ordinary tree, whose leaves share the memory of `entries`. It is built on the first call.
-  Tree& spelled_out();
+  Tree& materialised();
   /// Calls `visit(path, leaf)` for each entry.
   void for_each(FunctionRef<void(const Path&, const Node&)> visit) const;
 
