@@ -43,10 +43,9 @@ class Config {
   std::string to_yaml() const;
   std::string to_json() const;
 
-  /// For optx's own use.
-  const detail::Document& document() const { return *document_; }
-
  private:
+  friend const detail::Document& document_of(const Config& config) { return *config.document_; }
+
   std::shared_ptr<const detail::Document> document_;
 };
 

@@ -37,7 +37,7 @@ Transformation<S> from_trees(Init init, Update update, Traits traits = {}) {
     }
   };
   const Transformation<S> whole(std::move(init), advance, std::move(traits));
-  return Transformation<S>(detail::needing_all_leaves(whole.definition()));
+  return Transformation<S>(detail::needing_all_leaves(definition_of(whole)));
 }
 
 /// from_trees without a state.

@@ -18,9 +18,10 @@ class Device {
 
   /// For optx's own use.
   constexpr explicit Device(std::uint8_t number) : number_(number) {}
-  constexpr std::uint8_t number() const { return number_; }
 
  private:
+  friend constexpr std::uint8_t index_of(Device device) { return device.number_; }
+
   std::uint8_t number_ = 0;
 };
 

@@ -134,9 +134,10 @@ class PerLeaf {
 
   /// For optx's own use.
   explicit PerLeaf(detail::LeafRulePtr rule) : rule_(std::move(rule)) {}
-  const detail::LeafRule& rule() const { return *rule_; }
 
  private:
+  friend const detail::LeafRule& rule_of(const PerLeaf& option) { return *option.rule_; }
+
   static detail::LeafValue hold(T value) { return std::make_shared<const T>(std::move(value)); }
 
   detail::LeafRulePtr rule_;
@@ -177,9 +178,9 @@ TreeRef filter_ref(const TreeRef& tree, const LeafRule& mask);
 template <class T>
 auto filter(T&& tree, const Mask& mask) {
   if constexpr (std::is_convertible_v<T, TreeRef>) {
-    return detail::filter_ref(std::forward<T>(tree), mask.rule());
+    return detail::filter_ref(std::forward<T>(tree), rule_of(mask));
   } else {
-    return detail::filter_view(std::forward<T>(tree), mask.rule());
+    return detail::filter_view(std::forward<T>(tree), rule_of(mask));
   }
 }
 

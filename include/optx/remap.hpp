@@ -40,10 +40,9 @@ class Fill {
   /// Normal with mean 0, redrawn when beyond 2 `stddev`. A value depends on the seed and its position alone.
   static Fill truncated_normal(double stddev, std::uint64_t seed = 0);
 
-  /// For optx's own use.
-  const std::variant<double, Function, Mean>& rule() const { return rule_; }
-
  private:
+  friend const std::variant<double, Function, Mean>& rule_of(const Fill& fill) { return fill.rule_; }
+
   explicit Fill(Mean mean) : rule_(mean) {}
 
   std::variant<double, Function, Mean> rule_;

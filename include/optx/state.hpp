@@ -89,10 +89,9 @@ class BorrowedState {
     return found;
   }
 
-  /// For optx's own use.
-  detail::ErasedState erased() const { return state_; }
-
  private:
+  friend detail::ErasedState erased_state(const BorrowedState& state) { return state.state_; }
+
   detail::ErasedState state_;
 };
 

@@ -96,7 +96,7 @@ class Transformation {
 
   /// Any transformation converts to a GradientTransformation.
   template <detail::ErasesTo<S> Other>
-  Transformation(const Transformation<Other>& other) : definition_(other.definition()) {}
+  Transformation(const Transformation<Other>& other) : definition_(definition_of(other)) {}
 
   /// The same transformation, with `check(const Updates&, const S&)` called before any stage of a call has
   /// run. It refuses the call by throwing, and can read the state, the parameters and the extra arguments.
@@ -115,7 +115,7 @@ class Transformation {
   [[nodiscard]] Transformation with_inner(const Transformation<Inner>& inner, Field Owner::*field) const {
     static_assert(std::is_base_of_v<Owner, S>, "the field must be one of this transformation's state");
     return Transformation(detail::with_inner(
-        definition_, inner.definition(),
+        definition_, definition_of(inner),
         [field](detail::ErasedState state) { return detail::erase(static_cast<S*>(state.object)->*field); }));
   }
 
@@ -161,9 +161,10 @@ class Transformation {
 
   /// For optx's own use.
   explicit Transformation(detail::DefinitionPtr definition) : definition_(std::move(definition)) {}
-  const detail::DefinitionPtr& definition() const { return definition_; }
 
  private:
+  friend const detail::DefinitionPtr& definition_of(const Transformation& tx) { return tx.definition_; }
+
   detail::DefinitionPtr definition_;
 };
 

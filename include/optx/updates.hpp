@@ -131,10 +131,9 @@ class Updates {
   TreeView params() const;
   const ExtraArgs& extra_args() const;
 
-  /// For optx's own use.
-  detail::Scope& scope() const { return scope_; }
-
  private:
+  friend detail::Scope& scope_of(const Updates& updates) { return updates.scope_; }
+
   detail::Scope& scope_;
 };
 

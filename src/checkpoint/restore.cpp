@@ -55,7 +55,7 @@ PendingRestore::PendingRestore(std::string_view function, Archive archive, const
                                const StateRef& state, const RestoreCheckpointOptions& options,
                                AbsentState absent_state)
     : archive_(std::move(archive)), keep_hyperparams_(options.keep_hyperparams) {
-  require_not_swapped(function, state.erased());
+  require_not_swapped(function, erased_state(state));
   require_checkpoint(archive_);
   require_same_optimizer(archive_.where, archive_.metadata, state);
   SavedState saved{archive_.where, archive_.metadata, {}, [&](std::string_view name) {

@@ -16,7 +16,7 @@ namespace {
 /// For each position, and for the end, what the links from there on contain.
 std::vector<Contents> contents_from(const std::vector<GradientTransformation>& links) {
   std::vector<Contents> rest(links.size() + 1);
-  for (std::size_t i = links.size(); i-- > 0;) (rest[i] = rest[i + 1]) |= links[i].definition()->contents();
+  for (std::size_t i = links.size(); i-- > 0;) (rest[i] = rest[i + 1]) |= definition_of(links[i])->contents();
   return rest;
 }
 
@@ -25,10 +25,12 @@ std::vector<Contents> contents_from(const std::vector<GradientTransformation>& l
 class RunInOrder {
  public:
   RunInOrder(const Updates& updates, const std::vector<Contents>& rest)
-      : first_deferred_(updates.scope().plan.deferred.size()), round_(updates.scope()), rest_(rest.data()) {}
+      : first_deferred_(scope_of(updates).plan.deferred.size()),
+        round_(scope_of(updates)),
+        rest_(rest.data()) {}
 
   void operator()(std::string_view, const DefinitionPtr& link, Updates& updates, ErasedState state) {
-    Scope& scope = updates.scope();
+    Scope& scope = scope_of(updates);
     const Contents outside = scope.later;
     const Contents& inside = *++rest_;
     scope.later |= inside;
@@ -50,7 +52,7 @@ class RunInOrder {
 };
 
 std::shared_ptr<const Unstack> unstack_of(const std::vector<GradientTransformation>& links) {
-  return links.empty() ? nullptr : links.front().definition()->unstack;
+  return links.empty() ? nullptr : definition_of(links.front())->unstack;
 }
 
 }  // namespace
@@ -59,14 +61,14 @@ DefinitionPtr define_chain(std::string name, std::vector<GradientTransformation>
                            State (*pack)(std::vector<State>&)) {
   std::shared_ptr<const Peers> peers;
   for (const GradientTransformation& link : links) {
-    if (require_defined(link.definition(), name, "links").peers) peers = link.definition()->peers;
+    if (require_defined(definition_of(link), name, "links").peers) peers = definition_of(link)->peers;
   }
   const std::vector<Contents> rest = contents_from(links);
   // A tuple and a vector of the same links serve alike, so the state is read through its field list.
   const auto visit_links = [links](Updates& updates, ErasedState state, LinkVisitor visit) {
     auto link = links.begin();
     state.type->visit(state.object, [&](std::string_view index, const Field& field) {
-      visit(index, (link++)->definition(), updates, std::get<ErasedState>(field));
+      visit(index, definition_of(*(link++)), updates, std::get<ErasedState>(field));
     });
   };
   return std::make_shared<const Definition>(Definition{
@@ -76,7 +78,7 @@ DefinitionPtr define_chain(std::string name, std::vector<GradientTransformation>
             std::vector<State> states;
             states.reserve(links.size());
             for (const GradientTransformation& link : links)
-              states.push_back(link.definition()->init(params));
+              states.push_back(definition_of(link)->init(params));
             return pack(states);
           },
       .update = [visit_links, rest](
@@ -90,7 +92,7 @@ DefinitionPtr define_chain(std::string name, std::vector<GradientTransformation>
             });
             const bool is_chain = state.type->name == "chain";
             if (is_chain && count == length) return;
-            fail(updates.scope().where(),
+            fail(scope_of(updates).where(),
                  "expected the state of a chain of {}, got {}; it comes from another transformation", length,
                  is_chain ? fmt::format("that of a chain of {}", count) : std::string(state.type->name));
           },
@@ -111,7 +113,7 @@ void require_distinct(std::string_view function, std::string_view argument,
                       const std::vector<NamedTransformation>& links) {
   std::set<std::string_view> seen;
   for (const auto& [name, link] : links) {
-    require_defined(link.definition(), function, argument);
+    require_defined(definition_of(link), function, argument);
     if (!seen.insert(name).second)
       Arguments(function).refuse(argument, "differently named", fmt::format("'{}' twice", name));
   }
@@ -127,17 +129,17 @@ std::vector<std::size_t> order_by_name(const std::vector<NamedTransformation>& l
 std::span<State*> states_in_order(const Updates& updates, NamedStates& states,
                                   const std::vector<NamedTransformation>& links,
                                   const std::vector<std::size_t>& by_name) {
-  const std::span<State*> ordered = updates.scope().plan.arena.array<State*>(links.size());
+  const std::span<State*> ordered = scope_of(updates).plan.arena.array<State*>(links.size());
   auto state = states.begin();
   for (const std::size_t i : by_name) {
     while (state != states.end() && state->first != links[i].name) ++state;
     if (state == states.end())
-      fail(updates.scope().where(), "the state lacks '{}'; it comes from another transformation",
+      fail(scope_of(updates).where(), "the state lacks '{}'; it comes from another transformation",
            links[i].name);
     ordered[i] = &state++->second;
   }
   if (states.size() != links.size()) {
-    fail(updates.scope().where(),
+    fail(scope_of(updates).where(),
          "expected a state of {} parts, got {}; it comes from another transformation", links.size(),
          states.size());
   }
@@ -158,13 +160,14 @@ Transformation<NamedStates> named_chain(std::vector<NamedTransformation> links) 
   const auto visit_links = [links, by_name = detail::order_by_name(links)](
                                Updates& updates, NamedStates& states, detail::LinkVisitor visit) {
     auto state = detail::states_in_order(updates, states, links, by_name).begin();
-    for (const auto& [name, link] : links) visit(name, link.definition(), updates, detail::erase(**state++));
+    for (const auto& [name, link] : links)
+      visit(name, definition_of(link), updates, detail::erase(**state++));
   };
   return stage.effect(detail::Effect::none)
       .unstacks(detail::unstack_of(in_order))
       .init([links](const TreeView& params) {
         NamedStates states;
-        for (const auto& [name, link] : links) states.emplace(name, link.definition()->init(params));
+        for (const auto& [name, link] : links) states.emplace(name, definition_of(link)->init(params));
         return states;
       })
       .links(visit_links)

@@ -28,8 +28,8 @@ Tree state_scalars(const TreeView& params, DType dtype) {
 }
 
 void clear_absent_leaves(const Updates& updates, const Tree& state) {
-  const Column column = bind_any_shape(updates.scope(), state);
-  for (const Leaf* leaf : updates.scope().leaves) {
+  const Column column = bind_any_shape(scope_of(updates), state);
+  for (const Leaf* leaf : scope_of(updates).leaves) {
     if (leaf->is_absent() && column[*leaf] != nullptr) fill_with_zeros(*column[*leaf]);
   }
 }
@@ -52,7 +52,7 @@ double value_within(const Updates& updates, std::string_view argument, const Sca
                     std::int64_t step, double low, double high) {
   const double value = value_at(updates, argument, schedule, step);
   if (value < low || value > high)
-    fail(updates.scope().where(), "expected {} in [{}, {}] at step {}, got {}", argument, low, high, step,
+    fail(scope_of(updates).where(), "expected {} in [{}, {}] at step {}, got {}", argument, low, high, step,
          value);
   return value;
 }
@@ -71,7 +71,7 @@ decltype(auto) asked_by_stage(const Updates& updates, Get get) {
   try {
     return get(updates.extra_args());
   } catch (const Error& error) {
-    fail(updates.scope().where(), "{}", error.what());
+    fail(scope_of(updates).where(), "{}", error.what());
   }
 }
 
@@ -84,7 +84,7 @@ double number_argument(const Updates& updates, std::string_view name) {
 const TreeView& tree_argument(const Updates& updates, std::string_view name) {
   return asked_by_stage(updates, [&](const ExtraArgs& given) -> const TreeView& {
     const std::string what = fmt::format("the extra argument '{}'", name);
-    const OpenPlan fits(what, given.tree(name), updates.scope().plan.structure);
+    const OpenPlan fits(what, given.tree(name), scope_of(updates).plan.structure);
     return given.tree(name);
   });
 }
@@ -99,7 +99,7 @@ const ValueAndGrad& callback_argument(const Updates& updates, std::string_view n
 double finite_argument(const Updates& updates, std::string_view name) {
   const double value = number_argument(updates, name);
   if (!std::isfinite(value))
-    fail(updates.scope().where(), "expected the extra argument '{}' to be finite, got {}", name, value);
+    fail(scope_of(updates).where(), "expected the extra argument '{}' to be finite, got {}", name, value);
   return value;
 }
 

@@ -15,11 +15,11 @@ namespace optx::detail {
 namespace {
 
 void check_device(const Definition& definition, Updates& updates, ErasedState) {
-  if (!definition.needs_cpu_for.empty()) require_cpu(updates.scope(), definition.needs_cpu_for);
+  if (!definition.needs_cpu_for.empty()) require_cpu(scope_of(updates), definition.needs_cpu_for);
 }
 
 void check_one(const Definition& definition, Updates& updates, ErasedState state) {
-  const Scope& scope = updates.scope();
+  const Scope& scope = scope_of(updates);
   require_state_type(definition, updates, state);
   check_device(definition, updates, state);
   if (definition.traits.needs_params) require_params(scope);
@@ -55,7 +55,7 @@ void run_collectively(const Definition& definition, FunctionRef<void()> part) {
 /// The scope in which a link is visited.
 struct WithinLink {
   WithinLink(const Updates& outer, const Definition& definition, std::string_view label)
-      : scope(outer.scope()), link{scope.link, definition.traits.name, label} {
+      : scope(scope_of(outer)), link{scope.link, definition.traits.name, label} {
     scope.link = &link;
   }
   WithinLink(const WithinLink&) = delete;
@@ -76,7 +76,7 @@ void check(std::string_view label, const Definition& definition, Updates& update
     definition.likely_links(updates, state, check_link);
   } catch (const Error&) {
     // The wrapper may never apply that transformation, or may call it with arguments of its own.
-    updates.scope().plan.may_be_refused = true;
+    scope_of(updates).plan.may_be_refused = true;
   }
 }
 
@@ -101,11 +101,11 @@ bool has_users_rule(const Group* group) {
 /// Checks and then runs a transformation from within a user's wrapper.
 void call_inner(const DefinitionPtr& definition, Updates& updates, ErasedState state,
                 FunctionRef<void(Updates&)> run) {
-  keep_for_update(updates.scope(), definition);  // Pending stages refer to it, and it may be a temporary.
+  keep_for_update(scope_of(updates), definition);  // Pending stages refer to it, and it may be a temporary.
   InnerUpdates inner(updates);
-  inner.scope().first_own_deferred = SIZE_MAX;
-  const Definition& own = require_defined(definition, updates.scope().plan.function, "this");
-  forget_bindings(inner.scope().plan);
+  scope_of(inner).first_own_deferred = SIZE_MAX;
+  const Definition& own = require_defined(definition, scope_of(updates).plan.function, "this");
+  forget_bindings(scope_of(inner).plan);
   run_collectively(own, [&] { check({}, own, inner, state); });
   run_collectively(own, [&] { run(inner); });
 }
@@ -130,7 +130,8 @@ const Definition& require_defined(const DefinitionPtr& definition, std::string_v
 void require_state_type(const Definition& definition, const Updates& updates, ErasedState state) {
   if (definition.state_type != nullptr && state.type != definition.state_type &&
       state.type->id != definition.state_type->id) {
-    fail(updates.scope().where(), "expected a state of type {}, got {}; it comes from another transformation",
+    fail(scope_of(updates).where(),
+         "expected a state of type {}, got {}; it comes from another transformation",
          definition.state_type->name, state.type->name);
   }
 }
@@ -181,7 +182,7 @@ void record(const DefinitionPtr& definition, std::optional<OpenPlan>& plan, cons
 
 void skip(const DefinitionPtr& definition, Updates& updates, ErasedState state, Skip why) {
   if (!definition->contents().sees_skips) return;
-  keep_for_update(updates.scope(), definition);  // Pending stages refer to it, and it may be a temporary.
+  keep_for_update(scope_of(updates), definition);  // Pending stages refer to it, and it may be a temporary.
   if (definition->skip) return definition->skip(updates, state, why);
   definition->links(updates, state,
                     [&](std::string_view, const DefinitionPtr& link, Updates& seen, ErasedState own) {
@@ -193,13 +194,13 @@ double value_at(const Updates& updates, std::string_view argument, const ScalarO
                 std::int64_t step) {
   const double value = schedule(step);
   if (!std::isfinite(value))
-    fail(updates.scope().where(), "expected a finite {} at step {}, got {}", argument, step, value);
+    fail(scope_of(updates).where(), "expected a finite {} at step {}, got {}", argument, step, value);
   return value;
 }
 
 void require_count(const Updates& updates, std::string_view name, std::int64_t count) {
   if (count < 0 || count == std::numeric_limits<std::int64_t>::max()) {
-    fail(updates.scope().where(), "expected the state's {} in [0, 2^63 - 1), got {}", name, count);
+    fail(scope_of(updates).where(), "expected the state's {} in [0, 2^63 - 1), got {}", name, count);
   }
 }
 

@@ -25,7 +25,7 @@ using NoteVisitor = FunctionRef<void(const Updates&, const Note&)>;
 template <class T>
 void note_unmatched(const Updates& updates, const LeafValues<T>& values) {
   const std::vector<std::string>& patterns = values.resolved->unmatched_exclusions;
-  std::vector<std::string>& all = *updates.scope().unmatched_patterns;
+  std::vector<std::string>& all = *scope_of(updates).unmatched_patterns;
   all.insert(all.end(), patterns.begin(), patterns.end());
 }
 
@@ -143,10 +143,10 @@ struct Definition {
   }
 
   void run(Updates& updates, ErasedState state) const {
-    const std::string_view outer = std::exchange(updates.scope().recorder, traits.name);
+    const std::string_view outer = std::exchange(scope_of(updates).recorder, traits.name);
     update(updates, state);
-    updates.scope().recorder = outer;
-    if (peers) updates.scope().plan.rank = 0;
+    scope_of(updates).recorder = outer;
+    if (peers) scope_of(updates).plan.rank = 0;
   }
 };
 
@@ -193,17 +193,17 @@ struct CopyOfState {
 /// Runs an inner transformation that the outer one's `links` has had checked.
 template <class S, class InnerState>
 void run(const Transformation<S>& inner, Updates& updates, InnerState& state) {
-  inner.definition()->run(updates, erase(state));
+  definition_of(inner)->run(updates, erase(state));
 }
 
 /// Tells such a transformation that it does not run on this call.
 inline void skip(const GradientTransformation& inner, Updates& updates, State& state, Skip why) {
-  skip(inner.definition(), updates, erase(state), why);
+  skip(definition_of(inner), updates, erase(state), why);
 }
 
 /// As `run`. False if the call is no step, because it leaves a round of sam open.
 [[nodiscard]] inline bool run_to_step(const GradientTransformation& inner, Updates& updates, State& state) {
-  const RoundWatch round(updates.scope());
+  const RoundWatch round(scope_of(updates));
   run(inner, updates, state);
   return !round.holds_all();
 }
@@ -211,11 +211,11 @@ inline void skip(const GradientTransformation& inner, Updates& updates, State& s
 /// As `run`, and then `alter()`, which the inner transformation's moves wait for.
 inline void run_then_alter(const GradientTransformation& inner, Updates& updates, State& state,
                            FunctionRef<void()> alter) {
-  const std::size_t first = updates.scope().plan.deferred.size();
+  const std::size_t first = scope_of(updates).plan.deferred.size();
   InnerUpdates unfinished(updates);
-  unfinished.scope().later.alters = true;
+  scope_of(unfinished).later.alters = true;
   if (run_to_step(inner, unfinished, state)) alter();
-  finish_moves(updates.scope(), first);
+  finish_moves(scope_of(updates), first);
 }
 
 /// The LinkVisitor that runs each link.
@@ -268,7 +268,7 @@ class Builder {
 
   /// Declares an inner transformation, which `links` must visit.
   Builder& contains(const GradientTransformation& inner, std::string_view argument = "inner") {
-    const Definition& contained = require_defined(inner.definition(), definition_->traits.name, argument);
+    const Definition& contained = require_defined(definition_of(inner), definition_->traits.name, argument);
     if (definition_->effect == Effect::rewrites) definition_->effect = Effect::trims;
     definition_->inner |= contained.contents();
     return contained.peers ? set(definition_->peers, contained.peers) : *this;
@@ -281,7 +281,7 @@ class Builder {
   /// The same, for a state of another name.
   Builder& wraps(const GradientTransformation& inner, State S::*field, std::string_view argument) {
     return contains(inner, argument).links([inner, field](Updates& updates, S& state, LinkVisitor visit) {
-      visit({}, inner.definition(), updates, erase(state.*field));
+      visit({}, definition_of(inner), updates, erase(state.*field));
     });
   }
 

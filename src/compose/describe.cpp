@@ -56,7 +56,7 @@ Description describe(const GradientTransformation& tx, const TreeView& params) {
   });
 
   const auto add_note = [&](const Updates& updates, const Note& note) {
-    for (const Leaf* leaf : updates.scope().leaves) {
+    for (const Leaf* leaf : scope_of(updates).leaves) {
       LeafDescription& row = description.leaves[rows.at(leaf->path)];
       row.stages.push_back(note.stage);
       append(row.weight_decay, " + ", note.weight_decay);
@@ -64,7 +64,7 @@ Description describe(const GradientTransformation& tx, const TreeView& params) {
   };
   OpenPlan plan("describe", params, &params);
   plan.scope().unmatched_patterns = &description.unmatched_patterns;
-  walk(*tx.definition(), plan.updates(), erase(state),
+  walk(*definition_of(tx), plan.updates(), erase(state),
        [&](const Definition& each, Updates& updates, ErasedState own) {
          if (each.notes) {
            each.notes(updates, own, add_note);

@@ -14,10 +14,10 @@ using namespace detail;
 
 StepCost explain(const GradientTransformation& tx, const TreeView& params, const TreeView& grads,
                  const StateView& state, const ExtraArgs& extra_args) {
-  const CopyOfState copy(state.erased());
+  const CopyOfState copy(erased_state(state));
   std::optional<OpenPlan> plan;
   Meter meter;
-  record(tx.definition(), plan, {"explain", grads, &params, extra_args}, copy.state);
+  record(definition_of(tx), plan, {"explain", grads, &params, extra_args}, copy.state);
   meter.dry_plan = &plan->scope().plan;
   finish_in_place(plan->scope());
   return meter.cost;

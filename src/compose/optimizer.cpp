@@ -16,12 +16,12 @@ GradientTransformation optimizer(const std::string& name, FunctionRef<Links()> m
 
 GradientTransformation with_default_rate(const GradientTransformation& chain, std::size_t link,
                                          double (*factor)(const StateView&), bool Contents::*has_rate) {
-  Definition whole = *chain.definition();
+  Definition whole = *definition_of(chain);
   whole.update = [=, links = whole.links](Updates& updates, ErasedState state) {
     std::size_t next = 0;
     links(updates, state, [&](std::string_view, const DefinitionPtr& each, Updates& seen, ErasedState own) {
       each->run(seen, own);
-      if (next++ == link && !(updates.scope().later.*has_rate)) seen.scale(factor(StateView(state)));
+      if (next++ == link && !(scope_of(updates).later.*has_rate)) seen.scale(factor(StateView(state)));
     });
   };
   return GradientTransformation(std::make_shared<const Definition>(std::move(whole)));

@@ -55,30 +55,30 @@ void require_place(const Definition& stage, const Scope& scope, const Leaf& leaf
 }  // namespace
 
 void require_order(const Definition& definition, Updates& updates, ErasedState state) {
-  std::vector<Passed> passed(updates.scope().plan.leaves.size());
+  std::vector<Passed> passed(scope_of(updates).plan.leaves.size());
   walk(definition, updates, state, [&](const Definition& stage, Updates& seen, ErasedState) {
     if (stage.peers && !definition.peers)
-      fail(seen.scope().where(),
+      fail(scope_of(seen).where(),
            "the wrapper around it must declare it with with_inner, so that its ranks stay alike");
-    for (const Leaf* leaf : seen.scope().leaves)
-      require_place(stage, seen.scope(), *leaf, passed[leaf->index]);
+    for (const Leaf* leaf : scope_of(seen).leaves)
+      require_place(stage, scope_of(seen), *leaf, passed[leaf->index]);
   });
 }
 
 void require_descent(const Definition& definition, Updates& updates, ErasedState state) {
-  const Scope& all = updates.scope();
+  const Scope& all = scope_of(updates);
   // A stage has frozen the leaf, or may have given it a direction of its own.
   const std::span<bool> is_handled = all.plan.arena.array<bool>(all.plan.leaves.size());
   std::ranges::fill(is_handled, false);
   bool descends = false;
   const auto follow = [&](const Definition& stage, Updates& seen, ErasedState own) {
     descends = descends || stage.negates;
-    const bool is_partial = seen.scope().leaves.size() < all.leaves.size();
+    const bool is_partial = scope_of(seen).leaves.size() < all.leaves.size();
     if (!stage.negates && !stage.has_unknown_factor && !stage.freezes && !stage.shards &&
         !(is_partial && stage.effect >= Effect::scales))
       return;
     const auto mark = [&](const Updates& some, bool handled) {
-      for (const Leaf* leaf : some.scope().leaves) is_handled[leaf->index] = handled;
+      for (const Leaf* leaf : scope_of(some).leaves) is_handled[leaf->index] = handled;
     };
     mark(seen, true);
     // Each process answers for its own share.

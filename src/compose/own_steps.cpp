@@ -37,7 +37,7 @@ void cover(StateLedger& ledger, const Scope& scope) {
 }  // namespace
 
 OwnSteps::OwnSteps(const Updates& updates, const StateLedger& ledger, std::int64_t step)
-    : scope_(updates.scope()), leaves_(scope_.leaves), step_(step) {
+    : scope_(scope_of(updates)), leaves_(scope_.leaves), step_(step) {
   const auto read = [&](const StateLedger& from) {
     steps_ = {};
     return for_each_entry(scope_, from, [&](std::size_t i, std::size_t entry) {
@@ -95,11 +95,11 @@ void OwnSteps::start_from_params(const Tree& copy, bool absent_too) const {
   std::size_t next = 0;
   const InnerUpdates starting(
       scope_, [&](const Leaf&) { return absent_too ? (*this)[next++] == 1 : is_first(next++); });
-  if (starting.scope().leaves.empty()) return;
-  refresh_masters_now(starting.scope());
+  if (scope_of(starting).leaves.empty()) return;
+  refresh_masters_now(scope_of(starting));
   const Column copies = bind_mirror(scope_, copy);
   Plan& plan = scope_.plan;
-  for (const Leaf* leaf : starting.scope().leaves) plan.backend->copy(plan.param_of(*leaf), *copies[*leaf]);
+  for (const Leaf* leaf : scope_of(starting).leaves) plan.backend->copy(plan.param_of(*leaf), *copies[*leaf]);
 }
 
 TreeView started_leaves(const Tree& tree, const StateLedger& ledger, std::int64_t count) {

@@ -102,18 +102,18 @@ Transformation<PartitionState> grouped(const std::string& function,
   bool some_group_passes = false;
   for (const auto& [name, inner] : groups) {
     stage.contains(inner);
-    some_group_passes |= !inner.definition()->contents().negates && !inner.definition()->freezes;
+    some_group_passes |= !definition_of(inner)->contents().negates && !definition_of(inner)->freezes;
   }
   return stage
       .check([=](Updates& updates, PartitionState&) {
-        updates.scope().plan.may_pass_gradients |= some_group_passes;
+        scope_of(updates).plan.may_pass_gradients |= some_group_passes;
       })
       .init([=](const TreeView& params) {
         PartitionState state{.labels = checked_labels(function, groups, positions, params, resolve(params))};
         const auto blank = std::make_shared<const Tree>(map_leaves(
             detail::Node(params), [](const detail::Path&, const detail::Node&) { return absent; }));
         for (const auto& [name, inner] : groups) {
-          State own = inner.definition()->init(detail::leaves_where(params, state.labels, labelled(name)));
+          State own = definition_of(inner)->init(detail::leaves_where(params, state.labels, labelled(name)));
           compact(own, blank);
           state.inner_states.emplace(name, std::move(own));
         }
@@ -125,20 +125,20 @@ Transformation<PartitionState> grouped(const std::string& function,
       .runs_links([=](Updates& updates, PartitionState& state, LinkVisitor visit) {
         const std::span<State*> states =
             detail::states_in_order(updates, state.inner_states, groups, by_name);
-        const LeavesByGroup leaves(updates.scope(), positions, state.labels);
+        const LeavesByGroup leaves(scope_of(updates), positions, state.labels);
         for (std::size_t i = 0; i < groups.size(); ++i) {
           detail::InnerUpdates own(updates, leaves[i]);
-          visit(groups[i].name, groups[i].transformation.definition(), own, detail::erase(*states[i]));
+          visit(groups[i].name, definition_of(groups[i].transformation), own, detail::erase(*states[i]));
         }
       });
 }
 
 /// set_to_zero, whose zeros outlast the links that follow it, such as a decay.
 GradientTransformation hold_still() {
-  detail::Definition stage = *set_to_zero().definition();
+  detail::Definition stage = *definition_of(set_to_zero());
   stage.update = [zero = stage.update](Updates& updates, detail::ErasedState state) {
     zero(updates, state);
-    if (updates.scope().later.alters)
+    if (scope_of(updates).later.alters)
       detail::move_when_final(updates, [](Updates& last) { last.set_to_zero(); });
   };
   return GradientTransformation(std::make_shared<const detail::Definition>(std::move(stage)));
@@ -161,21 +161,22 @@ Transformation<MaskedState> masked_as(const std::string& function, const Gradien
                                       const Mask& mask) {
   return detail::Builder<MaskedState>(function)
       .contains(inner)
-      .check([descends = inner.definition()->contents().negates](Updates& updates, MaskedState&) {
-        updates.scope().plan.may_pass_gradients |= descends;
+      .check([descends = definition_of(inner)->contents().negates](Updates& updates, MaskedState&) {
+        scope_of(updates).plan.may_pass_gradients |= descends;
       })
       .init([=](const TreeView& params) {
         const LeafValues<bool> selected = mask.resolve(params, function + ": mask");
-        if (inner.definition()->freezes) require_some_spared(function + ": mask", params, *selected.resolved);
-        return MaskedState{inner.definition()->init(detail::leaves_where(params, selected, std::identity())),
-                           selected};
+        if (definition_of(inner)->freezes)
+          require_some_spared(function + ": mask", params, *selected.resolved);
+        return MaskedState{
+            definition_of(inner)->init(detail::leaves_where(params, selected, std::identity())), selected};
       })
       .notes([](Updates& updates, MaskedState& state, detail::NoteVisitor) {
         detail::note_unmatched(updates, state.mask);
       })
       .runs_links([=](Updates& updates, MaskedState& state, LinkVisitor visit) {
         detail::InnerUpdates own = detail::updates_where(updates, state.mask);
-        visit({}, inner.definition(), own, detail::erase(state.inner_state));
+        visit({}, definition_of(inner), own, detail::erase(state.inner_state));
       });
 }
 

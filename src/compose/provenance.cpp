@@ -47,11 +47,11 @@ void open_ledgers(const Definition& definition, Updates& updates, ErasedState st
     bool built_in;
     bool notes_first_steps;
   };
-  std::vector<Units> all_units(updates.scope().plan.leaves.size(), {.known = true});
+  std::vector<Units> all_units(scope_of(updates).plan.leaves.size(), {.known = true});
   std::vector<Visited> visited;
   const auto params = std::make_shared<std::vector<ParamOutline>>();
   const auto follow = [&](const Definition& stage, Updates& seen, ErasedState own) {
-    const Scope& scope = seen.scope();
+    const Scope& scope = scope_of(seen);
     Provenance provenance{stage.traits.name, stage.facts, scope.shares > 1 || stage.shards, {}, {}, params};
     for (const Leaf* leaf : scope.leaves) {
       provenance.leaves.push_back(leaf->path);
@@ -63,7 +63,7 @@ void open_ledgers(const Definition& definition, Updates& updates, ErasedState st
   };
   walk(definition, updates, state, follow, false);
 
-  for_each_present(Node(*updates.scope().plan.structure), [&](const Path& path, const Node& leaf) {
+  for_each_present(Node(*scope_of(updates).plan.structure), [&](const Path& path, const Node& leaf) {
     const std::optional<LeafType> type = type_of(leaf.content());
     if (type && is_float(type->dtype)) params->push_back({path.hash, names_of(path, leaf), type->shape});
   });

@@ -14,7 +14,7 @@ std::vector<RateStage> rate_stages(std::string_view function, const GradientTran
   const auto note = [&](const Definition& stage, Updates& seen, ErasedState own) {
     stage.state_type != nullptr ? require_state_type(stage, seen, own) : stage.check(seen, own);
     if (!stage.rate || surroundings().hides_rates) return;
-    const Scope& scope = seen.scope();
+    const Scope& scope = scope_of(seen);
     const double rate = value_at(seen, "learning_rate", stage.rate->schedule, stage.rate->step(own));
     RateStage found{
         {}, {}, scope.fingerprint, rate, stage.rate->schedule.constant().has_value(), stage.rate->can_change};
@@ -25,7 +25,8 @@ std::vector<RateStage> rate_stages(std::string_view function, const GradientTran
     }
     stages.push_back(std::move(found));
   };
-  walk(require_defined(tx.definition(), function, "transformation"), plan.updates(), state.erased(), note);
+  walk(require_defined(definition_of(tx), function, "transformation"), plan.updates(), erased_state(state),
+       note);
   std::stable_partition(stages.begin(), stages.end(),
                         [](const RateStage& stage) { return !stage.leaves.empty(); });
   return stages;
@@ -39,11 +40,11 @@ double changed_rate(PathHash fingerprint, double rate) {
 }
 
 double rate_at(const Updates& updates, const ScalarOrSchedule& learning_rate, std::int64_t step) {
-  return changed_rate(updates.scope().fingerprint, value_at(updates, "learning_rate", learning_rate, step));
+  return changed_rate(scope_of(updates).fingerprint, value_at(updates, "learning_rate", learning_rate, step));
 }
 
 GradientTransformation scale_by_fixed_rate(const ScalarOrSchedule& learning_rate) {
-  Definition fixed = *scale_by_learning_rate(learning_rate).definition();
+  Definition fixed = *definition_of(scale_by_learning_rate(learning_rate));
   fixed.rate->can_change = false;
   return GradientTransformation(std::make_shared<const Definition>(std::move(fixed)));
 }

@@ -146,15 +146,15 @@ DefinitionPtr define(Traits traits, const StateType* state_type, std::function<S
       traits.runs_on_gpu ? "" : "users' own element rules; see Traits::runs_on_gpu";
   const auto held = std::make_shared<HeldTransformations>();
   auto run_own = [update = std::move(update)](Updates& updates, ErasedState state) {
-    Plan& plan = updates.scope().plan;
+    Plan& plan = scope_of(updates).plan;
     const std::size_t first = plan.deferred.size();
     InnerUpdates own(updates);
-    own.scope().first_own_deferred = first;
-    own.scope().altered_outside = own.scope().later.alters;
-    own.scope().later.alters = true;
+    scope_of(own).first_own_deferred = first;
+    scope_of(own).altered_outside = scope_of(own).later.alters;
+    scope_of(own).later.alters = true;
     update(own, state);
     forget_bindings(plan);
-    finish_moves(updates.scope(), first);
+    finish_moves(scope_of(updates), first);
   };
   return std::make_shared<const Definition>(Definition{
       .traits = std::move(traits),

@@ -84,14 +84,14 @@ Config Config::resolved() const {
 }
 
 Schedule build_learning_rate(const Config& config) {
-  const Document& document = config.document();
+  const Document& document = document_of(config);
   if (is_garden(document)) return read_garden(document, {.optimizer = false}).rate;
   const ConfigInput root{document.root, ""};
   ConfigNode filled;
   if (is_schedule_recipe(root)) return Reader<Schedule>::read(root, filled);
   Schedule rate = only_rate(root);
   // Some optimizers have a rate by default.
-  if (!rate) rate = only_rate({config.resolved().document().root, ""});
+  if (!rate) rate = only_rate({document_of(config.resolved()).root, ""});
   if (!rate) root.fail("expected a schedule or a recipe with a learning_rate, but this has none");
   return rate;
 }
@@ -103,7 +103,7 @@ GradientTransformation build_optimizer(const Config& config,
         .schedule(kRateName, *learning_rate)
         .non_negative(kRateName, learning_rate->constant().value_or(0));
   }
-  const Document& document = config.document();
+  const Document& document = document_of(config);
   if (is_garden(document)) {
     const Garden read = read_garden(document, {.rate = !learning_rate});
     return garden::build(*read.optimizer, read.ema, learning_rate.value_or(read.rate));

@@ -19,7 +19,7 @@ Registry<GradientTransformation>& transformation_recipes() {
 
 GradientTransformation Reader<GradientTransformation>::read(const ConfigInput& input, ConfigNode& resolved) {
   GradientTransformation transformation = transformation_recipes().read(input, resolved);
-  if (!transformation.definition()) input.fail("the registered function gave an empty transformation");
+  if (!definition_of(transformation)) input.fail("the registered function gave an empty transformation");
   return transformation;
 }
 

@@ -149,7 +149,7 @@ MinimizeResult minimize(const ValueAndGrad& value_and_grad, const TreeRef& param
   const Arguments arguments("minimize");
   if (!value_and_grad) arguments.refuse("value_and_grad", "a function", "an empty one");
   require_cpu("minimize", params);
-  if (options.optimizer) require_defined(options.optimizer->definition(), "minimize", "optimizer");
+  if (options.optimizer) require_defined(definition_of(*options.optimizer), "minimize", "optimizer");
   arguments.non_negative("gradient_tolerance", options.gradient_tolerance)
       .non_negative("value_tolerance", options.value_tolerance)
       .at_least("max_steps", options.max_steps, 0)

@@ -171,7 +171,7 @@ std::vector<std::string> union_of(const Ranks& ranks, const std::vector<std::str
 void save_checkpoint(const std::filesystem::path& path, const TreeView& params, const StateView& state,
                      MPI_Comm comm, const SaveCheckpointOptions& options) {
   const Ranks ranks("mpi::save_checkpoint", comm);
-  const StateView inner = unwrapped(state.erased());
+  const StateView inner = unwrapped(erased_state(state));
   require_same_run(ranks, params, inner);
   FileContents contents;
   ranks.run_collectively([&] {
@@ -189,7 +189,7 @@ RestoredCheckpoint restore_checkpoint(const std::filesystem::path& path, const T
                                       const StateRef& state, MPI_Comm comm,
                                       const RestoreCheckpointOptions& options) {
   const Ranks ranks("mpi::restore_checkpoint", comm);
-  const StateRef inner = unwrapped(state.erased());
+  const StateRef inner = unwrapped(erased_state(state));
   require_same_run(ranks, params, inner);
   std::optional<PendingRestore> pending;
   std::vector<std::pair<TensorView, Tensor>> own;

@@ -76,7 +76,7 @@ void require_shardable(const Definition& inner, const TreeView& params, State& s
   OpenPlan plan("init", params, &params);
   walk(inner, plan.updates(), erase(state), [](const Definition& each, Updates& seen, ErasedState) {
     if (each.needs_all_leaves)
-      fail(seen.scope().where(), "needs all the leaves on one rank, so it cannot run with shard_state");
+      fail(scope_of(seen).where(), "needs all the leaves on one rank, so it cannot run with shard_state");
   });
 }
 
@@ -120,40 +120,41 @@ void add_across_ranks(const void* ranks, Sums& sums) {
 
 Transformation<DataParallelState> data_parallel(const GradientTransformation& inner, MPI_Comm comm,
                                                 const DataParallelOptions& options) {
-  if (require_defined(inner.definition(), kName).peers)
+  if (require_defined(definition_of(inner), kName).peers)
     Arguments(kName).refuse("inner", "a transformation for one process", "one that holds a data_parallel");
   const Ranks ranks(kName, comm);
   const bool sharded = options.shard_state;
   const auto visit_inner = [=](Updates& updates, DataParallelState& state, LinkVisitor visit) {
     InnerUpdates held = held_updates(ranks, updates, state);
-    held.scope().shares = sharded ? ranks.count() : 0;
-    visit({}, inner.definition(), held, erase(state.inner_state));
+    scope_of(held).shares = sharded ? ranks.count() : 0;
+    visit({}, definition_of(inner), held, erase(state.inner_state));
   };
   // With `why`, the call is skipped, and only sam's way back is left to be shared.
   const auto advance = [=](Updates& updates, DataParallelState& state, std::optional<Skip> why = {}) {
-    Plan& plan = updates.scope().plan;
+    Plan& plan = scope_of(updates).plan;
     Exchange exchange(ranks, updates, state.placements);
     InnerUpdates held = held_updates(ranks, updates, state);
-    if (!why) held.scope().extra_args = &average_inputs(ranks, exchange, updates.scope());
+    if (!why) scope_of(held).extra_args = &average_inputs(ranks, exchange, scope_of(updates));
     plan.rank = 0;
     const Combiner combiner{add_across_ranks, &ranks};
-    if (sharded) held.scope().combiner = &combiner;
+    if (sharded) scope_of(held).combiner = &combiner;
     const std::size_t first = plan.deferred.size();
-    const RoundWatch round(updates.scope());
+    const RoundWatch round(scope_of(updates));
     why ? skip(inner, held, state.inner_state, *why) : run(inner, held, state.inner_state);
     if (!sharded) return;
     finish_deferred(plan, first);
     exchange.share_updates();
-    if (round.is_open()) leave_round_open(updates.scope());
+    if (round.is_open()) leave_round_open(scope_of(updates));
   };
   return Builder<DataParallelState>("data_parallel")
       .contains(inner)
       .effect(Effect::rewrites)
       .spans(peers_of(ranks), sharded && ranks.count() > 1)
       .needs_cpu("MPI")
-      .init([=](const TreeView& params) { return first_state(ranks, *inner.definition(), sharded, params); })
+      .init(
+          [=](const TreeView& params) { return first_state(ranks, *definition_of(inner), sharded, params); })
       .check([=](Updates& updates, DataParallelState& state) {
-        const Scope& scope = updates.scope();
+        const Scope& scope = scope_of(updates);
         fit_leaves(updates, state.placements);
         for (const auto& entry : state.placements.resolved->entries) {
           const int owner = static_cast<const Placement*>(entry.value.get())->owner;
@@ -166,7 +167,7 @@ Transformation<DataParallelState> data_parallel(const GradientTransformation& in
       .links(visit_inner)
       .when_skipped([=](Updates& updates, DataParallelState& state, Skip why) {
         // Without sam, an owner has nothing to do that would be worth sending.
-        if (!sharded || inner.definition()->contents().has_rounds) advance(updates, state, why);
+        if (!sharded || definition_of(inner)->contents().has_rounds) advance(updates, state, why);
       })
       .update(advance);
 }

@@ -8,7 +8,7 @@
 namespace optx::detail {
 
 InnerUpdates updates_of(const Updates& updates, std::span<const Parcel> parcels) {
-  const std::span<Leaf*> leaves = updates.scope().plan.arena.array<Leaf*>(parcels.size());
+  const std::span<Leaf*> leaves = scope_of(updates).plan.arena.array<Leaf*>(parcels.size());
   std::ranges::transform(parcels, leaves.begin(), &Parcel::leaf);
   return {updates, leaves};
 }
@@ -17,8 +17,8 @@ DenseBuffer::DenseBuffer(const Updates& updates, std::span<const Parcel> parcels
                          const DenseBuffer& earlier)
     : updates_(&updates),
       arithmetic_(arithmetic),
-      parcels_(updates.scope().plan.arena.array<Parcel>(parcels.size())) {
-  Plan& plan = updates.scope().plan;
+      parcels_(scope_of(updates).plan.arena.array<Parcel>(parcels.size())) {
+  Plan& plan = scope_of(updates).plan;
   parcels_ = {parcels_.begin(),
               std::copy_if(parcels.begin(), parcels.end(), parcels_.begin(),
                            [&](const Parcel& parcel) { return parcel.leaf->arithmetic() == arithmetic; })};
@@ -40,7 +40,7 @@ DenseBuffer::DenseBuffer(const Updates& updates, std::span<const Parcel> parcels
 void DenseBuffer::pack(std::size_t first, std::size_t last) const {
   if (first == last) return;
   char* const* start = &starts_[first];
-  store_at(updates_of(*updates_, parcels_.subspan(first, last - first)).scope(),
+  store_at(scope_of(updates_of(*updates_, parcels_.subspan(first, last - first))),
            [&](const Leaf&) { return *start++; });
 }
 
@@ -65,7 +65,7 @@ void DenseBuffer::sum_everywhere(const Ranks& ranks) const {
 // One bucket of every owner is under way at a time, so that all ranks are busy.
 void DenseBuffer::transfer(const Ranks& ranks, FunctionRef<int(int, void*, int, MPI_Request*)> start) const {
   const std::span<MPI_Request> requests =
-      updates_->scope().plan.arena.array<MPI_Request>(static_cast<std::size_t>(ranks.count()));
+      scope_of(*updates_).plan.arena.array<MPI_Request>(static_cast<std::size_t>(ranks.count()));
   for (std::size_t done = 0;; done += kBucketBytes) {
     int started = 0;
     for (auto first = parcels_.begin(), last = first; first != parcels_.end(); first = last) {
@@ -104,7 +104,7 @@ void DenseBuffer::copy_from_owners(const Ranks& ranks) const {
   transfer(ranks, [&](int owner, void* values, int count, MPI_Request* request) {
     return MPI_Ibcast(values, count, mpi_type(arithmetic_), owner, ranks.comm(), request);
   });
-  restart(updates_of(*updates_, parcels_).scope(),
+  restart(scope_of(updates_of(*updates_, parcels_)),
           [&](std::size_t i) { return start_from_scratch(*parcels_[i].leaf, Form::dense, starts_[i]); });
 }
 

@@ -35,9 +35,11 @@ void* scratch_for_rows(Plan& plan, const Leaf& leaf, const Shape& shape) {
 }  // namespace
 
 Exchange::Exchange(const Ranks& ranks, const Updates& updates)
-    : ranks_(ranks), updates_(updates), parcels_(plan().arena.array<Parcel>(updates.scope().leaves.size())) {
+    : ranks_(ranks),
+      updates_(updates),
+      parcels_(plan().arena.array<Parcel>(scope_of(updates).leaves.size())) {
   std::size_t count = 0;
-  for (Leaf* leaf : updates.scope().leaves) {
+  for (Leaf* leaf : scope_of(updates).leaves) {
     if (leaf->shape != nullptr) parcels_[count++] = {leaf, kEveryRank};
   }
   parcels_ = parcels_.first(count);
@@ -46,7 +48,7 @@ Exchange::Exchange(const Ranks& ranks, const Updates& updates)
 Exchange::Exchange(const Ranks& ranks, const Updates& updates, const LeafValues<Placement>& placements)
     : Exchange(ranks, updates) {
   auto parcel = parcels_.begin();
-  for (const void* placed : bind_values(updates.scope(), placements.resolved.get())) {
+  for (const void* placed : bind_values(scope_of(updates), placements.resolved.get())) {
     if (placed != nullptr) (parcel++)->owner = static_cast<const Placement*>(placed)->owner;
   }
 }
@@ -75,7 +77,7 @@ double Exchange::average(Purpose purpose, double number, std::uint64_t signature
     if (forms[i] == kDense) dense[count++] = parcels_[i];
   }
   const InnerUpdates whole = updates_of(updates_, dense.first(count));
-  densify(whole.scope());
+  densify(scope_of(whole));
   fill_absent(whole);
   for (std::size_t type = 0; type < buffers_.size(); ++type) {
     buffers_[type] = DenseBuffer(updates_, dense.first(count), kArithmetics[type], {});
@@ -123,12 +125,12 @@ void Exchange::average_rows(const Parcel& parcel) const {
   collect(index.data(), 1, DType::u64, MPI_UINT64_T,
           [&](void* part) { std::copy(named.begin(), named.end(), static_cast<std::size_t*>(part)); });
   collect(values, shape.with(0, 1).count(), leaf.arithmetic(), mpi_type(leaf.arithmetic()), [&](void* part) {
-    if (!leaf.is_absent()) store_at(one.scope(), [&](const Leaf&) { return part; });
+    if (!leaf.is_absent()) store_at(scope_of(one), [&](const Leaf&) { return part; });
   });
   const RowSparseView gradient{
       {index.data(), DType::u64, {index.size()}}, {values, leaf.arithmetic(), shape}, (*leaf.shape)[0]};
   const bool is_held = parcel.owner == kEveryRank || parcel.owner == ranks_.own();
-  restart(one.scope(), [&](std::size_t) {
+  restart(scope_of(one), [&](std::size_t) {
     return is_held ? start_from(plan(), leaf, gradient, "gradient") : start_from_scratch(leaf, Form::absent);
   });
 }
@@ -171,10 +173,10 @@ void Exchange::share_updates() {
   const InnerUpdates rest = updates_of(updates_, others.first(other_count));
   for (std::size_t i = 0; i < other_count; ++i) {
     if (others[i].owner != ranks_.own() || starts[i].form != Form::rows) continue;
-    store_at(updates_of(rest, others.subspan(i, 1)).scope(),
+    store_at(scope_of(updates_of(rest, others.subspan(i, 1))),
              [&](const Leaf&) { return starts[i].cell.data; });
   }
-  flush_stages(rest.scope());
+  flush_stages(scope_of(rest));
 
   // A user's rule may have thrown in those sweeps.
   ranks_.all_gather(Purpose::updates);
@@ -185,7 +187,7 @@ void Exchange::share_updates() {
     ranks_.require_success(MPI_Bcast(starts[i].cell.data, static_cast<int>(leaf->rows->shape.count()),
                                      mpi_type(leaf->arithmetic()), owner, ranks_.comm()));
   }
-  restart(rest.scope(), [&](std::size_t i) { return starts[i]; });
+  restart(scope_of(rest), [&](std::size_t i) { return starts[i]; });
 }
 
 void Exchange::share_rows(const Parcel& parcel, std::size_t count) const {

@@ -25,7 +25,7 @@ class Exchange {
  private:
   void average_rows(const Parcel& parcel) const;
   void share_rows(const Parcel& parcel, std::size_t count) const;
-  Plan& plan() const { return updates_.scope().plan; }
+  Plan& plan() const { return scope_of(updates_).plan; }
 
   const Ranks& ranks_;
   const Updates& updates_;

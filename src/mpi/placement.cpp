@@ -36,7 +36,7 @@ LeafValues<Placement> place_leaves(const TreeView& params, int owners) {
 }
 
 void fit_leaves(const Updates& updates, const LeafValues<Placement>& placements) {
-  const Scope& scope = updates.scope();
+  const Scope& scope = scope_of(updates);
   const std::span<const void*> all = bind_values(scope, placements.resolved.get());
   // Without parameters the type came from the gradient, and the ranks' gradients need not have the same.
   if (!scope.plan.has_params) {

@@ -137,7 +137,7 @@ void Coordinates::rewrite(Record record, bool wide) const {
     record(x, first, second);
     map_rule(x, StoreRule{}, parameters);
     x.set_to_zero();
-    flush_stages(x.scope());
+    flush_stages(scope_of(x));
   });
 }
 

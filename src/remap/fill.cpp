@@ -53,7 +53,7 @@ NewCells::NewCells(Tensor& out, std::size_t first_row, const std::vector<CellRun
       runs_(runs),
       remapping_(remapping) {
   if (!remapping.fill) return;
-  const auto& rule = remapping.fill->rule();
+  const auto& rule = rule_of(*remapping.fill);
   const auto* function = std::get_if<Fill::Function>(&rule);
   if (function != nullptr && !*function)
     fail(remapping.where, "expected a fill that can be called, got an empty one");
@@ -113,7 +113,7 @@ void NewCells::store(std::size_t first, std::size_t count, const double* values)
   convert(values, DType::f64, cells, dtype, count);
   if (finiteness_of(cells, dtype, count) == Finiteness::finite) return;
   // A function may mean its infinity, but one masked row must not mask all the new ones.
-  const bool is_mean = std::holds_alternative<Fill::Mean>(fill_->rule());
+  const bool is_mean = std::holds_alternative<Fill::Mean>(rule_of(*fill_));
   for (const double value : std::span(values, count)) {
     if (is_mean && !std::isfinite(value))
       fail(remapping_.where, "expected a finite mean of the kept cells, got {}; fill with a number", value);
@@ -175,8 +175,9 @@ void NewCells::fill_means() {
 
 void NewCells::fill() {
   if (fill_ == nullptr) return;
-  if (const auto* constant = std::get_if<double>(&fill_->rule())) return fill_constant(*constant);
-  if (const auto* function = std::get_if<Fill::Function>(&fill_->rule())) return fill_by_position(*function);
+  if (const auto* constant = std::get_if<double>(&rule_of(*fill_))) return fill_constant(*constant);
+  if (const auto* function = std::get_if<Fill::Function>(&rule_of(*fill_)))
+    return fill_by_position(*function);
   fill_means();
 }
 

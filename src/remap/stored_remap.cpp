@@ -52,7 +52,7 @@ void require_valid(std::string_view function, const RemapMatrixOptions& options,
   require_valid(function, row_options(options), row_names);
   require_valid(function, column_options(options), kColumnNames);
   require_max_rows(function, options.max_rows_in_memory);
-  const auto* fill = std::get_if<Fill::Function>(&options.fill.rule());
+  const auto* fill = std::get_if<Fill::Function>(&rule_of(options.fill));
   if (fill != nullptr && !*fill) Arguments(function).refuse("fill", "callable", "an empty function");
 }
 

@@ -19,7 +19,7 @@ namespace {
 double decay_at(const Updates& updates, const ScalarOrSchedule& decay, std::int64_t step) {
   const double value = decay(step);
   if (!(value >= 0 && value <= 1))
-    fail(updates.scope().where(), "expected a decay in [0, 1] at step {}, got {}", step, value);
+    fail(scope_of(updates).where(), "expected a decay in [0, 1] at step {}, got {}", step, value);
   return value;
 }
 

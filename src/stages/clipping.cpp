@@ -85,15 +85,15 @@ Transformation<EmptyState> adaptive_grad_clip(double clipping, const AdaptiveGra
         return EmptyState{};
       })
       .check([=](Updates& updates, EmptyState&) {
-        for (const Leaf* leaf : updates.scope().leaves)
+        for (const Leaf* leaf : scope_of(updates).leaves)
           unit_axes(*leaf->shape, leaf->layout, options.axis,
-                    [&] { return updates.scope().plan.path_of(*leaf); });
+                    [&] { return scope_of(updates).plan.path_of(*leaf); });
       })
       .update([=](Updates& updates, EmptyState&) {
         transform_leaves(
             updates, {parameters},
             [clipping, &options,
-             leaves = updates.scope().plan.leaves.data()]<class T>(const WholeLeaf<T>& leaf) {
+             leaves = scope_of(updates).plan.leaves.data()]<class T>(const WholeLeaf<T>& leaf) {
               using Wide = WiderThan<T>;
               const Slices units(leaf.shape, unit_axes(leaf.shape, leaves[leaf.index].layout, options.axis,
                                                        [] { return std::string(); }));

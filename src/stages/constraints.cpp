@@ -17,7 +17,7 @@ Transformation<EmptyState> keep_params_nonnegative() {
       .update([](Updates& updates, EmptyState&) {
         const auto bound = [](Updates& moved) { map_rule(moved, NonNegativeRule{}, parameters); };
         // It bounds where the parameters end up, so it must not overtake a move that waits.
-        const Plan& plan = updates.scope().plan;
+        const Plan& plan = scope_of(updates).plan;
         has_waiting_move(plan, plan.deferred.size()) ? move_when_final(updates, bound) : bound(updates);
       });
 }
@@ -27,7 +27,7 @@ Transformation<ZeroNansState> zero_nans() {
       .effect(Effect::trims)
       .init([](const TreeView& params) { return ZeroNansState{state_scalars(params, DType::boolean)}; })
       .check([](Updates& updates, ZeroNansState& state) {
-        bind_scalars(updates.scope(), state.found_nan, "found_nan");
+        bind_scalars(scope_of(updates), state.found_nan, "found_nan");
       })
       .update([](Updates& updates, ZeroNansState& state) {
         clear_absent_leaves(updates, state.found_nan);

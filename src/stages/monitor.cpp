@@ -66,7 +66,7 @@ Transformation<MonitorState> monitor(const std::vector<std::pair<std::string, Me
           if (measure.transformation) {
             if (measure.function) move_state(erase(**own), device_of(result));
             result =
-                update(measure.transformation->definition(), measure.function ? result : seen, erase(**own),
+                update(definition_of(*measure.transformation), measure.function ? result : seen, erase(**own),
                        params && !measure.function ? &*params : nullptr, updates.extra_args());
           }
           state.measurements[name] = std::move(result);

@@ -17,12 +17,12 @@ Transformation<AddNoiseState> add_noise(double eta, double gamma, const AddNoise
       .init([=](const TreeView&) { return AddNoiseState{.rng_key = options.key}; })
       // Every stage is checked on every call, so its place in this list does not depend on which ones run.
       .check([](Updates& updates, AddNoiseState& state) {
-        std::vector<const std::int64_t*>& keys = updates.scope().plan.noise_keys;
+        std::vector<const std::int64_t*>& keys = scope_of(updates).plan.noise_keys;
         if (std::ranges::count(keys, &state.rng_key) == 0) keys.push_back(&state.rng_key);
       })
       .update([=](Updates& updates, AddNoiseState& state) {
         const double deviation = std::sqrt(eta / std::pow(static_cast<double>(++state.count), gamma));
-        const Plan& plan = updates.scope().plan;
+        const Plan& plan = scope_of(updates).plan;
         const auto twins =
             std::count_if(plan.noise_keys.begin(), std::ranges::find(plan.noise_keys, &state.rng_key),
                           [&](const std::int64_t* key) { return *key == state.rng_key; });

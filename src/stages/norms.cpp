@@ -48,7 +48,7 @@ Transformation<TrackNormsState> track_norms() {
       .effect(Effect::none)
       .init([](const TreeView& params) { return TrackNormsState{state_scalars(params)}; })
       .check([](Updates& updates, TrackNormsState& state) {
-        bind_scalars(updates.scope(), state.norms, "norms");
+        bind_scalars(scope_of(updates), state.norms, "norms");
       })
       .update([](Updates& updates, TrackNormsState& state) {
         clear_absent_leaves(updates, state.norms);

@@ -37,7 +37,7 @@ Transformation<ScalePerLeafState> scale_leaves(const std::string& function, cons
                                                bool may_be_rates) {
   using S = ScalePerLeafState;
   const auto factors_in = [](const Updates& updates, const S& state) {
-    return [values = bind_values(updates.scope(), state.factors.resolved.get())](std::size_t i) {
+    return [values = bind_values(scope_of(updates), state.factors.resolved.get())](std::size_t i) {
       return values[i] != nullptr ? *static_cast<const double*>(values[i]) : 1;
     };
   };
@@ -52,10 +52,11 @@ Transformation<ScalePerLeafState> scale_leaves(const std::string& function, cons
         });
         return state;
       })
-      .check([](Updates& updates, S& state) { check_values(updates.scope(), state.factors.resolved.get()); })
+      .check(
+          [](Updates& updates, S& state) { check_values(scope_of(updates), state.factors.resolved.get()); })
       .notes([=](Updates& updates, S& state, NoteVisitor note) {
         const auto factor_of = factors_in(updates, state);
-        const std::span<Leaf* const> leaves = updates.scope().leaves;
+        const std::span<Leaf* const> leaves = scope_of(updates).leaves;
         for (std::size_t i = 0; i < leaves.size(); ++i)
           note(InnerUpdates(updates, leaves.subspan(i, 1)),
                {fmt::format("{}({:.6g})", function, factor_of(i))});

@@ -170,8 +170,8 @@ Transformation<DifferentiallyPrivateAggregateState> differentially_private_aggre
       .unstacks(noisy_mean)
       .check([=](Updates& updates, S&) {
         // Anything before it would see unclipped examples, or change how much one of them can weigh.
-        if (updates.scope().plan.unstacked_by != noisy_mean.get())
-          fail(updates.scope().where(),
+        if (scope_of(updates).plan.unstacked_by != noisy_mean.get())
+          fail(scope_of(updates).where(),
                "takes stacked gradients, so it must be the first link of the outermost chain");
       })
       .update([](Updates&, S& state) { ++state.count; });

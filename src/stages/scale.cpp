@@ -33,7 +33,7 @@ Transformation<EmptyState> identity() {
 Transformation<EmptyState> set_to_zero() {
   return Builder<EmptyState>("set_to_zero").freezes().update([](Updates& updates, EmptyState&) {
     updates.set_to_zero();
-    cancel_moves(updates.scope());
+    cancel_moves(scope_of(updates));
   });
 }
 

@@ -20,7 +20,7 @@ Transformation<AddDecayedWeightsState> decay_stage(const std::string& name,
       .needs_params()
       .init([=](const TreeView& params) { return S{.mask = mask.resolve(params, name + ": mask")}; })
       .check([=](Updates& updates, S& state) {
-        check_values(updates.scope(), state.mask.resolved.get());
+        check_values(scope_of(updates), state.mask.resolved.get());
         value_at(updates, "weight_decay", weight_decay, state.count);
       })
       .notes([=](Updates& updates, S& state, NoteVisitor note) {

@@ -74,7 +74,7 @@ State with_dormant_leaves(const LeafPaths& leaves, FunctionRef<State()> init) {
 }
 
 void wake_leaves(const StateView& state, const LeafPaths& leaves) {
-  for_each_of(leaves, state.erased(), [](const Tensor& tensor) { registry().remove(tensor.address()); });
+  for_each_of(leaves, erased_state(state), [](const Tensor& tensor) { registry().remove(tensor.address()); });
 }
 
 bool is_all_zero(const TensorView& tensor) {

@@ -114,8 +114,8 @@ State::~State() {
 }
 
 bool operator==(const StateView& a, const StateView& b) {
-  const auto left = detail::fields_of(a.erased());
-  const auto right = detail::fields_of(b.erased());
+  const auto left = detail::fields_of(erased_state(a));
+  const auto right = detail::fields_of(erased_state(b));
   const auto same = [](const auto& x, const auto& y) {
     if (x.first != y.first || x.second.index() != y.second.index()) return false;
     const auto* inner = std::get_if<detail::ErasedState>(&x.second);
@@ -123,17 +123,17 @@ bool operator==(const StateView& a, const StateView& b) {
     return detail::tree_of(x.second) == detail::tree_of(y.second);
   };
   const auto missed = [](const StateView& state) {
-    const StateLedger* ledger = state.erased().type->ledger(state.erased().object);
+    const StateLedger* ledger = erased_state(state).type->ledger(erased_state(state).object);
     return detail::missed_by_leaf(ledger != nullptr ? *ledger : StateLedger());
   };
-  return a.erased().type->name == b.erased().type->name && missed(a) == missed(b) &&
+  return erased_state(a).type->name == erased_state(b).type->name && missed(a) == missed(b) &&
          std::equal(left.begin(), left.end(), right.begin(), right.end(), same);
 }
 
 std::ostream& operator<<(std::ostream& stream, const StateView& state) {
-  stream << state.erased().type->name << '(';
+  stream << erased_state(state).type->name << '(';
   const char* separator = "";
-  for (const auto& [name, field] : detail::fields_of(state.erased())) {
+  for (const auto& [name, field] : detail::fields_of(erased_state(state))) {
     stream << std::exchange(separator, ", ") << name << ": ";
     if (const auto* inner = std::get_if<detail::ErasedState>(&field)) {
       stream << StateView(*inner);
@@ -148,7 +148,7 @@ std::ostream& operator<<(std::ostream& stream, const StateView& state) {
 
 std::size_t state_bytes(const StateView& state) {
   std::size_t bytes = 0;
-  detail::for_each_array(state.erased(), [&](const detail::StateArray& array) {
+  detail::for_each_array(erased_state(state), [&](const detail::StateArray& array) {
     detail::for_each_tensor(detail::tree_of(array.field), [&](const detail::Path&, const TensorView& leaf) {
       bytes += detail::is_dormant(leaf) ? 0 : leaf.bytes();
     });

@@ -28,8 +28,8 @@ Device register_device(std::unique_ptr<Driver> driver) {
 bool has_devices() { return last_driver != 0; }
 
 Driver& driver_of(Device device) {
-  Driver* const driver = drivers[device.number()];
-  if (driver == nullptr) fail("Device", "expected one that optx gave, got the number {}", device.number());
+  Driver* const driver = drivers[index_of(device)];
+  if (driver == nullptr) fail("Device", "expected one that optx gave, got the number {}", index_of(device));
   return *driver;
 }
 

@@ -117,8 +117,8 @@ class Carrier {
 }  // namespace
 
 CarryReport carry_state(const StateView& from, const StateRef& into, const CarryOptions& options) {
-  CarriedState old(from.erased());
-  CarriedState next(into.erased());
+  CarriedState old(erased_state(from));
+  CarriedState next(erased_state(into));
   const Changes changes(old, next, options);
   Carrier carrier(old.parts, changes);
   CarryReport report;

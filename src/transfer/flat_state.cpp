@@ -141,7 +141,7 @@ std::string StateTensor::missed_steps_name() const {
   return name_of(*part) + "/missed_steps" + name.substr(name_of(*part, *field).size());
 }
 
-FlatState::FlatState(std::string_view where, const StateView& state) : parts(parts_of(state.erased())) {
+FlatState::FlatState(std::string_view where, const StateView& state) : parts(parts_of(erased_state(state))) {
   Namer namer(where, tensors);
   for (const StatePart& part : parts) {
     for (const PartField& field : part.fields) {
@@ -174,10 +174,11 @@ FlatState::Stored FlatState::stored(std::string_view where, Savers savers) const
   return {std::move(written), std::move(entries)};
 }
 
-Metadata struct_names(const StateView& state) { return struct_names(parts_of(state.erased())); }
+Metadata struct_names(const StateView& state) { return struct_names(parts_of(erased_state(state))); }
 
 void require_same_rules(std::string_view where, const Metadata& metadata, const StateView& state) {
-  require_same_names(where, read_object(where, metadata, kRulesKey), rule_names(parts_of(state.erased())));
+  require_same_names(where, read_object(where, metadata, kRulesKey),
+                     rule_names(parts_of(erased_state(state))));
 }
 
 void require_same_optimizer(std::string_view where, const Metadata& metadata, const StateView& state) {

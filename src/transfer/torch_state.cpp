@@ -54,7 +54,7 @@ struct Moment {
 class Moments {
  public:
   Moments(std::string where, const GradientTransformation& tx, const TreeView& params, const StateView& state)
-      : parts(parts_of(state.erased())),
+      : parts(parts_of(erased_state(state))),
         rates(rate_stages(where, tx, params, state)),
         where_(std::move(where)) {
     for (const RateStage& stage : rates) {

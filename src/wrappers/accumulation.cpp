@@ -20,7 +20,7 @@ bool is_count(double k) { return k >= 0.5 && k < 0x1p62 && std::abs(k - std::rou
 std::int64_t round_length(const Updates& updates, const ScalarOrSchedule& schedule, std::int64_t step) {
   const double k = schedule(step);
   if (!is_count(k))
-    fail(updates.scope().where(),
+    fail(scope_of(updates).where(),
          "expected every_k_schedule to give a whole number of at least 1 at step {}, got {}", step, k);
   return std::llround(k);
 }
@@ -39,7 +39,7 @@ void end_round(Updates& updates, MultiStepsState& state, double weight) {
 /// loop over batches stays in step with sam's rounds.
 void pass_over(const GradientTransformation& inner, const ScalarOrSchedule& schedule, Updates& updates,
                MultiStepsState& state, Skip why) {
-  if (!inner.definition()->contents().has_rounds) why = Skip::waits;
+  if (!definition_of(inner)->contents().has_rounds) why = Skip::waits;
   if (why == Skip::drops_gradient && ++state.mini_step < round_length(updates, schedule, state.gradient_step))
     why = Skip::drops_part;
   if (why == Skip::drops_gradient) {
@@ -74,12 +74,12 @@ Transformation<MultiStepsState> multi_steps(const GradientTransformation& inner,
   const bool keeps_mean = size_of(options.accumulator_dtype.value_or(DType::f32)) == 2;
   Builder<MultiStepsState> stage("multi_steps");
   stage.wraps(inner);
-  if (inner.definition()->contents().has_rounds)
+  if (definition_of(inner)->contents().has_rounds)
     stage.when_skipped(std::bind_front(&pass_over, inner, every_k_schedule));
   return stage.mixes_rows()
       .facts(Accumulator::facts())
       .init([=](const TreeView& params) {
-        return MultiStepsState{.inner_state = inner.definition()->init(params),
+        return MultiStepsState{.inner_state = definition_of(inner)->init(params),
                                .acc_grads = state_like(params, 0, options.accumulator_dtype),
                                .received = Accumulator::nothing_received(params)};
       })

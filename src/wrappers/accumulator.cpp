@@ -48,11 +48,11 @@ Tree Accumulator::nothing_received(const TreeView& params) {
 }
 
 void Accumulator::check(const Updates& updates) const {
-  bind_shaped(updates.scope(), received, "received", [](const Shape& param) { return flags_shape(param); });
+  bind_shaped(scope_of(updates), received, "received", [](const Shape& param) { return flags_shape(param); });
 }
 
 void Accumulator::absorb(Updates& updates, double next_divisor) const {
-  const Scope& scope = updates.scope();
+  const Scope& scope = scope_of(updates);
   const Column flags = bind_any_shape(scope, received);
   for (const Leaf* leaf : scope.leaves) {
     if (flags[*leaf] != nullptr) record(*leaf, flags_of(*flags[*leaf]));
@@ -64,10 +64,10 @@ void Accumulator::absorb(Updates& updates, double next_divisor) const {
   if (add.keep != 1) {  // Values that this call has no update for take the new divisor too.
     const InnerUpdates others(updates,
                               [&](const Leaf& leaf) { return !is_dense(leaf) && all_sums[leaf] != nullptr; });
-    with_temporary_groups(others.scope(), Form::zero, [&] {
+    with_temporary_groups(scope_of(others), Form::zero, [&] {
       map_rule(others, add, all_sums);
       InnerUpdates(others).set_to_zero();
-      store(others.scope());
+      store(scope_of(others));
     });
   }
   map_rule(on_own_rows(updates, [](const Leaf& leaf) { return leaf.group->form == Form::rows; }),
@@ -76,7 +76,7 @@ void Accumulator::absorb(Updates& updates, double next_divisor) const {
 }
 
 void Accumulator::drain(Updates& updates, double weight) const {
-  const Scope& scope = updates.scope();
+  const Scope& scope = scope_of(updates);
   const Column all_sums = bind_mirror(scope, sums);
   const Column all_flags = bind_any_shape(scope, received);
 
@@ -88,12 +88,11 @@ void Accumulator::drain(Updates& updates, double weight) const {
     return all_flags[leaf] != nullptr && (leaf.is_absent() || leaf.on_rows());
   };
   // A dense update may still be read from its rows, which are about to be forgotten.
-  store(InnerUpdates(updates, [&](const Leaf& leaf) {
-          return starts_afresh(leaf) || leaf.rows != nullptr;
-        }).scope());
+  store(scope_of(
+      InnerUpdates(updates, [&](const Leaf& leaf) { return starts_afresh(leaf) || leaf.rows != nullptr; })));
 
   const InnerUpdates afresh(updates, starts_afresh);
-  const std::span<Form> forms = scope.plan.arena.array<Form>(afresh.scope().leaves.size());
+  const std::span<Form> forms = scope.plan.arena.array<Form>(scope_of(afresh).leaves.size());
   auto form = forms.begin();
   for (Leaf* leaf : scope.leaves) {
     if (all_flags[*leaf] == nullptr) continue;
@@ -106,8 +105,8 @@ void Accumulator::drain(Updates& updates, double weight) const {
     leaf->rows = had_dense ? nullptr : rows;
     if (starts_afresh(*leaf)) *form++ = had_dense ? Form::zero : had_rows ? Form::zero_rows : Form::absent;
   }
-  restart(afresh.scope(),
-          [&](std::size_t i) { return start_from_scratch(*afresh.scope().leaves[i], forms[i]); });
+  restart(scope_of(afresh),
+          [&](std::size_t i) { return start_from_scratch(*scope_of(afresh).leaves[i], forms[i]); });
   map_rule(on_own_rows(updates, [](const Leaf&) { return true; }),
            DrainRule{.keep = divisor, .weight = weight}, all_sums);
 }

@@ -11,7 +11,7 @@ Transformation<CautiousState> cautious(const GradientTransformation& inner, cons
   Arguments("cautious").positive("eps", options.eps);
   return Builder<CautiousState>("cautious")
       .wraps(inner)
-      .init([=](const TreeView& params) { return CautiousState{inner.definition()->init(params)}; })
+      .init([=](const TreeView& params) { return CautiousState{definition_of(inner)->init(params)}; })
       .update([=](Updates& updates, CautiousState& state) {
         InnerUpdates given(updates, std::mem_fn(&Leaf::has_values));
         InnerUpdates others(updates, std::not_fn(&Leaf::has_values));

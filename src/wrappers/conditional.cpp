@@ -15,7 +15,7 @@ Transformation<ConditionalState> conditional(const char* function, const Gradien
       .effect(zero_otherwise ? Effect::trims : Effect::none)
       .wraps(inner)
       .init([=](const TreeView& params) {
-        return ConditionalState{0, inner.definition()->init(params)};
+        return ConditionalState{0, definition_of(inner)->init(params)};
       })
       .check([=](Updates& updates, ConditionalState& state) {
         require_count(updates, "step", state.step);
@@ -37,7 +37,7 @@ Transformation<ApplyIfFiniteState> apply_if_finite(const GradientTransformation&
   return Builder<ApplyIfFiniteState>("apply_if_finite")
       .wraps(inner)
       .init([=](const TreeView& params) {
-        return ApplyIfFiniteState{.inner_state = inner.definition()->init(params)};
+        return ApplyIfFiniteState{.inner_state = definition_of(inner)->init(params)};
       })
       .check([](Updates& updates, ApplyIfFiniteState& state) {
         require_count(updates, "notfinite_count", state.notfinite_count);

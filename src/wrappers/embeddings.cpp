@@ -15,11 +15,13 @@ namespace {
 
 void refuse_row_mixing(const GradientTransformation& inner, const TreeView& params, State& state) {
   OpenPlan plan("init", params, &params);
-  walk(*inner.definition(), plan.updates(), erase(state), [](const Definition& each, Updates&, ErasedState) {
-    if (each.mixes_rows)
-      fail("lazy_rows", "expected stages that work row by row, got {}, which needs all the rows of a leaf",
-           each.traits.name);
-  });
+  walk(*definition_of(inner), plan.updates(), erase(state),
+       [](const Definition& each, Updates&, ErasedState) {
+         if (each.mixes_rows)
+           fail("lazy_rows",
+                "expected stages that work row by row, got {}, which needs all the rows of a leaf",
+                each.traits.name);
+       });
 }
 
 template <class T>
@@ -60,14 +62,14 @@ ByLeaf<std::optional<AxisSet>> listed_axes(const Scope& scope, const ClipVariabl
 
 /// On a call that `is_skipped`, only the leaves that a later stage has moved are clipped.
 void clip_listed(const Updates& updates, const ClipVariablesState& state, double max_norm, bool is_skipped) {
-  const auto axes = listed_axes(updates.scope(), state);
+  const auto axes = listed_axes(scope_of(updates), state);
   const InnerUpdates listed(updates, [&](const Leaf& leaf) {
     return axes[leaf.index].has_value() && (!is_skipped || leaf.has_values());
   });
   const auto mixes_rows = [&](const Leaf& leaf) { return (*axes[leaf.index])[0]; };
-  densify(InnerUpdates(listed, mixes_rows).scope());
-  const ByLeaf<const Rows*> only(listed.scope(), [&](std::size_t i) {
-    const Leaf& leaf = *listed.scope().leaves[i];
+  densify(scope_of(InnerUpdates(listed, mixes_rows)));
+  const ByLeaf<const Rows*> only(scope_of(listed), [&](std::size_t i) {
+    const Leaf& leaf = *scope_of(listed).leaves[i];
     return mixes_rows(leaf) || leaf.on_rows() ? nullptr : leaf.rows;
   });
   transform_rows_or_leaves(listed, {parameters}, [=](const auto& work) {
@@ -83,15 +85,15 @@ Transformation<LazyRowsState> lazy_rows(const GradientTransformation& inner) {
       .init([=](const TreeView& params) {
         const Surrounded surrounded;
         surroundings().lazy_rows = true;
-        LazyRowsState state{inner.definition()->init(params)};
+        LazyRowsState state{definition_of(inner)->init(params)};
         refuse_row_mixing(inner, params, state.inner_state);
         return state;
       })
       .runs_links([=](Updates& updates, LazyRowsState& state, LinkVisitor visit) {
         const Surrounded surrounded;
         InnerUpdates lazy(updates);
-        lazy.scope().lazy_rows = surroundings().lazy_rows = true;
-        visit({}, inner.definition(), lazy, erase(state.inner_state));
+        scope_of(lazy).lazy_rows = surroundings().lazy_rows = true;
+        visit({}, definition_of(inner), lazy, erase(state.inner_state));
       });
 }
 
@@ -109,9 +111,9 @@ Transformation<ClipVariablesState> clip_variables(const GradientTransformation& 
         for_each_value(params, listed, [](const Path& path, const TensorView& param, const Axes& own) {
           checked_axes(own, param.shape(), "clip_variables", [&] { return path.quoted(); });
         });
-        return S{inner.definition()->init(params), listed};
+        return S{definition_of(inner)->init(params), listed};
       })
-      .check([](Updates& updates, S& state) { listed_axes(updates.scope(), state); })
+      .check([](Updates& updates, S& state) { listed_axes(scope_of(updates), state); })
       .notes([](Updates& updates, S& state, NoteVisitor note) {
         note(updates_where(updates, state.axes, [](const Axes&) { return true; }), {"clip_variables"});
       })

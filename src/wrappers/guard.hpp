@@ -19,7 +19,7 @@ inline bool run_if_finite(const GradientTransformation& inner, Updates& updates,
     return false;
   }
   InnerUpdates guarded(updates);
-  guarded.scope().is_finite = &finite;
+  scope_of(guarded).is_finite = &finite;
   run(inner, guarded, state);
   return finite;
 }

@@ -56,12 +56,12 @@ Transformation<InjectHyperparamsState> inject_hyperparams(
       .facts(facts)
       .contains(first, "factory")
       .init([=](const TreeView& params) {
-        return S{0, values, first.definition()->init(params)};
+        return S{0, values, definition_of(first)->init(params)};
       })
       .links([=](Updates& updates, S& state, LinkVisitor visit) {
         const GradientTransformation inner = factory(next_values(updates, hyperparams, state));
-        require_defined(inner.definition(), "inject_hyperparams", "factory");
-        visit({}, inner.definition(), updates, erase(state.inner_state));
+        require_defined(definition_of(inner), "inject_hyperparams", "factory");
+        visit({}, definition_of(inner), updates, erase(state.inner_state));
       })
       .update([=](Updates& updates, S& state) {
         for (const auto& [name, value] : next_values(updates, hyperparams, state))

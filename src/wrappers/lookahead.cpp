@@ -34,7 +34,7 @@ Transformation<LookaheadState> lookahead(const GradientTransformation& inner, st
       .defers()
       .notes_first_steps()
       .init([=](const TreeView& params) {
-        return LookaheadState{inner.definition()->init(params), 0, state_copy_of(params)};
+        return LookaheadState{definition_of(inner)->init(params), 0, state_copy_of(params)};
       })
       .check([](Updates& updates, LookaheadState& state) {
         require_count(updates, "steps_since_sync", state.steps_since_sync);
@@ -47,7 +47,7 @@ Transformation<LookaheadState> lookahead(const GradientTransformation& inner, st
         move_when_final(updates, [steps, &slow = state.slow, slow_step_size](Updates& final) {
           pull(final, steps, slow, slow_step_size);
         });
-        if (options.reset_state) restart_inner(*inner.definition(), updates, state.inner_state);
+        if (options.reset_state) restart_inner(*definition_of(inner), updates, state.inner_state);
       });
 }
 

@@ -21,7 +21,7 @@ double total_scale(const MechanicState& state) {
 
 /// h, which leaves the updates as they are.
 double feedback(Updates& updates, const MechanicState& state, const MechanizeOptions& options) {
-  const Column starts = bind_mirror(updates.scope(), state.x0);
+  const Column starts = bind_mirror(scope_of(updates), state.x0);
   InnerUpdates present(updates, std::not_fn(&Leaf::is_absent));
   const Column gradients = keep_updates(present);
   const Sums squares = tree_sums(present, {squares_of(the_update), squares_of(parameters)});
@@ -29,7 +29,7 @@ double feedback(Updates& updates, const MechanicState& state, const MechanizeOpt
   const auto decay = static_cast<double>(options.weight_decay * scale * wide::sqrt(squares[0]) /
                                          (wide::sqrt(squares[1]) + options.eps));
   WideFloat total = 0;
-  with_temporary_groups(present.scope(), Form::zero, [&] {
+  with_temporary_groups(scope_of(present), Form::zero, [&] {
     map_rule(present, MechanicTermsRule{.decay = decay}, gradients, parameters, starts);
     total = sums_in_place_of_update(present, {values_of(the_update)})[0];
   });
@@ -61,7 +61,7 @@ Transformation<MechanicState> mechanize(const GradientTransformation& base_optim
       .positive("s_init", options.s_init)
       .require(options.num_betas >= 1 && options.num_betas <= 15, "num_betas", "from 1 to 15",
                static_cast<double>(options.num_betas));
-  if (base_optimizer.definition() && base_optimizer.definition()->contents().has_rounds)
+  if (definition_of(base_optimizer) && definition_of(base_optimizer)->contents().has_rounds)
     Arguments("mechanize")
         .refuse("base_optimizer", "one that steps on each call", "sam, which goes around mechanize");
   const Shape tuners{static_cast<std::size_t>(options.num_betas)};
@@ -71,7 +71,7 @@ Transformation<MechanicState> mechanize(const GradientTransformation& base_optim
       .mixes_rows()
       .init([=](const TreeView& params) {
         const Tensor zeros = Tensor::zeros(DType::f64, tuners);
-        return MechanicState{base_optimizer.definition()->init(params),
+        return MechanicState{definition_of(base_optimizer)->init(params),
                              0,
                              zeros,
                              zeros,
@@ -82,8 +82,8 @@ Transformation<MechanicState> mechanize(const GradientTransformation& base_optim
       .check([=](Updates& updates, MechanicState& state) {
         for (const Tensor* each : {&state.r, &state.m, &state.v, &state.s}) {
           if (each->dtype() != DType::f64 || each->shape() != tuners)
-            fail(updates.scope().where(), "expected the state's tuners as f64{}, got {}{}", to_string(tuners),
-                 to_string(each->dtype()), to_string(each->shape()));
+            fail(scope_of(updates).where(), "expected the state's tuners as f64{}, got {}{}",
+                 to_string(tuners), to_string(each->dtype()), to_string(each->shape()));
         }
       })
       .update([=](Updates& updates, MechanicState& state) {

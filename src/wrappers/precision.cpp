@@ -50,14 +50,14 @@ Tree for_half_leaves(const TreeView& params, FunctionRef<Tensor(const TensorView
 MasterWeightsState first_state(const GradientTransformation& inner, DType kept, const TreeView& params) {
   if (kept == DType::f32) {
     Tree master = for_half_leaves(params, [](const TensorView& param) { return Tensor(param, DType::f32); });
-    State inner_state = inner.definition()->init(with_masters(params, master));
+    State inner_state = definition_of(inner)->init(with_masters(params, master));
     return {std::move(inner_state), std::move(master)};
   }
   Tree correction = for_half_leaves(
       params, [=](const TensorView& param) { return Tensor::zeros(kept, param.shape(), param.device()); });
   const Surrounded surrounded;
   surroundings().widens_halves = true;
-  return {.inner_state = inner.definition()->init(params), .correction = std::move(correction)};
+  return {.inner_state = definition_of(inner)->init(params), .correction = std::move(correction)};
 }
 
 Column bind_kept(const Scope& halves, DType kept, const MasterWeightsState& state) {
@@ -88,7 +88,7 @@ template <class Round>
 void round_when_final(const Updates& halves, std::int64_t* count, bool is_skipped, Round round) {
   defer(halves, Deferred::Kind::rounding, [=](Updates& final) {
     if (count != nullptr &&
-        (!is_skipped || std::ranges::any_of(groups_of(final.scope()), &Group::has_values)))
+        (!is_skipped || std::ranges::any_of(groups_of(scope_of(final)), &Group::has_values)))
       ++*count;
     round(final);
   });
@@ -110,26 +110,26 @@ Transformation<MasterWeightsState> master_weights(const GradientTransformation& 
   const DType kept = !bits ? DType::f32 : bits == 8 ? DType::i8 : DType::i16;
   const auto advance = [=](Updates& updates, MasterWeightsState& state, std::optional<Skip> why = {}) {
     const SeededUpdates halves(half_leaves(updates), options.key, bits ? state.count : 0, "master_weights");
-    const Masters masters = masters_of(halves.scope(), kept, state);
-    MastersInPlace wide(halves.scope(), masters);
+    const Masters masters = masters_of(scope_of(halves), kept, state);
+    MastersInPlace wide(scope_of(halves), masters);
     run_or_skip(inner, updates, state.inner_state, why);
     wide.leave_in_place();
     round_when_final(halves, bits ? &state.count : nullptr, why.has_value(),
-                     [masters](Updates& final) { update_masters(final.scope(), masters); });
+                     [masters](Updates& final) { update_masters(scope_of(final), masters); });
   };
   return Builder<MasterWeightsState>("master_weights")
       .contains(inner)
       .links([=](Updates& updates, MasterWeightsState& state, LinkVisitor visit) {
         const InnerUpdates halves = half_leaves(updates);
-        const MastersInPlace wide(halves.scope(), masters_of(halves.scope(), kept, state));
-        visit({}, inner.definition(), updates, erase(state.inner_state));
+        const MastersInPlace wide(scope_of(halves), masters_of(scope_of(halves), kept, state));
+        visit({}, definition_of(inner), updates, erase(state.inner_state));
       })
       .needs_params()
       .defers(Defers::half_leaves)
       .keeps_masters()
       .init([=](const TreeView& params) { return first_state(inner, kept, params); })
       .check([=](Updates& updates, MasterWeightsState& state) {
-        check_kept(half_leaves(updates).scope(), kept, state);
+        check_kept(scope_of(half_leaves(updates)), kept, state);
       })
       .when_skipped(advance)
       .update(advance);
@@ -147,7 +147,7 @@ Transformation<StochasticRoundingState> stochastic_rounding(const GradientTransf
       .needs_params()
       .defers(Defers::half_leaves)
       .init([=](const TreeView& params) {
-        return StochasticRoundingState{0, inner.definition()->init(params)};
+        return StochasticRoundingState{0, definition_of(inner)->init(params)};
       })
       .when_skipped(advance)
       .update(advance);
@@ -168,13 +168,14 @@ Transformation<DynamicLossScaleState> dynamic_loss_scale(const GradientTransform
       .fraction("backoff_factor", options.backoff_factor);
   return Builder<S>("dynamic_loss_scale")
       .wraps(inner)
-      .unstacks(inner.definition()->unstack)
+      .unstacks(definition_of(inner)->unstack)
       .init([=](const TreeView& params) {
-        return S{.scale = options.initial_scale, .inner_state = inner.definition()->init(params)};
+        return S{.scale = options.initial_scale, .inner_state = definition_of(inner)->init(params)};
       })
       .check([](Updates& updates, S& state) {
         if (!std::isnormal(state.scale) || state.scale < 0)
-          fail(updates.scope().where(), "expected a finite scale above 0 in the state, got {}", state.scale);
+          fail(scope_of(updates).where(), "expected a finite scale above 0 in the state, got {}",
+               state.scale);
         require_count(updates, "finite_steps", state.finite_steps);
         require_count(updates, "total_notfinite", state.total_notfinite);
       })

@@ -38,8 +38,8 @@ Transformation<QuantizedState> quantized_state(const GradientTransformation& inn
   const auto visit_inner = [=](Updates& updates, QuantizedState& state, LinkVisitor visit) {
     const Within within(options, state);
     InnerUpdates own(updates);
-    own.scope().quantizing_seed = surroundings().quantizing_seed;
-    visit({}, inner.definition(), own, erase(state.inner_state));
+    scope_of(own).quantizing_seed = surroundings().quantizing_seed;
+    visit({}, definition_of(inner), own, erase(state.inner_state));
   };
   return Builder<QuantizedState>(kName)
       .effect(Effect::none)
@@ -47,12 +47,12 @@ Transformation<QuantizedState> quantized_state(const GradientTransformation& inn
       .init([=](const TreeView& params) {
         QuantizedState state{.mask = options.mask.resolve(params, "quantized_state: mask")};
         const Within within(options, state);
-        state.inner_state = inner.definition()->init(params);
+        state.inner_state = definition_of(inner)->init(params);
         if (!within.has_average()) {
           fail(kName,
                "expected a transformation with a momentum or a second moment that can be narrowed, got {}, "
                "which has none",
-               inner.definition()->traits.name);
+               definition_of(inner)->traits.name);
         }
         return state;
       })

@@ -7,9 +7,9 @@ namespace optx::detail {
 
 void restart_inner(const Definition& inner, Updates& updates, State& state) {
   // A half-typed leaf is shown as one, although its master weight stands in until the update ends.
-  State fresh = inner.init(params_of(updates.scope(), [&](const Leaf& leaf) -> const TensorView& {
+  State fresh = inner.init(params_of(scope_of(updates), [&](const Leaf& leaf) -> const TensorView& {
     const Group& group = *leaf.group;
-    return updates.scope().plan.view_of(
+    return scope_of(updates).plan.view_of(
         group.stored && size_of(group.dtype) == 2 ? *group.stored : group.params, leaf);
   }));
   open_ledgers(inner, updates, erase(fresh));
@@ -32,7 +32,7 @@ void restart_inner(const Definition& inner, Updates& updates, State& state) {
       next->count = old->count;
     });
   }
-  keep_for_update(updates.scope(), std::exchange(state, std::move(fresh)));  // Pending stages still use it.
+  keep_for_update(scope_of(updates), std::exchange(state, std::move(fresh)));  // Pending stages still use it.
 }
 
 }  // namespace optx::detail

@@ -28,7 +28,7 @@ std::string rate(const std::string& type, const std::string& fields) {
 
 garden::Optimizer optimizer(const std::string& block) {
   const Config config = parse_config("optimizer: {" + block + "}");
-  return detail::read_garden(config.document(), {.rate = false}).optimizer.value_or(garden::Optimizer());
+  return detail::read_garden(document_of(config), {.rate = false}).optimizer.value_or(garden::Optimizer());
 }
 
 const std::string older = "optimizer: {type: sgd, sgd: {learning_rate: 0.1, momentum: 0.9}}\n";

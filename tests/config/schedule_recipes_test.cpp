@@ -62,7 +62,7 @@ TEST_CASE("saving and loading a recipe changes nothing, for every schedule") {
   const test::Folder folder;
   std::set<std::string> covered{"stairs"};
   for (const Config& config : configs) {
-    covered.insert(config.document().root.children()[0].key);
+    covered.insert(document_of(config).root.children()[0].key);
     for (const char* name : {"a.yaml", "a.json"}) {
       save_config(folder.path() / name, config);
       const Config loaded = load_config(folder.path() / name);

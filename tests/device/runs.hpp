@@ -76,11 +76,11 @@ inline void check_close(const DeviceRun& run, const DeviceRun& on_the_cpu, doubl
   check_close(on_cpu(run.params), on_the_cpu.params, rtol);
   const State fetched = on_cpu(run.state);
   std::vector<TreeView> expected;
-  detail::for_each_array(StateView(on_the_cpu.state).erased(), [&](const detail::StateArray& array) {
+  detail::for_each_array(erased_state(StateView(on_the_cpu.state)), [&](const detail::StateArray& array) {
     expected.push_back(detail::tree_of(array.field));
   });
   std::size_t next = 0;
-  detail::for_each_array(StateView(fetched).erased(), [&](const detail::StateArray& array) {
+  detail::for_each_array(erased_state(StateView(fetched)), [&](const detail::StateArray& array) {
     CAPTURE(array.path);
     check_close(detail::tree_of(array.field), expected.at(next++), rtol);
   });

@@ -69,7 +69,7 @@ bool identical_bits(const TreeView& a, const TreeView& b) {
 bool identical_bits(const StateView& a, const StateView& b) {
   const auto bytes_of = [](const StateView& state) {
     std::string bytes;
-    detail::for_each_array(state.erased(), [&](const detail::StateArray& array) {
+    detail::for_each_array(erased_state(state), [&](const detail::StateArray& array) {
       append_bytes(bytes, detail::tree_of(array.field));
     });
     return bytes;

@@ -63,9 +63,10 @@ InnerUpdates updates_where(const Updates& updates, const LeafValues<T>& values, 
     return value != nullptr && keep(*static_cast<const T*>(value));
   };
   const ResolvedLeaves* resolved = values.resolved.get();
-  if (lines_up(updates.scope(), resolved) && resolved->distinct.size() == 1 && is_kept(resolved->distinct[0]))
+  if (lines_up(scope_of(updates), resolved) && resolved->distinct.size() == 1 &&
+      is_kept(resolved->distinct[0]))
     return InnerUpdates(updates);
-  const void** next = bind_values(updates.scope(), resolved).data();
+  const void** next = bind_values(scope_of(updates), resolved).data();
   return {updates, [&](const Leaf&) { return is_kept(*next++); }};
 }
 

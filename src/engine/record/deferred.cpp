@@ -29,7 +29,7 @@ void run_one(Plan& plan, std::size_t index) {
     // Stages pass over absent leaves, so that is how a move is kept off the frozen ones.
     const InnerUpdates frozen(
         updates, [&](const Leaf& leaf) { return !leaf.is_absent() && leaf.frozen_after > index; });
-    with_temporary_groups(frozen.scope(), Form::frozen, call);
+    with_temporary_groups(scope_of(frozen), Form::frozen, call);
   };
   const bool needs_step = work.kind == DeferredKind::move || work.kind == DeferredKind::observer;
   if (!needs_step || plan.open_rounds == 0 || std::ranges::none_of(scope.leaves, &Leaf::mid_round))
@@ -79,7 +79,7 @@ void leave_round_open(const Scope& scope) {
 bool RoundWatch::holds_all() const { return is_open() && !has_step(scope_); }
 
 void without_open_rounds(const Scope& scope, FunctionRef<void()> action) {
-  with_temporary_groups(InnerUpdates(scope, std::mem_fn(&Leaf::mid_round)).scope(), Form::frozen, action);
+  with_temporary_groups(scope_of(InnerUpdates(scope, std::mem_fn(&Leaf::mid_round))), Form::frozen, action);
 }
 
 void cancel_moves(const Scope& scope) {

@@ -25,7 +25,7 @@ void defer(const Scope& scope, Deferred::Kind kind, Action action);
 /// Calls `work(Updates&)` for these leaves when its kind is due, which for a move may be now.
 template <class Work>
 void defer(const Updates& updates, Deferred::Kind kind, Work work) {
-  defer(updates.scope(), kind, {updates.scope(), std::move(work)});
+  defer(scope_of(updates), kind, {scope_of(updates), std::move(work)});
 }
 
 template <class Move>

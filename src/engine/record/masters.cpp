@@ -44,9 +44,9 @@ ByLeaf<const Group*> copies_of_groups(const Scope& scope) {
 void write_out_corrected(const Scope& scope) {
   const InnerUpdates corrected(scope, [](const Leaf& leaf) { return is_corrected(*leaf.group); });
   Plan& plan = scope.plan;
-  with_temporary_groups(corrected.scope(), Form::dense, [&] {
-    for (Group* group : groups_of(corrected.scope())) group->continue_from(group->params);
-    store_at(corrected.scope(), [&](const Leaf& leaf) {
+  with_temporary_groups(scope_of(corrected), Form::dense, [&] {
+    for (Group* group : groups_of(scope_of(corrected))) group->continue_from(group->params);
+    store_at(scope_of(corrected), [&](const Leaf& leaf) {
       Cell& cell = plan.table[leaf.group->params.column][leaf.index];
       if (cell.data == nullptr) cell = cell_of(*plan.arena.make(plan.scratch(DType::f32, *leaf.shape)));
       return cell.data;

@@ -45,8 +45,8 @@ std::string Plan::path_of(const Leaf& leaf) const { return quoted_path(paths(*st
 
 void Plan::use_device(Device chosen) {
   if (!chosen.is_cpu()) driver_of(chosen).require_ready();
-  if (backends.size() <= chosen.number()) backends.resize(chosen.number() + 1U);
-  std::unique_ptr<Backend>& own = backends[chosen.number()];
+  if (backends.size() <= index_of(chosen)) backends.resize(index_of(chosen) + 1U);
+  std::unique_ptr<Backend>& own = backends[index_of(chosen)];
   if (!own) own = chosen.is_cpu() ? make_cpu_backend() : driver_of(chosen).make_backend();
   device = chosen;
   backend = own.get();

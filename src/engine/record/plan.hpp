@@ -228,7 +228,7 @@ class InnerUpdates : public Updates {
   /// Either kind of outer view.
   struct Outer {
     Outer(const Scope& own) : scope(own) {}
-    Outer(const Updates& updates) : scope(updates.scope()) {}
+    Outer(const Updates& updates) : scope(scope_of(updates)) {}
 
     const Scope& scope;
   };

@@ -202,7 +202,7 @@ void densify(const Scope& scope) {
 }
 
 Column keep_updates(const Updates& updates) {
-  const Scope& scope = updates.scope();
+  const Scope& scope = scope_of(updates);
   Plan& plan = scope.plan;
   const auto is_copied = [](const Leaf& leaf) {
     const Group& group = *leaf.group;
@@ -222,11 +222,11 @@ Column keep_updates(const Updates& updates) {
 void fill_absent(const Updates& updates) {
   const InnerUpdates known(
       updates, [](const Leaf& leaf) { return leaf.group->form == Form::absent && leaf.shape != nullptr; });
-  for (Group* group : groups_of(known.scope())) group->form = Form::zero;
+  for (Group* group : groups_of(scope_of(known))) group->form = Form::zero;
 }
 
 void make_absent(const Updates& updates) {
-  for (Group* group : groups_of(updates.scope())) {
+  for (Group* group : groups_of(scope_of(updates))) {
     if (!group->is_absent()) group->form = Form::absent;
   }
 }
@@ -241,28 +241,28 @@ void scale_wide(const Updates& updates, WideFloat factor) {
 }
 
 void scale_each(const Updates& updates, FunctionRef<double(std::size_t)> factor_of) {
-  Scope& scope = updates.scope();
+  Scope& scope = scope_of(updates);
   const ByLeaf<ScalesRule> factors(
       scope, [&](std::size_t i) { return wide_scale(factor_of(i), scope.leaves[i]->arithmetic()); });
   scale_by_column(
-      InnerUpdates(updates, [&](const Leaf& leaf) { return factors[leaf.index].factors[0] != 1; }).scope(),
+      scope_of(InnerUpdates(updates, [&](const Leaf& leaf) { return factors[leaf.index].factors[0] != 1; })),
       factors.id());
 }
 
 Sums tree_sums(const Updates& updates, std::initializer_list<Sum> sums) {
   const bool vanish = std::ranges::all_of(sums, vanishes_with_update);
-  if (!vanish && !updates.scope().lazy_rows) densify(updates.scope());
-  return run_sums(updates.scope(), sums, vanish);
+  if (!vanish && !scope_of(updates).lazy_rows) densify(scope_of(updates));
+  return run_sums(scope_of(updates), sums, vanish);
 }
 
 Sums sums_of_whole_leaves(const Updates& updates, std::initializer_list<Sum> sums) {
-  densify(updates.scope());
-  return run_sums(updates.scope(), sums, false);
+  densify(scope_of(updates));
+  return run_sums(scope_of(updates), sums, false);
 }
 
 Sums sums_in_place_of_update(const Updates& updates, std::initializer_list<Sum> sums) {
-  densify(updates.scope());
-  return run_sums(updates.scope(), sums, false, false);
+  densify(scope_of(updates));
+  return run_sums(scope_of(updates), sums, false, false);
 }
 
 void append_leaf_sums(Scope& scope, std::initializer_list<Sum> sums, FactorOfSums call, const void* function,

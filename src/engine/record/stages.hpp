@@ -16,7 +16,7 @@ Stage rule_stage(const Scope& scope, const RuleKernels& kernels, const void* rul
 /// As Updates::map, for a built-in rule. An operand may also be a Column.
 template <class Rule, class... Inputs>
 void map_rule(const Updates& updates, const Rule& rule, const Inputs&... inputs) {
-  Scope& scope = updates.scope();
+  Scope& scope = scope_of(updates);
   append_rule(scope, builtin_kernels<Rule>(), scope.plan.arena.make(rule), {inputs...});
 }
 
@@ -26,7 +26,7 @@ void append_rule_with_leaf_constant(Scope& scope, const RuleKernels& kernels, co
 /// The same, with constants that vary by leaf.
 template <class Rule, class... Inputs>
 void map_rule(const Updates& updates, const ByLeaf<Rule>& rules, const Inputs&... inputs) {
-  Scope& scope = updates.scope();
+  Scope& scope = scope_of(updates);
   append_rule_with_leaf_constant(scope, builtin_kernels<Rule>(), scope.plan.arena.make(Rule{}),
                                  {rules.id(), 0, sizeof(Rule)}, {inputs...});
 }
@@ -58,7 +58,7 @@ void transform_rows_or_leaves(const Updates& updates, std::initializer_list<Inpu
   const auto call = []<class T>(const void* function, const WholeLeaf<T>& leaf) {
     (*static_cast<const Function*>(function))(leaf);
   };
-  Scope& scope = updates.scope();
+  Scope& scope = scope_of(updates);
   append_leaf_function(scope,
                        {.function = &keep_for_update(scope, std::move(transform)),
                         .of_floats = call,
@@ -74,7 +74,7 @@ void densify(const Scope& scope);
 template <class Function>
 void transform_leaves(const Updates& updates, std::initializer_list<Input> inputs, Function transform,
                       std::size_t values_per_thread = 1) {
-  densify(updates.scope());
+  densify(scope_of(updates));
   transform_rows_or_leaves(updates, inputs, std::move(transform), values_per_thread);
 }
 
@@ -107,7 +107,7 @@ inline std::int64_t distinct_key(std::int64_t key, int rank, std::uint64_t stage
 struct SeededUpdates : InnerUpdates {
   SeededUpdates(const Updates& outer, std::int64_t key, std::int64_t step, std::string_view purpose)
       : InnerUpdates(outer) {
-    scope().seed = seed_for(key, step, purpose);
+    scope_of(*this).seed = seed_for(key, step, purpose);
   }
 };
 
@@ -115,7 +115,7 @@ struct SeededUpdates : InnerUpdates {
 template <class Keep>
 InnerUpdates on_own_rows(const Updates& updates, Keep keep) {
   InnerUpdates kept(updates, keep);
-  kept.scope().lazy_rows = true;
+  scope_of(kept).lazy_rows = true;
   return kept;
 }
 

@@ -124,7 +124,7 @@ void store(const Scope& scope) {
 
 void store_rows(const Scope& scope) {
   if (std::ranges::none_of(groups_of(scope), &Group::on_rows)) return;
-  store(InnerUpdates(scope, std::mem_fn(&Leaf::on_rows)).scope());
+  store(scope_of(InnerUpdates(scope, std::mem_fn(&Leaf::on_rows))));
 }
 
 void store_at(const Scope& scope, FunctionRef<void*(const Leaf&)> address_of) {

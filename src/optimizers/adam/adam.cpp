@@ -45,8 +45,8 @@ Transformation<ScaleByAdamState> scale_by_adam(const ScaleByAdamOptions& options
         ++state.count;
         detail::InnerUpdates own(updates);
         if (size_of(options.nu_dtype.value_or(DType::f32)) == 2) {
-          own.scope().seed = detail::seed_for(options.key, state.count, "scale_by_adam");
-          own.scope().stochastic = true;
+          scope_of(own).seed = detail::seed_for(options.key, state.count, "scale_by_adam");
+          scope_of(own).stochastic = true;
         }
         detail::OwnSteps::take(own, state.ledger, state.count).map(rule_at, state.mu, state.nu);
       });

@@ -46,7 +46,7 @@ Transformation<ScaleByAdemamixState> scale_by_ademamix(const ScaleByAdemamixOpti
       .update([next_rules, dtype = options.mu_dtype](Updates& updates, ScaleByAdemamixState& state) {
         // The slow mean changes by less than a half type's spacing, so rounding to nearest would freeze it.
         SeededUpdates rounding(updates, 0, state.count, "scale_by_ademamix");
-        rounding.scope().stochastic = true;
+        scope_of(rounding).stochastic = true;
         OwnSteps::take(dtype && size_of(*dtype) == 2 ? rounding : updates, state.ledger, ++state.count)
             .map(next_rules(updates, state), state.m1, state.m2, state.nu);
         ++state.count_m2;

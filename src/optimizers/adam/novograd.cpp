@@ -26,7 +26,7 @@ Transformation<ScaleByNovogradState> scale_by_novograd(const ScaleByNovogradOpti
         return S{.mu = average_like(params, Average::any_sign, 0, dtype), .nu = state_scalars(params)};
       })
       .check([=](Updates& updates, S& state) {
-        bind_scalars(updates.scope(), state.nu, "nu");
+        bind_scalars(scope_of(updates), state.nu, "nu");
         value_at(updates, "weight_decay", options.weight_decay, state.count);
       })
       .notes([=](Updates& updates, S&, NoteVisitor note) {

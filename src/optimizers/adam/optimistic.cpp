@@ -22,7 +22,7 @@ Transformation<ScaleByOptimisticGradientState> scale_by_optimistic_gradient(
           return OptimisticRule{.current_weight = options.alpha + beta, .previous_weight = -beta};
         };
         OwnSteps::take_uncounted(updates, state.ledger, !all_new).map(rule_at, state.previous_gradient);
-        for (const Leaf* leaf : updates.scope().leaves) state.is_initial_step &= leaf->is_absent();
+        for (const Leaf* leaf : scope_of(updates).leaves) state.is_initial_step &= leaf->is_absent();
       });
 }
 

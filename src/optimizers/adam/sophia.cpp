@@ -23,7 +23,7 @@ constexpr const char* kDiagonal = "hessian_diagonal";
 void check_diagonal(const Updates& updates) {
   for_each_leaf(Node(tree_argument(updates, kDiagonal)), [&](const Path& path, const Node& leaf) {
     if (leaf.kind() == TreeKind::row_sparse)
-      fail(updates.scope().where(), "expected a dense {} at {}, got a row-sparse one", kDiagonal,
+      fail(scope_of(updates).where(), "expected a dense {} at {}, got a row-sparse one", kDiagonal,
            path.quoted());
   });
 }
@@ -34,8 +34,8 @@ void average_diagonal(const Updates& updates, Tree& nu, double decay) {
                   [&](const Path& path, const TensorView& leaf) { diagonals.emplace(path.hash, leaf); });
   const InnerUpdates given(updates, [&](const Leaf& leaf) { return diagonals.contains(leaf.path); });
   map_rule(given, AverageOperandRule{.decay = decay},
-           column_of_views(given.scope(), [&](const Leaf& leaf) { return diagonals.at(leaf.path); }),
-           bind_mirror(updates.scope(), nu));
+           column_of_views(scope_of(given), [&](const Leaf& leaf) { return diagonals.at(leaf.path); }),
+           bind_mirror(scope_of(updates), nu));
 }
 
 }  // namespace

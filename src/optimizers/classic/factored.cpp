@@ -187,9 +187,9 @@ Transformation<FactoredState> scale_by_factored_rms(const ScaleByFactoredRmsOpti
                              .v = state_shaped(params, factoring.full_shape())};
       })
       .check([=](Updates& updates, FactoredState& state) {
-        bind_shaped(updates.scope(), state.v_row, "v_row", factoring.shape_without(&FactoredAxes::longest));
-        bind_shaped(updates.scope(), state.v_col, "v_col", factoring.shape_without(&FactoredAxes::second));
-        bind_shaped(updates.scope(), state.v, "v", factoring.full_shape());
+        bind_shaped(scope_of(updates), state.v_row, "v_row", factoring.shape_without(&FactoredAxes::longest));
+        bind_shaped(scope_of(updates), state.v_col, "v_col", factoring.shape_without(&FactoredAxes::second));
+        bind_shaped(scope_of(updates), state.v, "v", factoring.full_shape());
         OwnSteps(updates, state.ledger, state.count + 1).for_each_step([&](std::int64_t t) {
           decay_at(updates, options, state.count, t - 1);
         });
@@ -201,7 +201,7 @@ Transformation<FactoredState> scale_by_factored_rms(const ScaleByFactoredRmsOpti
         };
         const ByLeaf<UnfactoredRule> rules =
             OwnSteps::take(updates, state.ledger, ++state.count).rules(rule_at);
-        const Scope& scope = updates.scope();
+        const Scope& scope = scope_of(updates);
         densify(scope);
         const Column v_row = bind_any_shape(scope, state.v_row);
         const Column v_col = bind_any_shape(scope, state.v_col);

@@ -96,10 +96,10 @@ Transformation<ScaleBySM3State> scale_by_sm3(const ScaleBySm3Options& options) {
         return ScaleBySM3State{state_shaped(params, shape_of), average_like(params, Average::any_sign)};
       })
       .check([=](Updates& updates, ScaleBySM3State& state) {
-        bind_shaped(updates.scope(), state.mu, "mu", shape_of);
+        bind_shaped(scope_of(updates), state.mu, "mu", shape_of);
       })
       .update([=](Updates& updates, ScaleBySM3State& state) {
-        transform_leaves(updates, {bind_any_shape(updates.scope(), state.mu)},
+        transform_leaves(updates, {bind_any_shape(scope_of(updates), state.mu)},
                          [options]<class T>(const WholeLeaf<T>& leaf) { precondition(leaf, options); });
         map_rule(updates, EmaRule{.decay = options.b1, .correction = 1}, state.nu);
       });

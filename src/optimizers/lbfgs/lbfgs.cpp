@@ -52,7 +52,7 @@ struct PairSums {
 
 /// Forms the newest pair and, if it is kept, stores it in `s` and `y`.
 PairSums remember_pair(Updates& updates, ScaleByLBFGSState& state, Column s, Column y) {
-  const Scope& scope = updates.scope();
+  const Scope& scope = scope_of(updates);
   OwnSteps::take(updates, state.ledger, state.count + 1)
       .map([](std::int64_t t) { return SecantPairRule{.first = t == 1}; }, parameters, state.params,
            state.updates);
@@ -86,8 +86,8 @@ void precondition(Updates& updates, ScaleByLBFGSState& state, bool scale_init_pr
   const auto slot_of = [&](std::size_t age) {
     return (static_cast<std::size_t>(state.count - state.skipped) + slots - 1 - age) % slots;
   };
-  const Ring s(updates.scope(), state.diff_params_memory);
-  const Ring y(updates.scope(), state.diff_updates_memory);
+  const Ring s(scope_of(updates), state.diff_params_memory);
+  const Ring y(scope_of(updates), state.diff_updates_memory);
   PairSums newest = remember_pair(updates, state, s[slot_of(0)], y[slot_of(0)]);
   bool is_blind = state.count == 0;
   if (newest.is_kept()) {
@@ -108,7 +108,7 @@ void precondition(Updates& updates, ScaleByLBFGSState& state, bool scale_init_pr
     return static_cast<double>(weights[slot] *
                                sums_of_whole_leaves(updates, {products_of(the_update, ring[slot])})[0]);
   };
-  const std::span<double> alphas = updates.scope().plan.arena.array<double>(slots);
+  const std::span<double> alphas = scope_of(updates).plan.arena.array<double>(slots);
   for (std::size_t age = 0; age < slots; ++age) {
     const std::size_t slot = slot_of(age);
     if (weights[slot] <= 0) continue;
@@ -153,11 +153,11 @@ Transformation<ScaleByLBFGSState> scale_by_lbfgs(const ScaleByLbfgsOptions& opti
         require_count(updates, "skipped", state.skipped);
         const Tensor& weights = state.weights_memory;
         if (weights.dtype() != DType::f64 || weights.shape() != Shape{slots}) {
-          fail(updates.scope().where(), "expected the state's weights_memory to be f64[{}], got {}{}", slots,
-               to_string(weights.dtype()), to_string(weights.shape()));
+          fail(scope_of(updates).where(), "expected the state's weights_memory to be f64[{}], got {}{}",
+               slots, to_string(weights.dtype()), to_string(weights.shape()));
         }
-        bind_shaped(updates.scope(), state.diff_params_memory, "diff_params_memory", stacked(slots));
-        bind_shaped(updates.scope(), state.diff_updates_memory, "diff_updates_memory", stacked(slots));
+        bind_shaped(scope_of(updates), state.diff_params_memory, "diff_params_memory", stacked(slots));
+        bind_shaped(scope_of(updates), state.diff_updates_memory, "diff_updates_memory", stacked(slots));
       })
       .update([=](Updates& updates, S& state) {
         precondition(updates, state, options.scale_init_precond);
@@ -168,7 +168,7 @@ Transformation<ScaleByLBFGSState> scale_by_lbfgs(const ScaleByLbfgsOptions& opti
 GradientTransformation lbfgs(const std::optional<ScalarOrSchedule>& learning_rate,
                              const LbfgsOptions& options) {
   const GradientTransformation linesearch = options.linesearch.value_or(identity());
-  require_defined(linesearch.definition(), "lbfgs", "linesearch");
+  require_defined(definition_of(linesearch), "lbfgs", "linesearch");
   return optimizer("lbfgs", [&] {
     return Links{scale_by_lbfgs({options.memory_size, options.scale_init_precond}),
                  scale_by_learning_rate(learning_rate.value_or(1.0)), linesearch};

@@ -53,7 +53,7 @@ TreeView all_params(const Plan& plan) {
 }
 
 void Line::check(Updates& updates, double last_rate, const Tree& stored_grad) {
-  const Scope& scope = updates.scope();
+  const Scope& scope = scope_of(updates);
   finite_argument(updates, "value");
   callback_argument(updates, "value_fn");
   tree_argument(updates, "grad");
@@ -66,7 +66,7 @@ Line::Line(Updates& updates, std::int64_t last_point)
     : updates_(updates),
       direction_(updates.to_tree()),
       start_{0, finite_argument(updates, "value"), 0, updates.extra_args().tree("grad")} {
-  refresh_masters_now(updates.scope());
+  refresh_masters_now(scope_of(updates));
   start_.slope = dot(direction_, start_.grad);
   was_moved_ = last_point != 0 && (static_cast<std::uint64_t>(last_point ^ hash_at(0)) & kOwnBits) != 0;
   if (!was_moved_) return;
@@ -77,7 +77,7 @@ Line::Line(Updates& updates, std::int64_t last_point)
 
 LinePoint Line::at(double rate) const {
   if (!std::isfinite(rate)) return {rate, std::nan(""), std::nan(""), start_.grad};
-  const TreeView params = all_params(updates_.scope().plan);
+  const TreeView params = all_params(scope_of(updates_).plan);
   Tree grad = zeros_like(params);
   const double value = updates_.extra_args().callback("value_fn")(add(params, direction_, rate), grad);
   const double slope = dot(direction_, grad);
@@ -85,7 +85,7 @@ LinePoint Line::at(double rate) const {
 }
 
 std::int64_t Line::hash_at(double rate) const {
-  const Plan& plan = updates_.scope().plan;
+  const Plan& plan = scope_of(updates_).plan;
   const TreeView params = all_params(plan);
   Tree moved = rate == 0 ? params.to_tree() : add(params, direction_, rate);
   if (std::any_of(plan.leaves.begin(), plan.leaves.end(),
@@ -96,8 +96,8 @@ std::int64_t Line::hash_at(double rate) const {
     moved = std::move(rounded);
   }
   const std::uint64_t all = hash_of_values(moved);
-  const bool covers_all = updates_.scope().leaves.size() == plan.leaves.size();
-  const std::uint64_t own = covers_all ? all : hash_of_values(within(updates_.scope(), moved));
+  const bool covers_all = scope_of(updates_).leaves.size() == plan.leaves.size();
+  const std::uint64_t own = covers_all ? all : hash_of_values(within(scope_of(updates_), moved));
   return static_cast<std::int64_t>((all & ~kOwnBits) | (own & kOwnBits) | 1U);  // 0 stands for no point.
 }
 

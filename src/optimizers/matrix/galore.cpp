@@ -89,7 +89,7 @@ class Galore {
       : options_(options),
         base_(options.base_optimizer ? *options.base_optimizer : GradientTransformation(scale_by_adam())),
         reader_{kGalore, options.weight_dimension_numbers} {
-    if (require_defined(base_.definition(), kGalore, "base_optimizer").peers)
+    if (require_defined(definition_of(base_), kGalore, "base_optimizer").peers)
       Arguments(kGalore).refuse("base_optimizer", "a transformation for one process", "a data_parallel");
   }
 
@@ -107,14 +107,14 @@ class Galore {
     };
     state.projector = zeros_shaped(&Projection::projector).to_tree();
     const TreeView projected = zeros_shaped(&Projection::projected);
-    state.base_optimizer_state = base_.definition()->init(projected);
+    state.base_optimizer_state = definition_of(base_)->init(projected);
     OpenPlan inner("init", projected, &projected);
-    open_ledgers(*base_.definition(), inner.updates(), erase(state.base_optimizer_state));
+    open_ledgers(*definition_of(base_), inner.updates(), erase(state.base_optimizer_state));
     return state;
   }
 
   void check(Updates& updates, GaLoreState& state) const {
-    const Scope& scope = updates.scope();
+    const Scope& scope = scope_of(updates);
     const ByLeaf<Projection> hows = projections(scope, state);
     bind_shaped_by_leaf(scope, state.projector, "projector",
                         [&](const Leaf& leaf) { return hows[leaf.index].projector; });
@@ -135,8 +135,8 @@ class Galore {
                  : TreeView(TensorView(&state, leaf.arithmetic(), hows[leaf.index].projected));
     });
     with_inner_plan(scope, shapes, [&](Updates& inner) {
-      check_call(*base_.definition(), inner, erase(state.base_optimizer_state));
-      walk(*base_.definition(), inner, erase(state.base_optimizer_state),
+      check_call(*definition_of(base_), inner, erase(state.base_optimizer_state));
+      walk(*definition_of(base_), inner, erase(state.base_optimizer_state),
            [&](const Definition& each, Updates&, ErasedState) {
              if (scope.shares > 0 && each.needs_all_leaves)
                fail(scope.where(),
@@ -147,7 +147,7 @@ class Galore {
   }
 
   void update(Updates& updates, GaLoreState& state) const {
-    const Scope& scope = updates.scope();
+    const Scope& scope = scope_of(updates);
     const ByLeaf<Projection> hows = projections(scope, state);
     const OwnSteps steps = OwnSteps::take(updates, state.ledger, ++state.count);
     const ByLeaf<bool> refreshes(scope, [&](std::size_t i) { return refreshes_at(steps[i]); });
@@ -155,7 +155,7 @@ class Galore {
     InnerUpdates present(updates, std::not_fn(&Leaf::is_absent));
     InnerUpdates matrices(present, [&](const Leaf& leaf) { return hows[leaf.index].applies(); });
     InnerUpdates others(present, [&](const Leaf& leaf) { return !hows[leaf.index].applies(); });
-    const Column projected = column_of_views(present.scope(), [&](const Leaf& leaf) {
+    const Column projected = column_of_views(scope_of(present), [&](const Leaf& leaf) {
       const Shape& shape = hows[leaf.index].projected;
       return scope.plan.scratch(leaf.arithmetic(), shape);
     });
@@ -169,7 +169,7 @@ class Galore {
         kValuesPerProductThread);
     map_rule(others, StoreRule{}, projected);
     present.set_to_zero();
-    flush_stages(present.scope());
+    flush_stages(scope_of(present));
     failures.share(updates);
 
     // The base optimizer's updates take the place of its gradients.
@@ -177,14 +177,14 @@ class Galore {
       return leaf.is_absent() ? TreeView(absent) : TreeView(*projected[leaf]);
     });
     with_inner_plan(scope, gradients, [&](Updates& inner) {
-      check_call(*base_.definition(), inner, erase(state.base_optimizer_state));
+      check_call(*definition_of(base_), inner, erase(state.base_optimizer_state));
       run(base_, inner, state.base_optimizer_state);
-      finish_deferred(inner.scope().plan);
-      const InnerUpdates given = with_paths_of(inner, present.scope());
-      auto outer = present.scope().leaves.begin();
+      finish_deferred(scope_of(inner).plan);
+      const InnerUpdates given = with_paths_of(inner, scope_of(present));
+      auto outer = scope_of(present).leaves.begin();
       fill_absent(given);
-      store_at(given.scope(), [&](const Leaf&) { return projected.cells[(*outer++)->index].data; });
-      flush_stages(inner.scope());
+      store_at(scope_of(given), [&](const Leaf&) { return projected.cells[(*outer++)->index].data; });
+      flush_stages(scope_of(inner));
     });
 
     map_rule(others, LoadRule{}, projected);
@@ -233,10 +233,10 @@ class Galore {
                               FunctionRef<void(Updates&)> action) {
     OpenPlan plan(outer.plan.function, gradients, nullptr, outer.extra_args);
     InnerUpdates inner = with_paths_of(plan.updates(), outer);
-    inner.scope().link = outer.link;
-    inner.scope().combiner = outer.combiner;
-    inner.scope().stochastic = outer.stochastic;
-    inner.scope().seed = outer.seed;
+    scope_of(inner).link = outer.link;
+    scope_of(inner).combiner = outer.combiner;
+    scope_of(inner).stochastic = outer.stochastic;
+    scope_of(inner).seed = outer.seed;
     action(inner);
   }
 

@@ -42,7 +42,7 @@ MatrixAxes MatrixReader::axes_of(const Shape& shape, WeightLayout layout, const 
 
 ByLeaf<MatrixAxes> MatrixReader::read(const Updates& updates,
                                       const LeafValues<MuonDimensionNumbers>& values) const {
-  const Scope& scope = updates.scope();
+  const Scope& scope = scope_of(updates);
   const std::span<const void*> numbers = bind_values(scope, values.resolved.get());
   return {scope, [&](std::size_t i) -> MatrixAxes {
             const Leaf& leaf = *scope.leaves[i];

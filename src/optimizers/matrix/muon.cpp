@@ -89,7 +89,7 @@ Transformation<ScaleByShapeState> scale_by_shape(const ScaleByShapeOptions& opti
       .update([reader, rms = options.consistent_rms](Updates& updates, ScaleByShapeState& state) {
         const ByLeaf<MatrixAxes> axes = reader.read(updates, state.dimension_numbers);
         scale_each(updates, [&](std::size_t i) {
-          const Leaf& leaf = *updates.scope().leaves[i];
+          const Leaf& leaf = *scope_of(updates).leaves[i];
           if (leaf.is_absent() || leaf.count == 0) return 1.0;
           const auto fan_in = static_cast<double>(extent_of(*leaf.shape, axes[leaf.index].inputs));
           const auto fan_out = static_cast<double>(extent_of(*leaf.shape, axes[leaf.index].outputs));
@@ -129,7 +129,7 @@ PerLeaf<Label> default_labels(const char* name, bool by_rank) {
     };
     if (moved.empty()) return labels;
     return PerLeaf<Label>(with_restore_advice(
-        labels.rule(),
+        rule_of(labels),
         fmt::format("if the file has {} in the other group of {}, set its matrices_by_rank to {}",
                     quoted_path(*moved.begin()), name, !by_rank)));
   };

@@ -94,7 +94,7 @@ Transformation<NorMuonState> scale_by_normuon(const ScaleByNormuonOptions& optio
       })
       .check([=](Updates& updates, NorMuonState& state) {
         const ByLeaf<MatrixAxes> axes = reader.read(updates, state.dimension_numbers);
-        bind_shaped_by_leaf(updates.scope(), state.nu, "nu", [&](const Leaf& leaf) {
+        bind_shaped_by_leaf(scope_of(updates), state.nu, "nu", [&](const Leaf& leaf) {
           return one_value_an_output(*leaf.shape, axes[leaf.index]);
         });
       })
@@ -104,7 +104,7 @@ Transformation<NorMuonState> scale_by_normuon(const ScaleByNormuonOptions& optio
                                 beta2 = options.beta2]<class T>(const WholeLeaf<T>& leaf) {
           normalize_leaf(leaf, axes[leaf.index], *iteration, beta2);
         };
-        transform_leaves(updates, {bind_any_shape(updates.scope(), state.nu)}, normalize,
+        transform_leaves(updates, {bind_any_shape(scope_of(updates), state.nu)}, normalize,
                          kValuesPerProductThread);
       });
 }

@@ -125,7 +125,7 @@ void FailureCount::count_unless(bool succeeded) const {
 }
 
 void FailureCount::share(const Updates& updates) const {
-  const Scope& scope = updates.scope();
+  const Scope& scope = scope_of(updates);
   if (scope.combiner == nullptr) return;
   flush_stages(scope);
   Sums failures{static_cast<WideFloat>(*total_ - before_)};

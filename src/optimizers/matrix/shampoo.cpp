@@ -140,7 +140,7 @@ void precondition(const WholeLeaf<T>& leaf, const ShampooSettings& settings, Lea
 
 void require_room_to_step(const Updates& updates, const ScaleByShampooState& state,
                           const ShampooSettings& settings) {
-  const Scope& scope = updates.scope();
+  const Scope& scope = scope_of(updates);
   const OwnSteps steps(updates, state.ledger, state.count + 1);
   for (std::size_t i = 0; i < scope.leaves.size(); ++i) {
     const Leaf& leaf = *scope.leaves[i];
@@ -153,7 +153,7 @@ void require_room_to_step(const Updates& updates, const ScaleByShampooState& sta
 
 void take_step(Updates& updates, ScaleByShampooState& state, const ShampooSettings& settings, double graft_b2,
                double eps) {
-  const Scope& scope = updates.scope();
+  const Scope& scope = scope_of(updates);
   const OwnSteps own = OwnSteps::take(updates, state.ledger, ++state.count);
   const ByLeaf<LeafStep> steps(scope, [&](std::size_t i) {
     return LeafStep{own[i], scope.leaves[i]->layout};
@@ -241,9 +241,9 @@ Transformation<ScaleByShampooState> scale_by_shampoo(const ScaleByShampooOptions
         const auto factors_shape = [&](const Leaf& leaf) {
           return settings.factors_shape(*leaf.shape, leaf.layout);
         };
-        bind_shaped(updates.scope(), state.nu, "nu", nu_shape);
-        bind_shaped_by_leaf(updates.scope(), state.factors, "factors", factors_shape);
-        bind_shaped_by_leaf(updates.scope(), state.roots, "roots", factors_shape);
+        bind_shaped(scope_of(updates), state.nu, "nu", nu_shape);
+        bind_shaped_by_leaf(scope_of(updates), state.factors, "factors", factors_shape);
+        bind_shaped_by_leaf(scope_of(updates), state.roots, "roots", factors_shape);
         require_room_to_step(updates, state, settings);
       })
       .update([=](Updates& updates, ScaleByShampooState& state) {

@@ -115,7 +115,7 @@ class Rotation {
 };
 
 void require_room_to_step(const Updates& updates, const SoapState& state, const SoapSettings& settings) {
-  const Scope& scope = updates.scope();
+  const Scope& scope = scope_of(updates);
   const OwnSteps steps(updates, state.ledger, state.count + 1);
   for (std::size_t i = 0; i < scope.leaves.size(); ++i) {
     const Leaf& leaf = *scope.leaves[i];
@@ -131,7 +131,7 @@ void require_room_to_step(const Updates& updates, const SoapState& state, const 
 /// Turns the updates into the direction d, or on a leaf's first step into zero.
 void find_directions(Updates& updates, SoapState& state, const SoapOptions& options,
                      const SoapSettings& settings) {
-  const Scope& scope = updates.scope();
+  const Scope& scope = scope_of(updates);
   const OwnSteps steps = OwnSteps::take(updates, state.ledger, ++state.count);
   const ByLeaf<std::int64_t> ks(scope, [&](std::size_t i) { return steps[i] - 1; });
   const FailureCount failures(state.failed_decompositions);
@@ -170,7 +170,7 @@ void find_directions(Updates& updates, SoapState& state, const SoapOptions& opti
   }
   if (options.correct_bias) {
     scale_each(moving, [&](std::size_t i) {
-      return adam_step_factor(options.b1, options.b2, ks[moving.scope().leaves[i]->index]);
+      return adam_step_factor(options.b1, options.b2, ks[scope_of(moving).leaves[i]->index]);
     });
   }
   failures.share(updates);
@@ -213,10 +213,10 @@ Transformation<SoapState> soap(const ScalarOrSchedule& learning_rate, const Soap
                          .mask = options.mask.resolve(params, "soap: mask")};
       })
       .check([=](Updates& updates, SoapState& state) {
-        bind_shaped(updates.scope(), state.factors, "factors", factors_shape);
-        bind_shaped(updates.scope(), state.bases, "bases", factors_shape);
+        bind_shaped(scope_of(updates), state.factors, "factors", factors_shape);
+        bind_shaped(scope_of(updates), state.bases, "bases", factors_shape);
         require_room_to_step(updates, state, settings);
-        check_values(updates.scope(), state.mask.resolved.get());
+        check_values(scope_of(updates), state.mask.resolved.get());
         value_at(updates, "learning_rate", learning_rate, state.count);
         value_at(updates, "weight_decay", options.weight_decay, state.count);
       })

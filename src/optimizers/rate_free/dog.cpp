@@ -28,7 +28,7 @@ SquaredNorms measure(Updates& updates, S& state, bool has_run, bool with_params)
   std::size_t next = 0;
   const InnerUpdates started(updates,
                              [&](const Leaf& leaf) { return steps[next++] > 1 || !leaf.is_absent(); });
-  const Column starts = bind_mirror(updates.scope(), state.init_params);
+  const Column starts = bind_mirror(scope_of(updates), state.init_params);
   const Sum gradient = squares_of(the_update);
   const Sum distance = squared_differences_of(parameters, starts);
   const Sums sums = with_params ? tree_sums(started, {gradient, distance, squares_of(parameters)})

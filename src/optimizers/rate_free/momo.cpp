@@ -76,7 +76,7 @@ Transformation<MomoState> momo(const ScalarOrSchedule& learning_rate, const Momo
       })
       .update([=](Updates& updates, MomoState& state) {
         const double decay = state.count == 0 ? 0 : options.beta;
-        const Column mean = bind_mirror(updates.scope(), state.exp_avg);
+        const Column mean = bind_mirror(scope_of(updates), state.exp_avg);
         map_rule(updates, AverageUpdateRule{.decay = decay}, mean);
         const Sums sums = sums_in_place_of_update(
             present_leaves(updates),
@@ -111,7 +111,7 @@ Transformation<MomoAdamState> momo_adam(const ScalarOrSchedule& learning_rate,
           return MomentRatioRule{.eps = options.eps * root, .weight = root};
         };
         const WideFloat gradient_dot_params = tree_sums(updates, {products_of(the_update, parameters)})[0];
-        const Column mean = bind_mirror(updates.scope(), state.exp_avg);
+        const Column mean = bind_mirror(scope_of(updates), state.exp_avg);
         steps.map(adam_at, mean, state.exp_avg_sq);
         const Sums sums = sums_in_place_of_update(
             present_leaves(updates), {products_of(mean, parameters), products_of(the_update, mean)});

@@ -43,7 +43,7 @@ Transformation<ScheduleFreeState> schedule_free(const GradientTransformation& ba
       .wraps(base_optimizer, &S::base_optimizer_state, "base_optimizer")
       .init([=](const TreeView& params) {
         return S{.b1 = options.b1,
-                 .base_optimizer_state = base_optimizer.definition()->init(params),
+                 .base_optimizer_state = definition_of(base_optimizer)->init(params),
                  .z = state_copy(params, options.state_dtype)};
       })
       .check(next_max_lr)

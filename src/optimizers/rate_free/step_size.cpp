@@ -19,7 +19,7 @@ double first_distance(const TensorView& param, double reps_rel) { return reps_re
 
 /// On its first step, a leaf whose parameter has changed since `init` starts from there.
 void restart_loaded_leaves(Updates& updates, ScaleByDistanceOverGradientsState& state, double reps_rel) {
-  const Scope& scope = updates.scope();
+  const Scope& scope = scope_of(updates);
   const Column sums = bind_any_shape(scope, state.grad_sum_of_squares);
   const bool has_run =
       std::ranges::any_of(scope.leaves, [&](const Leaf* leaf) { return sums[*leaf]->item() != 0; });
@@ -28,8 +28,8 @@ void restart_loaded_leaves(Updates& updates, ScaleByDistanceOverGradientsState& 
   const Column distances = bind_any_shape(scope, state.max_dist);
   std::size_t next = 0;
   const InnerUpdates starting(updates, [&](const Leaf&) { return steps.is_first(next++); });
-  refresh_masters_now(starting.scope());
-  for (const Leaf* leaf : starting.scope().leaves) {
+  refresh_masters_now(scope_of(starting));
+  for (const Leaf* leaf : scope_of(starting).leaves) {
     const TensorView& param = scope.plan.param_of(*leaf);
     const Tensor start(param, starts[*leaf]->dtype());
     const TreeView kept = *starts[*leaf];
@@ -79,8 +79,8 @@ Transformation<ScaleByDistanceOverGradientsState> scale_by_distance_over_gradien
         return S{map(params, distance), state_scalars(params), state_copy(params, options.param_dtype)};
       })
       .check([](Updates& updates, S& state) {
-        bind_scalars(updates.scope(), state.max_dist, "max_dist");
-        bind_scalars(updates.scope(), state.grad_sum_of_squares, "grad_sum_of_squares");
+        bind_scalars(scope_of(updates), state.max_dist, "max_dist");
+        bind_scalars(scope_of(updates), state.grad_sum_of_squares, "grad_sum_of_squares");
       })
       .update([=](Updates& updates, S& state) {
         restart_loaded_leaves(updates, state, options.reps_rel);
