@@ -47,6 +47,8 @@ enum class Defers : std::uint8_t { none, half_leaves, all };
 enum class Skip : std::uint8_t {
   /// The gradient is kept for a later call.
   waits,
+  /// The gradient goes on unchanged.
+  passes,
   /// One of the gradients that are being summed for a later call is dropped.
   drops_part,
   drops_gradient,
@@ -196,8 +198,12 @@ void run(const Transformation<S>& inner, Updates& updates, InnerState& state) {
   definition_of(inner)->run(updates, erase(state));
 }
 
-/// Tells such a transformation that it does not run on this call.
-inline void skip(const GradientTransformation& inner, Updates& updates, State& state, Skip why) {
+/// Tells such a transformation that it does not run on this call. The wrapper's own count, `call`, gives it
+/// new random numbers while its state stands still.
+inline void skip(const GradientTransformation& inner, Updates& updates, State& state, Skip why,
+                 std::int64_t call = 0) {
+  std::uint64_t& salt = scope_of(updates).plan.skipped_call;
+  salt = mix(salt, static_cast<std::uint64_t>(call));
   skip(definition_of(inner), updates, erase(state), why);
 }
 

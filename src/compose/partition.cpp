@@ -136,10 +136,15 @@ Transformation<PartitionState> grouped(const std::string& function,
 /// set_to_zero, whose zeros outlast the links that follow it, such as a decay.
 GradientTransformation hold_still() {
   detail::Definition stage = *definition_of(set_to_zero());
-  stage.update = [zero = stage.update](Updates& updates, detail::ErasedState state) {
-    zero(updates, state);
+  stage.skip = [](Updates& updates, detail::ErasedState, detail::Skip why) {
+    if (why == detail::Skip::passes) return;
+    cancel_moves(scope_of(updates));
     if (scope_of(updates).later.alters)
       detail::move_when_final(updates, [](Updates& last) { last.set_to_zero(); });
+  };
+  stage.update = [zero = stage.update, zero_later = stage.skip](Updates& updates, detail::ErasedState state) {
+    zero(updates, state);
+    zero_later(updates, state, detail::Skip::waits);
   };
   return GradientTransformation(std::make_shared<const detail::Definition>(std::move(stage)));
 }

@@ -39,7 +39,7 @@ void end_round(Updates& updates, MultiStepsState& state, double weight) {
 /// loop over batches stays in step with sam's rounds.
 void pass_over(const GradientTransformation& inner, const ScalarOrSchedule& schedule, Updates& updates,
                MultiStepsState& state, Skip why) {
-  if (!definition_of(inner)->contents().has_rounds) why = Skip::waits;
+  if (why == Skip::drops_gradient && !definition_of(inner)->contents().has_rounds) why = Skip::waits;
   if (why == Skip::drops_gradient && ++state.mini_step < round_length(updates, schedule, state.gradient_step))
     why = Skip::drops_part;
   if (why == Skip::drops_gradient) {
@@ -100,7 +100,7 @@ Transformation<MultiStepsState> multi_steps(const GradientTransformation& inner,
         } else if (!state.has_updated) {
           accumulator_of(state).absorb(updates, keeps_mean ? static_cast<double>(state.mini_step) : 1);
           state.acc_divisor = keeps_mean ? state.mini_step : 0;
-          skip(inner, updates, state.inner_state, Skip::waits);
+          skip(inner, updates, state.inner_state, Skip::waits, state.mini_step);
         } else {
           end_round(updates, state, options.use_grad_mean ? 1 / static_cast<double>(state.mini_step) : 1);
           run(inner, updates, state.inner_state);

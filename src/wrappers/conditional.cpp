@@ -25,7 +25,8 @@ Transformation<ConditionalState> conditional(const char* function, const Gradien
         if (condition.holds(state.step++, updates.extra_args()))
           return run(inner, updates, state.inner_state);
         if (zero_otherwise) updates.set_to_zero();
-        skip(inner, updates, state.inner_state, zero_otherwise ? Skip::drops_gradient : Skip::waits);
+        skip(inner, updates, state.inner_state, zero_otherwise ? Skip::drops_gradient : Skip::passes,
+             state.step);
       });
 }
 

@@ -1,6 +1,7 @@
 #include "optx/wrappers/embeddings.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "compose/definition.hpp"
 #include "linalg/axes.hpp"
@@ -73,7 +74,9 @@ void clip_listed(const Updates& updates, const ClipVariablesState& state, double
     return mixes_rows(leaf) || leaf.on_rows() ? nullptr : leaf.rows;
   });
   transform_rows_or_leaves(listed, {parameters}, [=](const auto& work) {
-    clip_slices(work, *axes[work.index], only[work.index], max_norm);
+    const std::span update(work.in, work.shape.count());
+    const bool is_still = is_skipped && std::ranges::all_of(update, [](auto value) { return value == 0; });
+    clip_slices(work, *axes[work.index], only[work.index], is_still ? INFINITY : max_norm);
   });
 }
 

@@ -82,16 +82,11 @@ void check_kept(const Scope& halves, DType kept, const MasterWeightsState& state
   }
 }
 
-/// Has `round(Updates&)` called on the final update. Each call that draws numbers has its own `count`, and
-/// one that a wrapper skipped draws them only if a later stage has moved the parameters.
-template <class Round>
-void round_when_final(const Updates& halves, std::int64_t* count, bool is_skipped, Round round) {
-  defer(halves, Deferred::Kind::rounding, [=](Updates& final) {
-    if (count != nullptr &&
-        (!is_skipped || std::ranges::any_of(groups_of(scope_of(final)), &Group::has_values)))
-      ++*count;
-    round(final);
-  });
+/// The step whose random numbers a call draws. One that `is_skipped` leaves the count alone.
+std::int64_t take_step(const Updates& updates, std::int64_t& count, bool is_skipped) {
+  if (!is_skipped) return count++;
+  return static_cast<std::int64_t>(
+      mix(scope_of(updates).plan.skipped_call, static_cast<std::uint64_t>(count)));
 }
 
 /// Runs `inner`, or tells it why it is skipped.
@@ -109,13 +104,14 @@ Transformation<MasterWeightsState> master_weights(const GradientTransformation& 
     Arguments("master_weights").refuse("extra_bits", "8 or 16", std::to_string(*bits));
   const DType kept = !bits ? DType::f32 : bits == 8 ? DType::i8 : DType::i16;
   const auto advance = [=](Updates& updates, MasterWeightsState& state, std::optional<Skip> why = {}) {
-    const SeededUpdates halves(half_leaves(updates), options.key, bits ? state.count : 0, "master_weights");
+    const std::int64_t step = bits ? take_step(updates, state.count, why.has_value()) : 0;
+    const SeededUpdates halves(half_leaves(updates), options.key, step, "master_weights");
     const Masters masters = masters_of(scope_of(halves), kept, state);
     MastersInPlace wide(scope_of(halves), masters);
     run_or_skip(inner, updates, state.inner_state, why);
     wide.leave_in_place();
-    round_when_final(halves, bits ? &state.count : nullptr, why.has_value(),
-                     [masters](Updates& final) { update_masters(scope_of(final), masters); });
+    defer(halves, Deferred::Kind::rounding,
+          [masters](Updates& final) { update_masters(scope_of(final), masters); });
   };
   return Builder<MasterWeightsState>("master_weights")
       .contains(inner)
@@ -139,8 +135,9 @@ Transformation<StochasticRoundingState> stochastic_rounding(const GradientTransf
                                                             const StochasticRoundingOptions& options) {
   const auto advance = [=](Updates& updates, StochasticRoundingState& state, std::optional<Skip> why = {}) {
     run_or_skip(inner, updates, state.inner_state, why);
-    round_when_final(SeededUpdates(half_leaves(updates), options.key, state.count, "stochastic_rounding"),
-                     &state.count, why.has_value(), &round_at_random);
+    const std::int64_t step = take_step(updates, state.count, why.has_value());
+    defer(SeededUpdates(half_leaves(updates), options.key, step, "stochastic_rounding"),
+          Deferred::Kind::rounding, &round_at_random);
   };
   return Builder<StochasticRoundingState>("stochastic_rounding")
       .wraps(inner)

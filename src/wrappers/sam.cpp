@@ -75,7 +75,7 @@ struct Sam {
 
   // A dropped gradient still counts as one of the round's, or a loop over batches would fall out of step.
   void pass(Updates& updates, SAMState& state, Skip why) const {
-    if (why != Skip::waits) state.skips_round = true;
+    if (why == Skip::drops_part || why == Skip::drops_gradient) state.skips_round = true;
     if (why == Skip::drops_gradient) return advance(updates, state);
     if (state.steps_since_sync > 0) leave_round_open(scope_of(updates));
   }

@@ -137,7 +137,7 @@ TEST_CASE("a group sees only its own leaves") {
   CHECK(state["own"].find<TraceState>().trace["b"].kind() == TreeKind::absent);
 }
 
-TEST_CASE("masked passes leaves through, and freeze zeroes them for later links") {
+TEST_CASE("masked passes leaves through, and freeze zeroes them whatever follows") {
   const Tree params{{"backbone", vec({1})}, {"head", vec({2})}};
   const Mask backbone = select({.include = {"^backbone"}});
   check_values(first_update(masked(scale(10), backbone), params), {10, 2});
@@ -145,7 +145,7 @@ TEST_CASE("masked passes leaves through, and freeze zeroes them for later links"
   check_values(first_update(chain(trace(0.5), freeze(backbone),
                                   stateless_with_tree_map([](auto u) { return u + 1.0; })),
                             params),
-               {1, 3});
+               {0, 3});
 }
 
 TEST_CASE("a frozen leaf costs no state and its memory is never touched") {

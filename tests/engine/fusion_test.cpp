@@ -20,8 +20,7 @@ class Composer {
   Tx build(int depth) {
     const Transformation<EmptyState> after(
         [](const TreeView&) { return EmptyState{}; },
-        [flushes = flushes_](Updates& updates, EmptyState&) { flushes ? updates.flush() : void(); },
-        {.needs_params = true});
+        [flushes = flushes_](Updates& updates, EmptyState&) { flushes ? updates.flush() : void(); });
     return chain(depth == 0 ? subject() : wrapper(depth - 1), after);
   }
 

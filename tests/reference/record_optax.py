@@ -14,7 +14,7 @@ from optax_recording import inputs
 from optax_recording.cases import SUBJECTS, UNRECORDED_OPTIONS
 from optax_recording.functions import record_functions, record_rosenbrock
 from optax_recording.nestings import nesting
-from optax_recording.recipes import build, optax_function
+from optax_recording.recipes import build_whole, optax_function
 
 F32_TOLERANCE = 1e-4
 NESTINGS = 50
@@ -24,7 +24,7 @@ GRADIENTS = {"gradients": inputs.GRADIENTS, "gradients_with_nans": inputs.GRADIE
 def run(recipe, source, dtype):
     """Yields each step's flat updates, with the state and parameters after it."""
     jax.config.update("jax_enable_x64", dtype == np.float64)
-    tx = build(recipe)
+    tx = build_whole(recipe)
     params = inputs.to_tree(inputs.PARAMS, dtype)
     state = tx.init(params)
     for step in range(inputs.STEPS):

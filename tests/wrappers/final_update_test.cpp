@@ -198,7 +198,7 @@ TEST_CASE("a leaf that an earlier link freezes stays as it is") {
   const Tx decaying = chain(add_noise(1, 0), adamw(0.125, {.weight_decay = 0.5}));
   for (const Wrap& wrap : std::span(kWrappers).first(5)) {
     for (const Tx& tx : {Tx(chain(freeze(frozen), wrap(decaying))),
-                         wrap(chain(selective_transform(clip(1), frozen), decaying))}) {
+                         wrap(chain(multi_steps(selective_transform(clip(1), frozen), 2), decaying))}) {
       const SteadyRun run = SteadyRun(tx, {{"frozen", half(3)}, {"w", half(3)}}).step(4);
       CHECK((run["frozen"] == 3 && run["w"] < 3));
     }

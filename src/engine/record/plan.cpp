@@ -119,6 +119,7 @@ void OpenPlan::GiveBack::operator()(Plan* plan) const {
   plan->unstacked_by = nullptr;
   plan->rank = 0;
   plan->open_rounds = 0;
+  plan->skipped_call = 0;
   plan->noise_keys.clear();
   plan->arena.reset();
   if (plan->backend != nullptr) plan->backend->release();

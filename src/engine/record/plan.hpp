@@ -84,6 +84,8 @@ struct Plan {
   int rank = 0;
   /// How many stages have ended this call in the middle of a round.
   std::size_t open_rounds = 0;
+  /// A hash of the counts of the wrappers that have skipped this call.
+  std::uint64_t skipped_call = 0;
   /// The keys of the stages that add noise, in the order of the composition.
   std::vector<const std::int64_t*> noise_keys;
   /// The float leaves, in the tree's order.

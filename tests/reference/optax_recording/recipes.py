@@ -187,6 +187,34 @@ def optax_function(name):
     return getattr(optax, name, None) or getattr(optax.contrib, name)
 
 
+def _is_frozen(node, path, rank):
+    """Whether a selective_transform or a freeze anywhere in the recipe holds this leaf still."""
+    if isinstance(node, list):
+        return any(_is_frozen(item, path, rank) for item in node)
+    if not isinstance(node, dict):
+        return False
+    for name, mask in (("selective_transform", "freeze_mask"), ("freeze", "mask")):
+        if name in node and selects(node[name][mask], path, rank):
+            return True
+    if "masked" in node and not selects(node["masked"]["mask"], path, rank):
+        return False
+    if "param_labels" in node:
+        return _is_frozen(node["transforms"][first_match(node["param_labels"], path)["label"]], path, rank)
+    return _is_frozen(list(node.values()), path, rank)
+
+
+def build_whole(recipe):
+    """In optax a later link, such as a decay, moves the frozen leaves, so they are frozen again at the end."""
+    tx = build(recipe)
+    frozen = _per_leaf(lambda path, rank: _is_frozen(recipe, path, rank))
+
+    def update(grads, state, params, **extra):
+        updates, state = tx.update(grads, state, params, **extra)
+        return jax.tree.map(lambda u, still: jnp.zeros_like(u) if still else u, updates, frozen(params)), state
+
+    return optax.GradientTransformationExtraArgs(tx.init, update)
+
+
 def build(recipe):
     ((name, body),) = recipe.items()
     if name == "chain":
