@@ -30,14 +30,15 @@ class Config {
   Config(const Config&) = default;
   Config& operator=(const Config&) = default;
 
-  /// This config laid over `base`. Mappings merge key by key; numbers, lists and a recipe for another
-  /// function replace.
+  /// A copy of the config, laid over `base`. Mappings merge key by key; numbers, lists and a recipe for
+  /// another function replace.
   [[nodiscard]] Config over(const Config& base) const;
 
-  /// This config after `key.path=value`. The value is YAML, and a number in the path picks an item of a list.
+  /// A copy of the config with `key.path=value` applied. The value is YAML, and a number in the path picks an
+  /// item of a list.
   [[nodiscard]] Config with(std::string_view assignment) const;
 
-  /// This config checked, and with every default filled in.
+  /// A checked copy of the config, with every default filled in.
   [[nodiscard]] Config resolved() const;
 
   std::string to_yaml() const;
@@ -60,7 +61,7 @@ Config parse_config(std::string_view text);
 /// atomically.
 void save_config(const std::filesystem::path& path, const Config& config);
 
-/// The schedule of a schedule's recipe, the `learning_rate` of a recipe (the same, if several), or the rate
+/// The schedule of a schedule's recipe, the `learning_rate` of a recipe (several must be equal), or the rate
 /// of a Model Garden config with its warm-up.
 Schedule build_learning_rate(const Config& config);
 
@@ -100,8 +101,8 @@ class RecipeArguments {
   detail::Block* block_;
 };
 
-/// Makes `name` a schedule in recipes, for the rest of the program. It replaces a built-in one of that name.
-/// A name that was registered before is refused.
+/// Makes `name` a schedule in recipes, for the rest of the program. A built-in schedule or transformation of
+/// that name gives way. A name that was registered before, as either kind, is refused.
 void register_schedule(std::string_view name, std::function<Schedule(const RecipeArguments&)> factory);
 
 /// Makes `name` a transformation in recipes, by the rules of register_schedule.

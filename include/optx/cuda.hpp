@@ -10,7 +10,7 @@ struct CUstream_st;
 
 namespace optx::cuda {
 
-/// The same type as cudaStream_t. Null is CUDA's default stream.
+/// cudaStream_t, without CUDA's headers. Null is CUDA's default stream.
 using Stream = CUstream_st*;
 
 /// How many GPUs the process can use; 0 if there is no driver.
@@ -23,18 +23,18 @@ Device device(int index = 0);
 /// CPU's memory is refused.
 TensorRef borrow(void* data, DType dtype, const Shape& shape,
                  const std::optional<Strides>& strides = std::nullopt);
-/// The same, only to be read.
+/// Memory of a GPU as a read-only leaf, with no copy.
 TensorView borrow(const void* data, DType dtype, const Shape& shape,
                   const std::optional<Strides>& strides = std::nullopt);
-/// The same two, with the dtype of the pointer.
+/// Row-major memory of a GPU as a leaf with the pointer's dtype, read-only if the pointer is const.
 template <class T>
   requires Element<std::remove_const_t<T>>
 auto borrow(T* data, const Shape& shape) {
   return borrow(data, dtype_of<std::remove_const_t<T>>(), shape);
 }
 
-/// While it lives, the calling thread's optx queues its work for CUDA's current GPU on this stream. All that
-/// optx does on one GPU runs in the order of the calls, even on different streams.
+/// A guard, under which the calling thread's optx queues its work for CUDA's current GPU on `stream`. All
+/// that optx does on one GPU runs in the order of the calls, even on different streams.
 class UseStream {
  public:
   explicit UseStream(Stream stream);

@@ -33,7 +33,7 @@ enum class DType : std::uint8_t {
   // `copy_from` and `to_vector` convert them. uq8 has no sign, and a negative value becomes NaN there.
   q8,
   uq8,
-  // The same, with blocks that end with the rows of axis 0.
+  // q8 and uq8, with blocks that end with the rows of axis 0.
   q8_rows,
   uq8_rows,
 };
@@ -80,7 +80,7 @@ constexpr bool is_float(DType dtype) { return dtype <= DType::bf16; }
 constexpr bool is_quantized(DType dtype) { return dtype >= DType::q8; }
 
 namespace detail {
-// Inside the function, it would be copied to the stack on every call.
+// Inside size_of, this table would be copied to the stack on every call.
 inline constexpr std::uint8_t kDTypeBytes[] = {4, 8, 2, 2, 1, 1, 2, 4, 8, 1, 2, 4,
                                                8, 1, 1, 1, 1, 1, 8, 1, 1, 1, 1};
 }  // namespace detail

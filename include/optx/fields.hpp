@@ -26,8 +26,9 @@
 namespace optx {
 namespace detail {
 
-/// It is called from a generic lambda, so that the compiler makes a tuple only for the structs whose fields
-/// are used. A member template would do as much, but a local struct cannot have one.
+/// A struct's field list is made in a generic lambda that takes this tag, so that the compiler makes a tuple
+/// only for the structs whose fields are used. A member template would do as much, but a local struct cannot
+/// have one.
 struct OnUse {};
 
 template <class... Field>
@@ -48,7 +49,7 @@ constexpr std::string_view take_field_name(std::string_view& names) {
   return name.substr(name.find_last_of("( ") + 1);
 }
 
-/// The names of T's fields. They are worked out by the compiler, since every step visits its state's.
+/// The names of T's fields, worked out by the compiler, since every step visits its state's fields.
 template <class T, std::size_t kCount>
 inline constexpr std::array<std::string_view, kCount> kFieldNames = [] {
   std::array<std::string_view, kCount> names{};

@@ -21,7 +21,7 @@ namespace optx {
 /// A loss and its gradient.
 template <class T>
 struct Loss {
-  xt::xarray<T> value;       ///< One for each value or example, as optax returns them.
+  xt::xarray<T> value;       ///< The loss of each value or example, as in optax.
   xt::xarray<T> grad;        ///< Of the sum of `value`, by the first argument.
   std::size_t left_out = 0;  ///< How many of the examples are padding. Their value is 0.
 
@@ -123,7 +123,7 @@ detail::LossLike<E> sigmoid_binary_cross_entropy(const E& logits, const TreeView
       detail::losses::sigmoid_focal("sigmoid_binary_cross_entropy", logits, labels, {.gamma = 0}));
 }
 
-/// That times (y (1 - p) + (1 - y) p)^gamma (Lin et al. 2017, arXiv:1708.02002).
+/// `sigmoid_binary_cross_entropy` times (y (1 - p) + (1 - y) p)^gamma (Lin et al. 2017, arXiv:1708.02002).
 template <detail::FloatArray E>
 detail::LossLike<E> sigmoid_focal_loss(const E& logits, const TreeView& labels,
                                        const SigmoidFocalLossOptions& options = {}) {
@@ -140,7 +140,7 @@ detail::LossLike<E> hinge_loss(const E& predictor_outputs, const TreeView& targe
 
 struct ClassAxisOptions {
   std::int64_t axis = -1;  ///< The axis of the classes; a negative one counts from the end.
-  /// False for the classes to leave out. For the cross-entropies, one that lacks that axis marks whole
+  /// False for the classes to leave out. For the cross-entropies, a mask that lacks that axis marks whole
   /// examples. An example that has no class left, or none of those that its labels name, is padding.
   std::optional<TreeView> where{};
 };
@@ -253,7 +253,7 @@ struct NtxentOptions {
 };
 
 /// One loss for a batch of [n, features] (Chen et al. 2020, arXiv:2002.05709). With s the cosine similarities
-/// over the temperature, it is the mean over the pairs i, j of one label, or 0 if there are none, of
+/// over the temperature, the loss is the mean over the pairs i, j of one label, or 0 if there are none, of
 ///
 ///     -log(exp(s[i, j]) / (exp(s[i, j]) + the sum of exp(s[i, k]) for the k of other labels))
 template <detail::FloatArray E>

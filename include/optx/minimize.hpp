@@ -13,12 +13,12 @@ namespace optx {
 
 /// Why a fit ended.
 enum class MinimizeStatus : std::uint8_t {
-  converged,           ///< It ended at a local minimum.
-  out_of_steps,        ///< It took max_steps.
-  out_of_evaluations,  ///< It needed more than max_evaluations.
-  no_progress,         ///< It is not at a minimum and finds no way on, as with a wrong gradient.
-  not_finite,          ///< It could not get past a NaN or an infinity.
-  stopped,             ///< The callback asked for it.
+  converged,           ///< The fit ended at a local minimum.
+  out_of_steps,        ///< The fit took max_steps.
+  out_of_evaluations,  ///< The fit needed more than max_evaluations.
+  no_progress,         ///< The fit finds no way on from a non-minimum, as with a wrong gradient.
+  not_finite,          ///< The fit could not get past a NaN or an infinity.
+  stopped,             ///< The callback asked to stop.
 };
 
 /// The name of the status, as it is spelt above.
@@ -37,8 +37,8 @@ struct MinimizeProgress {
 struct MinimizeOptions {
   /// If above 0, the fit also ends once MinimizeProgress::gradient_norm is at most this, in your units.
   double gradient_tolerance = 0;
-  /// It has converged when Newton's step would lower the value by at most this share of its fall so far, and
-  /// move each parameter by at most the root of this times its size. 0 goes on to the limit of rounding.
+  /// The fit has converged when Newton's step would lower the value by at most this share of its fall so far,
+  /// and move each parameter by at most the root of this times its size. 0 goes on to the limit of rounding.
   double value_tolerance = 2.2e-9;
   std::int64_t max_steps = 15000;
   std::int64_t max_evaluations = 15000;

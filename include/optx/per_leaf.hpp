@@ -113,9 +113,9 @@ class PerLeaf {
     return PerLeaf(detail::list_rule(std::move(children)));
   }
 
-  /// The first case that matches wins, unless a later one that matches spells a longer name around it, as
-  /// "blocks.10" does around "blocks.1". A pattern that matches no leaf, or that gets none after one
-  /// that matches all, is an error at `init`.
+  /// The first case that matches wins, but a part of a number gives way to the whole, as "blocks.1" does to a
+  /// later "blocks.10". Errors at `init`: a pattern that matches no leaf, or gets none after one that matches
+  /// all, and a leaf that both "conv" and a later "deconv" match.
   static PerLeaf patterns(const std::vector<Case>& cases) {
     std::vector<std::pair<std::string, detail::LeafValue>> erased;
     erased.reserve(cases.size());
@@ -127,7 +127,7 @@ class PerLeaf {
   LeafValues<T> resolve(const TreeView& params, std::string_view what) const {
     return {detail::resolve(*rule_, params, what, false)};
   }
-  /// The same, but a leaf that a dict or the patterns leave out gets no value instead of an error.
+  /// As `resolve`, but a leaf that a dict or the patterns leave out gets no value instead of an error.
   LeafValues<T> resolve_listed(const TreeView& params, std::string_view what) const {
     return {detail::resolve(*rule_, params, what, true)};
   }
@@ -155,10 +155,12 @@ using Mask = PerLeaf<bool>;
 /// Patterns are regular expressions (ECMAScript) of at most 1,024 bytes, searched anywhere in the path, and
 /// in each path of a tied weight.
 struct SelectOptions {
-  /// If there are any, a leaf must match one. A pattern that matches no leaf is an error at `init`.
+  /// A leaf must match one of these patterns, if any are given. A pattern that matches no leaf is an error at
+  /// `init`.
   std::vector<std::string> include{};
-  /// A leaf must match none. `describe` points out those that match nothing. If none of them matches, and
-  /// the leaves have no names or the mask would freeze them all, that is an error at `init`.
+  /// A leaf must match none of these patterns. `describe` points out those that match nothing. If none of
+  /// them matches, and the leaves have no names or the mask would freeze them all, that is an error at
+  /// `init`.
   std::vector<std::string> exclude{};
   /// A leaf must have at least this rank: 2 leaves out biases and normalisation scales.
   std::int64_t min_rank = 0;

@@ -64,7 +64,7 @@ Tensor grow(const TensorView& old, std::size_t extent, const RemapOptions& optio
 /// None, a file for `load_vocabulary`, or a vocabulary.
 using VocabularySource = std::variant<std::monostate, std::filesystem::path, Vocabulary>;
 
-/// At least one pair of vocabularies is needed. An axis without them keeps its order.
+/// At least one pair of vocabularies is needed. An axis without vocabularies keeps its order.
 struct RemapMatrixOptions {
   VocabularySource old_row_vocab{};
   VocabularySource new_row_vocab{};
@@ -72,7 +72,7 @@ struct RemapMatrixOptions {
   VocabularySource new_col_vocab{};
   /// The first id of the new row vocabulary to produce.
   std::int64_t new_row_vocab_offset = 0;
-  /// How many from there; by default the rest.
+  /// How many ids from the offset on; by default the rest.
   std::optional<std::int64_t> num_rows_to_load{};
   /// How many leading ids of the new column vocabulary to produce; by default all.
   std::optional<std::int64_t> new_col_vocab_size{};
@@ -81,9 +81,9 @@ struct RemapMatrixOptions {
   /// Further rows at the bottom and columns at the right, always filled.
   std::int64_t num_row_oov_buckets = 0;
   std::int64_t num_col_oov_buckets = 0;
-  /// The most rows of the old matrix to hold at once. With -1 they are read about 1 MB at a time.
+  /// The most rows of the old matrix to hold at once. With -1 the rows are read about 1 MB at a time.
   std::int64_t max_rows_in_memory = -1;
-  /// Its positions count rows from id 0, not from the offset.
+  /// The fill's positions count rows from id 0, not from the offset.
   Fill fill{};
 };
 
@@ -92,7 +92,8 @@ struct RemapMatrixOptions {
 Tensor load_and_remap_matrix(const std::filesystem::path& path, const std::string& tensor,
                              const RemapMatrixOptions& options);
 
-/// Makes a remapped matrix, or any shard of its rows. It keeps the file open and is cheap to copy.
+/// Makes a remapped matrix, or any shard of its rows. An initializer keeps the file open and is cheap to
+/// copy.
 class MatrixInitializer {
  public:
   /// For optx's own use.

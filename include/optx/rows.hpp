@@ -18,7 +18,7 @@ namespace optx {
 /// reads those rows where they lie, and no others. Absent, integer and bool leaves stay as they are.
 ///
 /// `rows` is a vector of 32- or 64-bit indices in any order, of which a repeated one counts once, or of one
-/// bool for each row. It is read now, and need not outlive the result.
+/// bool for each row. `rows` is read now, and need not outlive the result.
 TreeView only_rows(const TreeView& grads, const TreeView& rows);
 TreeView only_rows(const TreeView& grads, std::initializer_list<std::int64_t> rows);
 TreeView only_rows(const TreeView& grads, const std::vector<bool>& rows);
@@ -26,8 +26,8 @@ TreeView only_rows(const TreeView& grads, const std::vector<bool>& rows);
 /// Borrows N structs with OPTX_FIELDS, in a std::vector, std::array or std::span, as a dict with one strided
 /// leaf for each field: [N] for a number and [N, k] for an array of k. A struct within is a dict in turn.
 ///
-/// It gives a TreeRef if the structs can be written, and otherwise a TreeView. It follows a vector that is
-/// resized or assigned to, and keeps a temporary one alive.
+/// The result is a TreeRef if the structs can be written, and otherwise a TreeView. The view follows a vector
+/// that is resized or assigned to, and keeps a temporary one alive.
 template <class Structs, class Struct = std::remove_pointer_t<decltype(std::data(std::declval<Structs&>()))>>
   requires detail::Record<std::remove_const_t<Struct>>
 auto columns(Structs&& structs) {

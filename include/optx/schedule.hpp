@@ -24,10 +24,10 @@ class ScalarOrSchedule {
 
   double operator()(std::int64_t step) const { return constant_ ? *constant_ : schedule_(step); }
 
-  /// The number, unless this is a schedule.
+  /// The constant value; none for a schedule.
   std::optional<double> constant() const { return constant_; }
 
-  /// False if this was made from an empty Schedule.
+  /// False for an empty Schedule.
   bool has_value() const { return constant_ || schedule_; }
 
  private:

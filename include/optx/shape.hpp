@@ -28,7 +28,7 @@ class Shape {
   }
 
   void push_back(std::size_t extent);
-  /// This shape with another extent on one axis.
+  /// A copy of the shape with another extent on one axis.
   Shape with(std::size_t axis, std::size_t extent) const;
 
   std::size_t rank() const { return rank_; }
@@ -54,7 +54,7 @@ class Shape {
 
 /// As in "[2, 3]".
 std::string to_string(const Shape& shape);
-/// Prints it as "[2, 3]".
+/// Prints the shape as "[2, 3]".
 std::ostream& operator<<(std::ostream& stream, const Shape& shape);
 
 }  // namespace optx

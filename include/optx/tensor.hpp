@@ -45,14 +45,14 @@ class TensorView {
   TensorView(const void* data, DType dtype, const Shape& shape);
   TensorView(const void* data, DType dtype, const Shape& shape, const Strides& strides);
 
-  /// This and the functions that give values refuse memory that is not the CPU's.
+  /// The first value. Memory that is not the CPU's is refused, as by all functions that give values.
   const void* data() const {
     if (!device_.is_cpu()) refuse_device("data");
     return data_;
   }
   /// Where the first value lies, on any device.
   const void* address() const { return data_; }
-  /// The CPU unless it was set. A copy of the values is made on the same device.
+  /// Where the memory lies; by default the CPU. A copy of the values is made on the same device.
   Device device() const { return device_; }
   void set_device(Device device) { device_ = device; }
   DType dtype() const { return dtype_; }
@@ -62,11 +62,11 @@ class TensorView {
   std::size_t bytes() const { return detail::bytes_of(dtype_, shape_); }
   /// True if the values lie in row-major order without gaps.
   bool is_contiguous() const { return contiguous_; }
-  /// outputs_last unless it was set. It belongs to the view: a copy of the values does not keep it.
+  /// By default outputs_last. The layout belongs to the view: a copy of the values does not keep it.
   WeightLayout layout() const { return layout_; }
   void set_layout(WeightLayout layout) { layout_ = layout; }
 
-  /// The memory itself. It must be contiguous and hold values of type T.
+  /// The memory itself, which must be contiguous and hold values of type T.
   template <Element T>
   std::span<const T> values() const {
     require_span_of(dtype_of<T>());
@@ -186,7 +186,7 @@ class Tensor {
 
   static Tensor zeros(DType dtype, const Shape& shape, Device device = {});
   static Tensor full(DType dtype, const Shape& shape, double value, Device device = {});
-  /// Its values must be written before they are read.
+  /// A tensor whose values must be written before they are read.
   static Tensor uninitialized(DType dtype, const Shape& shape, Device device = {});
   /// Takes over row-major memory, which nothing else may write afterwards.
   static Tensor adopt(std::shared_ptr<void> memory, DType dtype, const Shape& shape, Device device = {});

@@ -24,7 +24,7 @@ class DamagedFileError : public Error {
 struct LoadTreeOptions {
   /// Reads only these tensors. "dense" also stands for "dense/bias". A name that finds none is an error.
   std::vector<std::string> only{};
-  /// Reads only the tensors whose name it accepts.
+  /// Reads only the tensors whose name this function accepts.
   std::function<bool(const std::string& name)> filter{};
 };
 
@@ -42,8 +42,8 @@ struct SaveTreeOptions {
   bool checksums = false;
 };
 
-/// Writes a safetensors file whose tensors are named by their paths. It replaces `path` atomically and is on
-/// the disk when the call returns. Row-sparse leaves are refused.
+/// Writes a safetensors file whose tensors are named by their paths. The file replaces `path` atomically and
+/// is on the disk when the call returns. Row-sparse leaves are refused.
 void save_tree(const std::filesystem::path& path, const TreeView& tree, const SaveTreeOptions& options = {});
 
 }  // namespace optx

@@ -52,24 +52,24 @@ Tree scale(const TreeView& tree, double factor);
 
 /// a * b, value by value, in the dtypes of `a`. `b` must have floats wherever `a` has.
 Tree mul(const TreeView& a, const TreeView& b);
-/// a / b, likewise.
+/// a / b, value by value, in the dtypes of `a`. `b` must have floats wherever `a` has.
 Tree div(const TreeView& a, const TreeView& b);
 
-/// A copy of `a` if the condition holds, and else of `b`. They must have the same structure and shapes.
+/// A copy of `a` if the condition holds, and else of `b`. Both trees must have the same structure and shapes.
 Tree where(bool condition, const TreeView& a, const TreeView& b);
 
-/// Random numbers in the shapes and dtypes of the float leaves, and absent for the others. They are those
-/// that an element rule gets from the same Noise.
+/// Random numbers in the shapes and dtypes of the float leaves, and absent for the others. The numbers are
+/// those that an element rule gets from the same Noise.
 Tree random_like(const Noise& noise, const TreeView& tree);
-/// The same, from the standard normal distribution.
+/// Standard normal numbers in the shapes and dtypes of the float leaves, and absent for the others.
 Tree random_like(std::int64_t key, const TreeView& tree);
 
 /// The sum of all values.
 double sum(const TreeView& tree);
 
-/// The largest value. One NaN makes it NaN, and without values it is -inf.
+/// The largest value; NaN if any value is NaN, and -inf without values.
 double max(const TreeView& tree);
-/// The least value, likewise; inf without values.
+/// The least value; NaN if any value is NaN, and inf without values.
 double min(const TreeView& tree);
 
 /// The number of values, integer ones too.

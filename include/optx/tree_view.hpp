@@ -71,8 +71,8 @@ struct RowSparseView {
 
 /// A read-only tree that borrows its leaves, and is cheap to copy. What it borrows must outlive it.
 ///
-/// It borrows a Tree, a Tensor, an xtensor container, adaptor or strided view, a std::vector, std::array or
-/// std::span of numbers, a number, a TensorView, a RowSparse, a struct with OPTX_FIELDS (as a dict), or a
+/// A view borrows a Tree, a Tensor, an xtensor container, adaptor or strided view, a std::vector, std::array
+/// or std::span of numbers, a number, a TensorView, a RowSparse, a struct with OPTX_FIELDS (as a dict), or a
 /// std::vector or std::array of any of these (as a list). A container's pointer and shape are read afresh on
 /// each use.
 ///
@@ -99,7 +99,7 @@ class TreeView {
 
   static TreeView dict(std::vector<Entry> entries);
   static TreeView list(std::vector<TreeView> children);
-  /// Whatever `read` returns, asked again on each use. It may return a tensor, absent or a row-sparse leaf.
+  /// The tensor, absent or row-sparse leaf that `read` returns, asked again on each use.
   static TreeView from_function(std::function<std::variant<TensorView, Absent, RowSparseView>()> read);
 
   TreeKind kind() const;
@@ -170,7 +170,7 @@ class TreeRef : public TreeView {
 
   TreeRef(const TreeRef&) = default;
   TreeRef& operator=(const TreeRef&) = default;
-  /// It would leave the user's memory behind: use copy_from.
+  /// Assignment would leave the user's memory behind: use copy_from.
   template <class T>
   std::enable_if_t<!std::is_same_v<std::remove_cvref_t<T>, TreeRef>> operator=(T&&) = delete;
   ~TreeRef() = default;
@@ -214,7 +214,7 @@ struct NamedLeaf {
 
 /// Every tensor, absent and row-sparse leaf, depth first with keys sorted.
 std::vector<NamedLeaf> leaves(const TreeView& tree);
-/// The paths of those leaves.
+/// The path of each leaf, in the order of `leaves`.
 std::vector<std::string> paths(const TreeView& tree);
 
 /// True for the same structure, dtypes, shapes and values, whatever the strides. NaN equals NaN.

@@ -29,8 +29,8 @@ enum class TokenSpelling : std::uint8_t {
   wordpiece,
 };
 
-/// Tokens and their ids, which are below 2^31 and may leave holes. It is immutable and cheap to copy. `id`
-/// and `token` take and give tokens as they are spelt.
+/// Tokens and their ids, which are below 2^31 and may leave holes. A Vocabulary is immutable and cheap to
+/// copy. `id` and `token` take and give tokens as they are spelt.
 class Vocabulary {
  public:
   /// A token's id is its position.
@@ -45,13 +45,14 @@ class Vocabulary {
   std::int64_t size() const;
   /// The size less the holes.
   std::int64_t num_tokens() const;
-  /// The lowest, if the token is repeated.
+  /// The token's id; the lowest, if the token is repeated.
   std::optional<std::int64_t> id(std::string_view token) const;
   std::optional<std::string_view> token(std::int64_t id) const;
 
-  /// What its file declares, or else what its tokens show.
+  /// The spelling that the file declares, or else the one that most of the tokens' marks show. Where the
+  /// marks leave a doubt that changes a match, matching is refused.
   TokenSpelling spelling() const;
-  /// The same tokens and ids, for where `spelling` is wrong.
+  /// A copy of the vocabulary with a declared spelling, for where `spelling()` is wrong or in doubt.
   Vocabulary with_spelling(TokenSpelling spelling) const;
 
  private:
@@ -64,11 +65,11 @@ class Vocabulary {
 /// How a vocabulary file lists its tokens.
 enum class VocabularyFormat : std::uint8_t {
   /// `json` for ".json", `sentencepiece` for ".vocab", `tiktoken` by the first line, and otherwise `lines`.
-  /// The last then refuses a file that looks like something else, such as merges or words with counts.
+  /// `lines` then refuses a file that looks like something else, such as merges or words with counts.
   automatic,
   /// One token a line; its id is the line's number from 0.
   lines,
-  /// The same, with a tab and a score after each token.
+  /// One token a line, followed by a tab and a score; its id is the line's number from 0.
   sentencepiece,
   /// Hugging Face's vocab.json, or tokenizer.json with its added tokens.
   json,
@@ -92,7 +93,7 @@ Vocabulary load_vocabulary(const std::filesystem::path& path, const LoadVocabula
 struct MatchVocabulariesOptions {
   /// The first id of the new vocabulary to match.
   std::int64_t new_vocab_offset = 0;
-  /// How many ids from there; by default the rest, if at most 2^24 of them are holes.
+  /// How many ids from the offset on; by default the rest, if at most 2^24 of them are holes.
   std::optional<std::int64_t> num_new_ids{};
   /// Only old ids below this count; -1 means all.
   std::int64_t old_vocab_size = -1;

@@ -27,8 +27,8 @@ auto adapt(std::span<T> values, const Shape& shape) {
 
 }  // namespace detail
 
-/// An xtensor adaptor over a leaf's own memory, which must be contiguous and hold values of type T. It is
-/// writable if the leaf is, and cannot be given another size.
+/// An xtensor adaptor over a leaf's own memory, which must be contiguous and hold values of type T. The
+/// adaptor is writable if the leaf is, and cannot be given another size.
 template <Element T, class Leaf>
 auto as_xtensor(Leaf& leaf) {
   if constexpr (requires { leaf.tensor(); }) {
@@ -39,7 +39,7 @@ auto as_xtensor(Leaf& leaf) {
   }
 }
 
-/// The same for a child of a TreeView or TreeRef, as in `as_xtensor<float>(view["bias"])`.
+/// An xtensor adaptor over a child of a TreeView or TreeRef, as in `as_xtensor<float>(view["bias"])`.
 template <Element T, class View>
   requires std::is_base_of_v<TreeView, View>
 auto as_xtensor(View&& leaf) {

@@ -22,7 +22,7 @@ struct PolynomialScheduleOptions {
 using LinearScheduleOptions = PolynomialScheduleOptions;
 
 /// (init_value - end_value) (1 - x)^power + end_value, where x = (t - transition_begin) / transition_steps,
-/// held in [0, 1]. Without positive `transition_steps` it stays at `init_value`.
+/// held in [0, 1]. Without positive `transition_steps` the value stays at `init_value`.
 Schedule polynomial_schedule(double init_value, double end_value, double power, std::int64_t transition_steps,
                              const PolynomialScheduleOptions& options = {});
 
@@ -38,7 +38,7 @@ struct ExponentialDecayOptions {
 };
 
 /// init_value decay_rate^((t - transition_begin) / transition_steps). Without positive `transition_steps`,
-/// or with a `decay_rate` of 0, it stays at `init_value`.
+/// or with a `decay_rate` of 0, the value stays at `init_value`.
 Schedule exponential_decay(double init_value, std::int64_t transition_steps, double decay_rate,
                            const ExponentialDecayOptions& options = {});
 
@@ -94,7 +94,8 @@ Schedule cosine_onecycle_schedule(std::int64_t transition_steps, double peak_val
 /// Runs the schedules in turn. Schedule i + 1 takes over at `boundaries[i]` and counts its steps from there.
 Schedule join_schedules(const std::vector<Schedule>& schedules, const std::vector<std::int64_t>& boundaries);
 
-/// A straight line from `init_value` to `peak_value`, where it stays. Without warm-up steps it starts there.
+/// A straight line from `init_value` to `peak_value`, where the value stays. Without warm-up steps the value
+/// starts there.
 Schedule warmup_constant_schedule(double init_value, double peak_value, std::int64_t warmup_steps);
 
 struct WarmupCosineDecayScheduleOptions {

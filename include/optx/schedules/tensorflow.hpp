@@ -76,11 +76,11 @@ struct NoisyLinearCosineDecayOptions {
   double num_periods = LinearCosineDecayOptions{}.num_periods;
   double alpha = LinearCosineDecayOptions{}.alpha;
   double beta = LinearCosineDecayOptions{}.beta;
-  std::uint64_t seed = 0;  ///< The same seed and step give the same value.
+  std::uint64_t seed = 0;  ///< The noise depends on the seed and the step alone.
   OPTX_FIELDS(initial_variance, variance_decay, num_periods, alpha, beta, seed)
 };
 
-/// `linear_cosine_decay` with normal noise added to `alpha`. It can be negative.
+/// `linear_cosine_decay` with normal noise added to `alpha`. The value can be negative.
 Schedule noisy_linear_cosine_decay(double init_value, std::int64_t decay_steps,
                                    const NoisyLinearCosineDecayOptions& options = {});
 
