@@ -123,12 +123,23 @@ try_archive() {
   "$root/tests/package/replay_mpi.sh" "$scratch/project"
 }
 
+# require_hidden_internals LIBRARY
+# The library exports nothing from outside optx, and none of these internals, which stand for the readers, solvers and kernels.
+require_hidden_internals() {
+  local symbols leaked
+  symbols=$(nm -D --defined-only --format=just-symbols "$1")
+  leaked=$(grep -vE '^_Z[A-Z]+4optx' <<<"$symbols" ||
+    grep -E '^_Z[A-Z]+4optx6detail[0-9]+(NodeBuilder|parse_yaml|scan_json|Objective|kernels_forINS0_8AdamRule)' <<<"$symbols" || true)
+  [[ -z $leaked ]] || { echo "check-all: $1 exports" $(head -n 5 <<<"$leaked" | c++filt) >&2 && exit 1; }
+}
+
 check_archive() {
   install_packages "${library_packages[@]}" "${mpi_packages[@]}"
   configure release
   try_archive release
   configure shared "${unoptimised[@]}" -DBUILD_SHARED_LIBS=ON
   try_archive shared
+  require_hidden_internals "$root/build/shared/liboptx.so"
 }
 
 # `conan create` with the system's dependencies, in a Conan home of its own.
