@@ -113,9 +113,9 @@ class PerLeaf {
     return PerLeaf(detail::list_rule(std::move(children)));
   }
 
-  /// The first case that matches wins, but a part of a number gives way to the whole, as "blocks.1" does to a
-  /// later "blocks.10". Errors at `init`: a pattern that matches no leaf, or gets none after one that matches
-  /// all, and a leaf that both "conv" and a later "deconv" match.
+  /// The first case that matches wins, but a part of a name gives way to a later case that spells the name,
+  /// as "blocks.1" does to "blocks.10". Errors at `init`: a pattern that matches no leaf, or gets none after
+  /// one that matches all, or would give way although it matches elsewhere in the path.
   static PerLeaf patterns(const std::vector<Case>& cases) {
     std::vector<std::pair<std::string, detail::LeafValue>> erased;
     erased.reserve(cases.size());

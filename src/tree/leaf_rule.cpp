@@ -190,8 +190,10 @@ LeafRulePtr pattern_rule(const std::vector<std::pair<std::string, LeafValue>>& c
     for (const Pattern& pattern : patterns) checks.require_match(pattern);
     checks.require_reachable(patterns);
     for (const LeafNames& leaf : checks.leaves) {
-      if (const std::optional<std::size_t> index = choose_pattern(patterns, leaf))
-        checks.require_whole_number({&patterns[*index], 1}, leaf);
+      const std::optional<std::size_t> index = choose_pattern(patterns, leaf);
+      if (!index) continue;
+      checks.require_sure_choice(patterns, *index, leaf);
+      checks.require_whole_number({&patterns[*index], 1}, leaf);
     }
   };
   return share({.of_leaf = chosen, .check = check});

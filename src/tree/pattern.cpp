@@ -38,55 +38,6 @@ std::regex compile(const std::string& text) {
   return std::regex(text, syntax);
 }
 
-/// The regular expression for what a shell would make of `text`, such as .*\.bias$ for *.bias.
-std::string from_wildcards(std::string_view text) {
-  std::string result;
-  bool in_braces = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (c == '{' || c == '}') in_braces = c == '{';
-    if (c == '*') {
-      if (!result.ends_with(".*")) result += ".*";
-    } else if (c == '\\') {
-      result += text.substr(i++, 2);
-    } else if (c == '.') {
-      result += "\\.";
-    } else if (c == '!' && result.ends_with('[')) {
-      result += '^';
-    } else {
-      result += c == '?' ? '.' : c == '{' ? '(' : c == '}' ? ')' : c == ',' && in_braces ? '|' : c;
-    }
-  }
-  return result.ends_with(".*") || result.ends_with('$') ? result : result + '$';
-}
-
-/// The regular expression that matches `text` itself.
-std::string from_literal(std::string_view text) {
-  std::string result;
-  for (const char c : text) {
-    if (std::string_view("\\^$.|?*+()[]{}").find(c) != std::string_view::npos) result += '\\';
-    result += c;
-  }
-  return result;
-}
-
-/// What to say after text that is no regular expression, for the `reason` that the library gave.
-std::string advice(const std::string& text, std::string_view reason) {
-  // A wildcard where there is nothing to repeat. "(?" starts a kind of group instead.
-  static const std::regex wildcard(R"(^[*?]|[|^][*?]|\(\*)");
-  if (const std::string meant = from_wildcards(text); std::regex_search(text, wildcard)) {
-    try {
-      compile(meant);
-      return fmt::format("; patterns are regular expressions, not wildcards: did you mean {}?",
-                         in_quotes(meant));
-    } catch (const std::regex_error&) {
-      return "; patterns are regular expressions, not wildcards: write '.*' for any text";
-    }
-  }
-  return fmt::format(" ({}); patterns are regular expressions: to match this very text, write {}", reason,
-                     in_quotes(from_literal(text)));
-}
-
 }  // namespace
 
 struct Pattern::Compiled {
@@ -114,7 +65,10 @@ Pattern::Pattern(std::string text, std::string_view function, std::string_view a
   try {
     compiled_ = std::make_shared<const Compiled>(Compiled{compile(text_)});
   } catch (const std::regex_error& error) {
-    arguments.refuse(argument, "a regular expression", in_quotes(text_) + advice(text_, error.what()));
+    arguments.refuse(
+        argument, "a regular expression",
+        fmt::format(R"({} ({}); patterns are regular expressions, not wildcards: *.bias is '.*\.bias$')",
+                    in_quotes(text_), error.what()));
   }
   known[text_] = compiled_;
   if (known.size() > tidy_at) {
@@ -134,6 +88,10 @@ bool Pattern::found_in(const std::string& path) const {
     fail("pattern", "expected a pattern that can be matched in reasonable time, got {} on {}",
          in_quotes(text_), in_quotes(path));
   }
+}
+
+std::string Pattern::blanked_in(const std::string& path) const {
+  return std::regex_replace(path, compiled_->expression, "#");
 }
 
 }  // namespace optx::detail

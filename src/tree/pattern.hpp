@@ -16,8 +16,10 @@ class Pattern {
   /// Throws an ArgumentError that names `function` and `argument` if the text is invalid or too long.
   Pattern(std::string text, std::string_view function, std::string_view argument);
 
-  /// True if it matches anywhere in `path`.
+  /// True if the pattern matches anywhere in `path`.
   bool found_in(const std::string& path) const;
+  /// `path` with "#" in place of each match.
+  std::string blanked_in(const std::string& path) const;
   const std::string& text() const { return text_; }
 
  private:

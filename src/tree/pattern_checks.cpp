@@ -105,4 +105,17 @@ void PatternChecks::require_reachable(const std::vector<Pattern>& cases) const {
   }
 }
 
+void PatternChecks::require_sure_choice(const std::vector<Pattern>& cases, std::size_t chosen,
+                                        const LeafNames& leaf) const {
+  for (const Pattern& earlier : std::span(cases).first(chosen)) {
+    for (const std::string& path : leaf) {
+      if (!earlier.found_in(path) || !earlier.found_in(cases[chosen].blanked_in(path))) continue;
+      fail(what,
+           "expected one pattern to win the leaf '{0}', but '{1}' comes first and '{2}' spells a longer "
+           "name; put '{2}' first, or narrow it",
+           path, earlier.text(), cases[chosen].text());
+    }
+  }
+}
+
 }  // namespace optx::detail

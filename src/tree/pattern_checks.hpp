@@ -18,13 +18,17 @@ struct PatternChecks {
 
   /// Refuses a pattern that is not empty and matches no leaf.
   void require_match(const Pattern& pattern) const;
-  /// For a pattern that matches no leaf: refuses it if it looks for a name and the paths are only numbers.
+  /// Refuses a pattern without a match that looks for a name, where the paths are only numbers.
   void require_names(const std::string& pattern) const;
   /// Refuses a leaf that `patterns` match only by a part of a number, as "blocks.1" matches "blocks.10", if
   /// the tree has the shorter number too.
   void require_whole_number(std::span<const Pattern> patterns, const LeafNames& leaf) const;
-  /// For cases of which the first wins: refuses one that gets no leaf after one that matches all.
+  /// Refuses a case that gets no leaf, after a case that matches all.
   void require_reachable(const std::vector<Pattern>& cases) const;
+  /// Refuses a leaf that `cases[chosen]` takes by its longer name, if an earlier case matches elsewhere in
+  /// the leaf's paths.
+  void require_sure_choice(const std::vector<Pattern>& cases, std::size_t chosen,
+                           const LeafNames& leaf) const;
 };
 
 }  // namespace optx::detail

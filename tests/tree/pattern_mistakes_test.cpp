@@ -77,6 +77,24 @@ TEST_CASE("a pattern that takes a layer by a part of its number is refused") {
   CHECK(chosen({.include = {"out1"}}) == 1);
 }
 
+TEST_CASE("a longer name wins only where the earlier patterns match nothing but a part of it") {
+  const auto resolved = [](const std::vector<PerLeaf<double>::Case>& cases,
+                           const std::vector<std::string>& names) {
+    const GradientTransformation tx = scale_per_leaf(PerLeaf<double>::patterns(cases));
+    const Tree ones = ones_at(names);
+    return sum(tx.update(ones, tx.init(ones)).first);
+  };
+  CHECK(resolved({{"conv", 1}, {"deconv", 10}}, {"conv.w", "deconv.w"}) == 11);
+  CHECK_REFUSED(resolved({{"conv", 1}, {"deconv", 10}}, {"conv.w", "conv.deconv.w"}), "'conv.deconv.w'",
+                "put 'deconv' first");
+  CHECK(resolved({{"deconv", 10}, {"conv", 1}}, {"conv.w", "conv.deconv.w"}) == 11);
+  // The longer name is in another branch of the pattern than the one that matches.
+  CHECK_REFUSED(resolved({{"head", 1}, {"heads|bias", 10}}, {"head.w", "head.bias"}), "'head.bias'");
+  // The pattern in between would be passed over.
+  CHECK_REFUSED(resolved({{"norm", 1}, {"bias", 10}, {"layernorm", 100}}, {"norm", "bias", "layernorm.bias"}),
+                "'bias' comes first");
+}
+
 TEST_CASE("carry_state and warm_start refuse a part of a number too") {
   Tree params = ones_at({"blocks.1.w", "blocks.10.w", "head"});
   const State old = adam(1).init(params);
