@@ -2,6 +2,7 @@
 #include <sstream>
 
 #include "cli/commands.hpp"
+#include "config/node.hpp"
 #include "optx/explain.hpp"
 #include "optx/tree_file.hpp"
 #include "support/messages.hpp"
@@ -28,9 +29,13 @@ void explain_step(const Config& config, const std::string& file) {
 void check(const CheckArguments& arguments) {
   if (arguments.explain) return explain_step(arguments.config.load(), *arguments.explain);
   const Config resolved = arguments.config.load().resolved();
-  // That text has its control characters escaped, but keeps any bytes that are not UTF-8.
-  std::istringstream lines(arguments.json ? resolved.to_json() : resolved.to_yaml());
-  for (std::string line; std::getline(lines, line);) std::cout << detail::printable(line) << '\n';
+  const std::string text = arguments.json ? resolved.to_json() : resolved.to_yaml();
+  std::string shown;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) shown += detail::printable(line) + '\n';
+  // The escapes of `printable` are valid within YAML's quotes, but JSON needs its own.
+  if (arguments.json && shown != text) shown = detail::write_json(document_of(resolved).root, /*ascii=*/true);
+  std::cout << shown;
 }
 
 }  // namespace optx::cli

@@ -2,6 +2,7 @@
 #include "config/garden/garden.hpp"
 #include "config/transformation_recipes.hpp"
 #include "support/arguments.hpp"
+#include "support/fail.hpp"
 
 namespace optx {
 namespace {
@@ -14,15 +15,16 @@ void count_functions(const ConfigNode& node, std::size_t& count) {
   for (const ConfigNode& child : node.children()) count_functions(child, count);
 }
 
-/// Whether a whole recipe is a schedule's or a transformation's. Refuses one that is neither, or is too large
-/// to build.
+/// Whether a whole recipe is a schedule's or a transformation's. A user's function wins over a built-in one
+/// of the other kind. Refuses a recipe that is neither, or is too large to build.
 bool is_schedule_recipe(const ConfigInput& root) {
   std::size_t count = 0;
   count_functions(root.node, count);
   if (root.node.number()) return true;
   Names functions = schedule_recipes().names();
   for (std::string& name : transformation_recipes().names()) functions.push_back(std::move(name));
-  return schedule_recipes().find(function_call(root, "function", functions).key) != nullptr;
+  const std::string name = function_call(root, "function", functions).key;
+  return schedule_recipes().find(name) && !transformation_recipes().is_user_defined(name);
 }
 
 /// Adds the arguments named learning_rate in a recipe to `rates`.
@@ -59,16 +61,22 @@ GradientTransformation read_transformation(const ConfigNode& recipe, CallersRate
   return Reader<GradientTransformation>::read(root, filled);
 }
 
+bool is_registered(std::string_view name) {
+  return schedule_recipes().is_user_defined(name) || transformation_recipes().is_user_defined(name);
+}
+
 void require_free(std::string_view function, std::string_view name) {
-  if (is_recipe_name(name)) {
-    throw Error(std::string(function) + ": the name '" + std::string(name) + "' is in use");
-  }
+  if (is_registered(name)) fail(function, "the name '{}' is in use", name);
 }
 
 }  // namespace
 
 bool detail::is_recipe_name(std::string_view name) {
   return schedule_recipes().find(name) || transformation_recipes().find(name);
+}
+
+bool detail::is_user_recipe(const ConfigNode& root) {
+  return root.children().size() == 1 && is_registered(root.children()[0].key);
 }
 
 Config Config::resolved() const {

@@ -9,7 +9,6 @@
 
 #include "config/input.hpp"
 #include "config/recipes.hpp"
-#include "config/text.hpp"
 #include "io/replace.hpp"
 #include "support/messages.hpp"
 #include "support/text.hpp"
@@ -50,10 +49,9 @@ void refuse_tags_and_repeated_keys(const ConfigInput& input) {
 
 /// The part of a file that concerns the optimizer.
 Document select_document(const ConfigNode& root) {
-  if (!root.find("trainer") && !root.find("task") && !root.find("runtime") &&
-      !root.find("optimizer_config")) {
-    return {root};
-  }
+  const bool is_experiment =
+      root.find("trainer") || root.find("task") || root.find("runtime") || root.find("optimizer_config");
+  if (!is_experiment || is_user_recipe(root)) return {root};
   Document document{root};
   for (const std::string_view key : {"trainer", "optimizer_config"}) {
     if (key == "trainer" && root.find("optimizer_config")) continue;

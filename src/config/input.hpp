@@ -20,7 +20,7 @@ inline constexpr std::string_view kRateName = "learning_rate";
 /// A rate that was passed to build_optimizer.
 struct CallersRate {
   ScalarOrSchedule value;
-  /// Whether it also serves where the recipe gives a rate.
+  /// Whether the caller's rate also serves where the recipe gives a rate.
   bool replaces = false;
   bool used = false;
 };
@@ -36,7 +36,7 @@ struct ConfigInput {
     return rate && name == kRateName && (rate->replaces || !node.has(name));
   }
 
-  /// For one of `node`'s children.
+  /// The input for one of `node`'s children.
   ConfigInput child(const ConfigNode& child) const;
   /// The value at `key`; null, at this node's line, if there is none. `absent` stores that null.
   ConfigInput child(std::string_view key, ConfigNode& absent) const;

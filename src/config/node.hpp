@@ -32,7 +32,7 @@ struct ConfigNode {
 
   Kind kind = Kind::null;
   std::string text = {};
-  std::string key = {};  ///< Its key, if it is in a map.
+  std::string key = {};  ///< The node's key in its parent map.
   Place place = {};
   std::shared_ptr<const std::vector<ConfigNode>> shared_children = {};
 
@@ -69,12 +69,14 @@ struct Document {
 /// Throws an Error that reads "file:line: key.path: message", printable and of bounded length.
 [[noreturn]] void fail_at(const Place& place, std::string_view path, std::string_view message);
 
-/// For messages: a long key is cut short.
+/// "path.key" for messages, with a long key cut short.
 std::string join_path(std::string_view path, std::string_view key);
 
 ConfigNode parse_yaml(std::string_view text, const Place& origin);
 ConfigNode parse_json(std::string_view text, const Place& origin);
+// Both writers refuse text that is not Unicode, which they could not write as it is.
 std::string write_yaml(const ConfigNode& node);
-std::string write_json(const ConfigNode& node);
+/// With `ascii`, characters outside ASCII are escaped.
+std::string write_json(const ConfigNode& node, bool ascii = false);
 
 }  // namespace optx::detail

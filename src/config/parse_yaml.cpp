@@ -11,12 +11,9 @@
 namespace optx::detail {
 namespace {
 
-constexpr const char* kAliasHint =
-    " ('*' starts an alias; a pattern is a regular expression in quotes, such as '.*\\.bias$' for *.bias)";
-
 std::size_t line_of(const YAML::Mark& mark) { return mark.line + 1; }
 
-/// As YAML tells it: by a byte-order mark, or by a zero byte in the first character.
+/// Tells UTF-16 as YAML does: by a byte-order mark, or by a zero byte in the first character.
 bool is_utf16(std::string_view text) {
   return text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") ||
          text.substr(0, 2).find('\0') != std::string_view::npos;
@@ -49,7 +46,7 @@ class YamlEvents : public YAML::EventHandler {
  public:
   YamlEvents(std::string_view text, NodeBuilder& builder) : text_(text), builder_(builder) {}
 
-  /// Of the document, if there was one.
+  /// Where the document starts, if there was one.
   std::optional<YAML::Mark> start;
 
   void OnDocumentStart(const YAML::Mark& mark) override { start = mark; }
@@ -95,7 +92,7 @@ class YamlEvents : public YAML::EventHandler {
   NodeBuilder& builder_;
 };
 
-/// Empty documents may follow the first.
+/// Parses the first document, which only empty ones may follow.
 ConfigNode only_document(const std::string& text, const Place& origin) {
   std::istringstream stream(text);
   YAML::Parser parser(stream);
@@ -115,7 +112,7 @@ ConfigNode only_document(const std::string& text, const Place& origin) {
 }
 
 /// yaml-cpp holds all of a bracketed list or map in memory, at some 200 bytes a mark, before its first event.
-/// So text with very many marks is first read in part. If they are in a comment or in quotes it meets no
+/// So text with very many marks is first read in part. Marks in a comment or in quotes meet no
 /// limit, and a longer part is tried.
 void try_in_parts(const std::string& text, const Place& origin) {
   constexpr std::size_t kLongestStride = 8 * max_config_values;
@@ -133,20 +130,6 @@ void try_in_parts(const std::string& text, const Place& origin) {
       if (std::exchange(last_error, error.what()) == error.what()) throw;
     }
   }
-}
-
-/// Names what pasting or an editor may have left on a line that failed to parse, or before it.
-std::string likely_cause(const std::string& text, std::size_t number) {
-  std::istringstream stream(text);
-  std::string line, cause;
-  for (std::size_t i = 1; i <= number && std::getline(stream, line); ++i) {
-    // A no-break space after a key is noticed only at a later key.
-    if (line.find("\xC2\xA0") < line.find('#'))
-      cause = " (line " + std::to_string(i) + " has a no-break space)";
-  }
-  if (line.starts_with("```")) return " (remove the Markdown fence)";
-  if (line.find('\t') < line.find_first_not_of(" \t")) return " (indent with spaces, not tabs)";
-  return cause;
 }
 
 }  // namespace
@@ -169,12 +152,10 @@ ConfigNode parse_yaml(std::string_view text, const Place& origin) {
     try_in_parts(yaml, origin);
     return only_document(yaml, origin);
   } catch (const YAML::Exception& error) {
-    const std::size_t line = line_of(error.mark);
-    const bool at_alias = error.msg.starts_with(YAML::ErrorMsg::UNKNOWN_ANCHOR) ||
-                          error.msg == YAML::ErrorMsg::ALIAS_NOT_FOUND ||
-                          error.msg == YAML::ErrorMsg::CHAR_IN_ALIAS;
-    const std::string cause = at_alias ? kAliasHint : likely_cause(yaml, line);
-    NodeBuilder(origin).fail(line, "not valid YAML: " + shortened(error.msg) + cause);
+    NodeBuilder(origin).fail(line_of(error.mark),
+                             "not valid YAML: " + shortened(error.msg) +
+                                 "; the usual causes are tabs, no-break spaces, a Markdown fence, and a "
+                                 "regular expression without quotes, whose '*' starts an alias");
   }
 }
 

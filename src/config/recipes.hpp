@@ -18,9 +18,9 @@ namespace optx::detail {
 /// The arguments of a factory.
 class Signature {
  public:
-  /// From "a, b = 1".
+  /// Takes the positional arguments, as in "a, b = 1".
   explicit Signature(std::string_view positional = {});
-  /// From the list that OPTX_FIELDS keeps.
+  /// Adds the names in the list that OPTX_FIELDS keeps.
   void add_options(std::string_view fields);
 
   const std::string& name(std::size_t position) const { return names_.at(position); }
@@ -147,6 +147,11 @@ class Registry {
     return found == recipes_.end() ? nullptr : found->second;
   }
 
+  bool is_user_defined(std::string_view name) const {
+    const auto recipe = find(name);
+    return recipe && !recipe->is_built_in;
+  }
+
   Names names() const {
     const std::lock_guard lock(mutex_);
     Names result;
@@ -183,5 +188,7 @@ Registry<Schedule>& schedule_recipes();
 
 /// Whether `name` is a function of any kind of recipe.
 bool is_recipe_name(std::string_view name);
+/// Whether `root` calls a registered function, whose name may be a key of Model Garden files too.
+bool is_user_recipe(const ConfigNode& root);
 
 }  // namespace optx::detail

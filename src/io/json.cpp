@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
-#include "io/foreign_file.hpp"
 #include "support/hash.hpp"
 #include "support/messages.hpp"
 
@@ -82,9 +81,8 @@ class JsonScanner {
     reason.remove_prefix(reason.find("] ") + 2);  // The exception's id.
     reason = reason.substr(0, reason.find("; last read"));
     // The parser quotes a number that is too large in full.
-    constexpr std::size_t kMostBytes = 300;
-    fail_damaged(where_, "expected JSON: {}{}", printable(reason.substr(0, kMostBytes)),
-                 reason.size() > kMostBytes ? "..." : "");
+    fail_damaged(where_, "expected JSON: {}; the usual cause is an unfinished download or a Git LFS pointer",
+                 shortened(reason, 300));
   }
 
  private:
@@ -146,9 +144,7 @@ std::string JsonValue::describe() const {
 
 void scan_json(std::string_view where, std::string_view text,
                FunctionRef<void(JsonPath, const JsonValue&)> visit, std::size_t most_values) {
-  if (const std::optional<ForeignFile> foreign = foreign_file(text))
-    fail_damaged(where, "expected JSON, got {}", foreign->what);
-  // The parser would take it for the end of the text.
+  // The parser would take a zero byte for the end of the text.
   if (const std::size_t at = text.find('\0'); at != std::string_view::npos)
     fail_damaged(where, "expected JSON in UTF-8, got a zero byte at offset {}", at);
   const auto scan = [&](FunctionRef<void(JsonPath, const JsonValue&)> each) {
@@ -165,9 +161,7 @@ std::string json_string(std::string_view where, std::string_view text) {
   try {
     return Json(text).dump();
   } catch (const Json::type_error&) {
-    const std::string repaired = Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
-    fail(where, "expected names and metadata in UTF-8, got {}",
-         in_quotes(std::string_view(repaired).substr(1, repaired.size() - 2)));
+    fail(where, "expected names and metadata in UTF-8, got {}", in_quotes(text));
   }
 }
 

@@ -45,7 +45,7 @@ using JsonPath = std::span<const JsonStep>;
 void scan_json(std::string_view where, std::string_view text,
                FunctionRef<void(JsonPath, const JsonValue&)> visit, std::size_t most_values = kMaxJsonValues);
 
-/// `text` as a JSON string. It is an error, starting with `where`, if it is not UTF-8.
+/// `text` as a JSON string. Text that is not UTF-8 is an error that starts with `where`.
 std::string json_string(std::string_view where, std::string_view text);
 
 }  // namespace optx::detail

@@ -18,10 +18,10 @@ constexpr std::string_view kTemporarySuffix = ".optx-tmp";
 struct Target {
   /// Starts each message.
   std::string where;
-  /// Without links.
+  /// The path with its links resolved.
   fs::path path{};
   fs::file_type type = fs::file_type::not_found;
-  /// It was reached as a file that is already open, as through /dev/stdout.
+  /// The target was reached as a file that is already open, as through /dev/stdout.
   bool is_open = false;
 
   bool exists() const { return type != fs::file_type::not_found; }
@@ -54,7 +54,7 @@ Target find_target(std::string where, const fs::path& path) {
   throw SystemError(target.where, "write", ELOOP);
 }
 
-/// This path cannot be replaced by a rename, though it may still be written directly.
+/// The error for a path that a rename cannot replace, though it may still be written directly.
 class NoRename : public SystemError {
   using SystemError::SystemError;
 };

@@ -50,8 +50,9 @@ class FolderLock {
 
 /// Makes `path`, or what it links to, a regular file that is whole and synced. An error leaves no trace.
 ///
-/// Until then it is ".NAME.optx-tmp" beside `path`, and locked. So a second writer waits for the first, and a
-/// later one reuses what a killed one left. Where there is no rename, a new file is written directly.
+/// Until then the draft is ".NAME.optx-tmp" beside `path`, and locked. So a second writer waits for the
+/// first, and a later one reuses what a killed one left. Where there is no rename, a new file is written
+/// directly.
 void replace_file(std::string_view function, const std::filesystem::path& path, FileWriter write);
 
 /// replace_file for a writer that only appends. It also takes whatever else a shell's `>` does, and writes

@@ -18,9 +18,9 @@ class Arguments {
   const Arguments& finite(std::string_view name, double value) const;
   const Arguments& non_negative(std::string_view name, double value) const;
   const Arguments& positive(std::string_view name, double value) const;
-  /// In [0, 1].
+  /// Requires a value in [0, 1].
   const Arguments& fraction(std::string_view name, double value) const;
-  /// In [0, 1), as a bias correction needs.
+  /// Requires a value in [0, 1), as a bias correction needs.
   const Arguments& decay(std::string_view name, double value) const;
   /// At least 0; infinity means no limit.
   const Arguments& limit(std::string_view name, double value) const;

@@ -1,9 +1,14 @@
 #include "support/messages.hpp"
 
+#include <algorithm>
+
 #include "support/text.hpp"
-#include "support/utf8.hpp"
 
 namespace optx::detail {
+
+void fail_with(std::string_view function, const std::string& message) {
+  throw Error(fmt::format("{}: {}", function, message));
+}
 
 std::string in_file(std::string_view function, const std::filesystem::path& path) {
   return fmt::format("{}: '{}'", function, printable(to_utf8(path)));
@@ -18,16 +23,10 @@ std::string_view start_of(std::string_view text, std::size_t bytes) {
 std::string printable(std::string_view text) {
   std::string shown;
   while (!text.empty()) {
-    const auto [code, bytes] = first_character(text);
-    if (code && !is_control(*code)) {
-      shown += text.substr(0, bytes);
-    } else if (code && bytes > 1) {
-      shown += fmt::format("\\u{:04x}", *code);
-    } else {
-      const auto c = static_cast<unsigned char>(text[0]);
-      shown += c == '\n' ? "\\n" : c == '\t' ? "\\t" : c == '\r' ? "\\r" : fmt::format("\\x{:02x}", c);
-    }
-    text.remove_prefix(bytes);
+    const std::string_view run = text.substr(0, text.find_first_of("\"\\"));
+    const std::string escaped = fmt::format("{:?}", run);
+    shown.append(escaped, 1, escaped.size() - 2).append(text.substr(run.size(), 1));
+    text.remove_prefix(std::min(run.size() + 1, text.size()));
   }
   return shown;
 }

@@ -1,4 +1,4 @@
-// The wording of errors about files.
+// Quoting files and their text in errors.
 #pragma once
 
 #include <filesystem>
@@ -17,12 +17,12 @@ std::string in_file(std::string_view function, const std::filesystem::path& path
 /// At most the first `bytes` of `text`, without cutting a UTF-8 character.
 std::string_view start_of(std::string_view text, std::size_t bytes);
 
-/// A file's text with its control characters and whatever is not UTF-8 escaped, so that a terminal shows it
-/// as text.
+/// `text` with its control characters and whatever is not UTF-8 escaped, so that a terminal only shows it.
+/// Backslashes and quotes stay, so a pattern reads as it was typed and a second call changes nothing.
 std::string printable(std::string_view text);
-/// The same, and cut short with "..." if it has more than `bytes`.
+/// `printable(text)`, cut short with "..." if `text` has more than `bytes`.
 std::string shortened(std::string_view text, std::size_t bytes = 200);
-/// The same in quotes.
+/// `shortened(text)` in single quotes.
 std::string in_quotes(std::string_view text);
 /// The first few of `names`, as in "'a', 'b' and 7 more".
 std::string in_quotes(const std::vector<std::string>& names);

@@ -16,6 +16,12 @@ std::from_chars_result read_number(const char* first, const char* last, Integer&
   return std::from_chars(first, last, value);
 }
 
+/// Lowers ASCII letters, whatever the locale.
+inline std::string lower_case(std::string text) {
+  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return text;
+}
+
 // On Windows, a path's plain strings are in the local code page, which lacks most letters.
 inline std::string to_utf8(const std::filesystem::path& path) {
   const std::u8string text = path.u8string();

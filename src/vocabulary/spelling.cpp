@@ -118,7 +118,7 @@ bool is_marked(std::string_view token, std::string_view marker) {
 }
 
 TokenMeaning meaning_of(std::string_view token, const Spelling& spelling, bool is_added) {
-  // Its added tokens have the marker too, as in Gemma's runs of spaces.
+  // SentencePiece's added tokens have the marker too, as in Gemma's runs of spaces.
   if (spelling.kind == TokenSpelling::sentencepiece) return from_sentencepiece(token, spelling.marker);
   if (spelling.kind == TokenSpelling::wordpiece && !is_added) return from_wordpiece(token, spelling.marker);
   if (spelling.kind == TokenSpelling::byte_level && !is_added) {
@@ -141,12 +141,32 @@ void SpellingGuess::add(std::string_view token) {
   }
 }
 
-TokenSpelling SpellingGuess::result() const {
+TokenSpelling SpellingGuess::likeliest() const {
   const std::size_t marked = std::max(sentencepiece_, wordpiece_);
   if (byte_level_ > marked && byte_level_ >= not_byte_level_) return TokenSpelling::byte_level;
   // A long list of words may hold a few with a marker by chance.
   if (marked == 0 || marked < tokens_ / 100) return TokenSpelling::plain;
   return sentencepiece_ >= wordpiece_ ? TokenSpelling::sentencepiece : TokenSpelling::wordpiece;
+}
+
+Spelling SpellingGuess::result() const {
+  constexpr std::size_t kClearLead =
+      3;  // A spelling with over a third of the winner's votes is still in doubt.
+  Spelling best = Spelling::of(likeliest());
+  // In hundredths of a token, so that `plain` can have a vote for each hundred tokens.
+  const auto votes = [&](TokenSpelling kind) -> std::size_t {
+    if (kind == TokenSpelling::sentencepiece) return 100 * sentencepiece_;
+    if (kind == TokenSpelling::wordpiece) return 100 * wordpiece_;
+    if (kind == TokenSpelling::byte_level)
+      return kClearLead * byte_level_ < not_byte_level_ ? 0 : 100 * byte_level_;
+    return best.kind == TokenSpelling::byte_level ? 100 * not_byte_level_ : tokens_;
+  };
+  for (const TokenSpelling kind : {TokenSpelling::plain, TokenSpelling::byte_level,
+                                   TokenSpelling::sentencepiece, TokenSpelling::wordpiece}) {
+    if (kind == best.kind || kClearLead * votes(kind) <= votes(best.kind)) continue;
+    if (!best.rival || votes(kind) > votes(*best.rival)) best.rival = kind;
+  }
+  return best;
 }
 
 }  // namespace optx::detail

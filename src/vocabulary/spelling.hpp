@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -11,12 +12,14 @@ namespace optx::detail {
 
 struct Spelling {
   TokenSpelling kind = TokenSpelling::plain;
-  /// Its sign for a space, or WordPiece's for the rest of a word; "" if it has none.
+  /// The sign for a space, or WordPiece's for the rest of a word; "" if the spelling has none.
   std::string marker{};
+  /// For a guess that was close, the other spelling that the tokens may have.
+  std::optional<TokenSpelling> rival{};
 
-  /// With the usual marker.
+  /// The spelling `kind` with its usual marker.
   static Spelling of(TokenSpelling kind);
-  bool operator==(const Spelling&) const = default;
+  bool operator==(const Spelling& other) const { return kind == other.kind && marker == other.marker; }
 };
 
 /// True if `token` is the marker and more. A marker alone, or a row of "#", is a token of many vocabularies.
@@ -35,9 +38,11 @@ TokenMeaning meaning_of(std::string_view token, const Spelling& spelling, bool i
 class SpellingGuess {
  public:
   void add(std::string_view token);
-  TokenSpelling result() const;
+  Spelling result() const;
 
  private:
+  TokenSpelling likeliest() const;
+
   std::size_t tokens_ = 0;
   // The tokens that speak for each spelling, or against it.
   std::size_t sentencepiece_ = 0;

@@ -14,14 +14,13 @@ Spelling spelling_of(std::string_view text, std::span<const Token> tokens, const
   if (origin.spelling) return *origin.spelling;
   SpellingGuess guess;
   for (const Token& token : tokens) guess.add(text.substr(token.begin, token.length));
-  const TokenSpelling kind = guess.result();
+  Spelling guessed = guess.result();
   // In SentencePiece's own file even a lone marker, as among single characters, is a space.
   Spelling pieces = Spelling::of(TokenSpelling::sentencepiece);
-  if (kind == TokenSpelling::plain && origin.format == VocabularyFormat::sentencepiece &&
-      text.find(pieces.marker) != std::string_view::npos) {
-    return pieces;
-  }
-  return Spelling::of(kind);
+  if (origin.format != VocabularyFormat::sentencepiece) return guessed;
+  const bool has_marker =
+      guessed.kind == TokenSpelling::plain && text.find(pieces.marker) != std::string_view::npos;
+  return has_marker || guessed == pieces ? pieces : guessed;
 }
 
 }  // namespace
@@ -50,7 +49,7 @@ std::span<const Token> TokenList::between(std::int64_t first, std::int64_t end) 
 
 Vocabulary TokenList::with_spelling(TokenSpelling kind) const {
   Origin origin = origin_;
-  origin.spelling = kind == spelling_.kind ? spelling_ : Spelling::of(kind);
+  origin.spelling = kind == spelling_.kind ? Spelling{kind, spelling_.marker} : Spelling::of(kind);
   return wrap(std::make_shared<const TokenList>(text_, tokens_, size_, std::move(origin)));
 }
 

@@ -32,14 +32,13 @@ class TokenList {
     /// The file, in quotes, or "".
     std::string file{};
     VocabularyFormat format = VocabularyFormat::automatic;
-    /// None if it is to be guessed from the tokens.
+    /// The declared spelling; none if it is to be guessed from the tokens.
     std::optional<Spelling> spelling{};
     /// The sorted ids of a tokenizer's added tokens.
     std::vector<std::int64_t> added{};
   };
 
-  /// `tokens` is sorted by id, and `size` is above every id. `spelling` is for a caller that has worked it
-  /// out.
+  /// `tokens` is sorted by id, and `size` is above every id. `spelling` replaces the guess.
   TokenList(std::string text, std::vector<Token> tokens, std::int64_t size, Origin origin,
             std::optional<Spelling> spelling = {});
 
@@ -48,7 +47,7 @@ class TokenList {
 
   std::int64_t size() const { return size_; }
   std::span<const Token> all() const { return tokens_; }
-  /// Those with an id from `first` to before `end`.
+  /// The tokens with an id from `first` to before `end`.
   std::span<const Token> between(std::int64_t first, std::int64_t end) const;
   std::string_view text(const Token& token) const { return {text_.data() + token.begin, token.length}; }
 
@@ -56,6 +55,8 @@ class TokenList {
   const Spelling& spelling() const { return spelling_; }
   bool is_spelling_guessed() const { return !origin_.spelling; }
   Vocabulary with_spelling(TokenSpelling kind) const;
+  /// A copy of the list whose guess is the rival spelling, which must exist.
+  TokenList as_rival() const { return {text_, tokens_, size_, origin_, Spelling::of(*spelling_.rival)}; }
   bool is_added(const Token& token) const;
 
   /// How many lookups `find` overlaps, to hide the time that memory takes.
@@ -80,7 +81,7 @@ class TokenList {
     const Token* first_repeat = nullptr;
 
     std::uint64_t* home(std::uint64_t hash) const { return slots + ((hash & UINT32_MAX) * count >> 32); }
-    /// From `slot` on, the first that is empty or may hold this hash.
+    /// From `slot` on, the first slot that is empty or may hold `hash`.
     std::uint64_t* candidate(std::uint64_t* slot, std::uint64_t hash) const;
     std::uint64_t* after(std::uint64_t* slot) const { return slot + 1 == slots + count ? slots : slot + 1; }
   };

@@ -12,8 +12,7 @@ namespace detail {
 namespace {
 
 VocabularyFormat format_of(const std::filesystem::path& path, std::string_view text) {
-  std::string extension = detail::to_utf8(path.extension());
-  for (char& c : extension) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  const std::string extension = lower_case(to_utf8(path.extension()));
   if (extension == ".json") return VocabularyFormat::json;
   if (extension == ".vocab") return VocabularyFormat::sentencepiece;
   if (looks_like_tiktoken(text, extension == ".tiktoken")) return VocabularyFormat::tiktoken;

@@ -56,7 +56,7 @@ struct TokenizerOutline {
   };
   bool is_tokenizer = false;
   DeclaredSpelling spelling;
-  /// It ends at the first that lacks a field.
+  /// The added tokens, up to the first that lacks a field.
   std::vector<Added> added;
 
   TokenizerOutline(std::string_view where, std::string_view text) {

@@ -1,7 +1,6 @@
 // Files that can be read as one token a line, but whose lines are not tokens.
 #include <set>
 
-#include "io/foreign_file.hpp"
 #include "io/json.hpp"
 #include "support/messages.hpp"
 #include "vocabulary/vocabulary_readers.hpp"
@@ -9,7 +8,7 @@
 namespace optx::detail {
 namespace {
 
-/// So many lines are enough to tell what a file is.
+/// How many lines tell what a file is.
 constexpr std::size_t kSampleLines = 1000;
 
 // Tokens such as "{" and "[PAD]" may well start a file of lines.
@@ -35,6 +34,13 @@ bool looks_like_sentencepiece_model(std::string_view body) {
   return end < body.size() && body[end] == '\x15';
 }
 
+/// Whether `body` starts as a zip, gzip, NumPy, HDF5, GGUF or pickle file does.
+bool looks_like_binary(std::string_view body) {
+  constexpr std::string_view kMagic[] = {"PK\3\4", "\x1f\x8b", "\x93NUMPY", "\x89HDF\r\n", "GGUF\1", "GGUF\2",
+                                         "GGUF\3", "\x80\2",   "\x80\3",    "\x80\4",      "\x80\5"};
+  return std::ranges::any_of(kMagic, [&](std::string_view magic) { return body.starts_with(magic); });
+}
+
 bool has_tab_on_every_line(std::string_view body) {
   while (!body.empty()) {
     if (take_line(body).find('\t') == std::string_view::npos) return false;
@@ -47,7 +53,8 @@ bool is_one_character(std::string_view piece) {
   return std::count_if(piece.begin(), piece.end(), [](char byte) { return (byte & 0xc0) != 0x80; }) == 1;
 }
 
-// Without its heading it differs from pairs of words in that each half is a character or an earlier merge.
+// Without its heading a file of merges differs from pairs of words in that each half is a character or an
+// earlier merge.
 bool looks_like_merges(std::string_view body) {
   if (body.starts_with("#version:")) return true;
   std::set<std::string, std::less<>> merged;
@@ -97,9 +104,8 @@ void refuse_other_formats(std::string_view where, std::string_view text) {
   std::string_view rest = body;
   const std::string first = in_quotes(take_line(rest));
   if (body.starts_with("\xff\xfe") || body.starts_with("\xfe\xff")) refuse("UTF-16", "save it as UTF-8");
-  // The tags of a web page may be tokens.
-  if (const std::optional<ForeignFile> foreign = foreign_file(body); foreign && !body.starts_with('<'))
-    refuse(foreign->what, "give the tokens as text");
+  if (body.starts_with("version https://git-lfs")) refuse("a Git LFS pointer", "run 'git lfs pull'");
+  if (looks_like_binary(body)) refuse("an archive or a binary file", "give the tokens as text");
   if (looks_like_sentencepiece_model(body))
     refuse("a binary SentencePiece model", "give its .vocab or tokenizer.json");
   if (looks_like_json(body)) refuse("JSON", "name the format 'json'");

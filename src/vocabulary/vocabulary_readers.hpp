@@ -11,11 +11,11 @@
 namespace optx::detail {
 
 struct VocabularyText {
-  /// Errors start with it.
+  /// The start of each error's message.
   std::string_view where;
   /// The file's name, in quotes.
   std::string file;
-  /// As in LoadVocabularyOptions.
+  /// LoadVocabularyOptions::size.
   std::int64_t size;
   std::string text;
 };
@@ -26,7 +26,8 @@ Vocabulary read_bert(const VocabularyText& input);
 Vocabulary read_tiktoken(const VocabularyText& input);
 Vocabulary read_json(const VocabularyText& input);
 
-/// By its first line. `is_named_so` is for a file with tiktoken's extension, which needs less proof.
+/// Judges `text` by its first line. `is_named_so` is for a file with tiktoken's extension, which needs less
+/// proof.
 bool looks_like_tiktoken(std::string_view text, bool is_named_so);
 
 /// Refuses a file that is not one token a line, but could be read as such.
@@ -41,7 +42,7 @@ inline std::string_view take_line(std::string_view& rest) {
 }
 
 std::string_view without_byte_order_mark(std::string_view text);
-/// Without a byte-order mark and the empty lines at the end.
+/// `text` without a byte-order mark and the empty lines at the end.
 std::string_view body_of(std::string_view text);
 bool ends_lines_with_cr(std::string_view body);
 

@@ -64,16 +64,15 @@ TEST_CASE("schedule replaces a file whole, and writes through to its standard ou
 TEST_CASE("check and inspect print no control character") {
   const Folder folder;
   folder.write("key.yaml", R"(sgd: {"a\e[2J\u009bé": 1})");
-  check_mentions(run_optx(folder, "check key.yaml").err, {R"(sgd.a\x1b[2J\u009bé: unknown key)"});
-  folder.write("name.yaml", R"(named_chain: [{"a\e\u009b\u202eé)"
-                            "\x9b"
-                            R"(": zero_nans}])");
-  check_mentions(run_optx(folder, "check name.yaml").out, {R"("a\u001b\u009b\u202eé\x9b")"});
+  check_mentions(run_optx(folder, "check key.yaml").err, {R"(sgd.a\x1b[2J\x9bé: unknown key)"});
+  folder.write("name.yaml", R"(named_chain: [{"a\e\u009b\u202eé": zero_nans}])");
+  check_mentions(run_optx(folder, "check name.yaml").out, {R"("a\x1b\x9b\u202eé")"});
+  check_mentions(run_optx(folder, "check name.yaml --json").out, {R"("a\u001b\u009b\u202e\u00e9")"});
 
   const std::string header =
       R"({"__metadata__":{"k\u009b":"v\u001b"},"t\u009b\r":{"dtype":"U8","shape":[0],"data_offsets":[0,0]}})";
   folder.write("a.safetensors", static_cast<char>(header.size()) + std::string(7, '\0') + header);
-  check_mentions(run_optx(folder, "inspect a.safetensors").out, {R"(t\u009b\r )", R"(k\u009b: v\x1b)"});
+  check_mentions(run_optx(folder, "inspect a.safetensors").out, {R"(t\x9b\r )", R"(k\x9b: v\x1b)"});
 }
 
 TEST_CASE("check explains a step on a file's parameters") {

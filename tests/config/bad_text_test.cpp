@@ -66,17 +66,11 @@ TEST_CASE("a tag before its value, or in a part that is ignored, does no harm") 
         resolve("optimizer: {type: sgd}"));
 }
 
-TEST_CASE("a shell's wildcards are answered with a regular expression") {
-  const std::pair<std::string, std::string> cases[] = {{"*.bias", R"(.*\.bias$)"},
-                                                       {"**/norm/*", ".*/norm/.*"},
-                                                       {"*.{bias,scale}", R"(.*\.(bias|scale)$)"},
-                                                       {"?[!0]", ".[^0]$"},
-                                                       {"dense[0", R"(dense\[0)"}};
-  for (const auto& each : cases) {
-    CHECK_REFUSED(detail::Pattern(each.first, "select", "exclude"), "select: exclude", "regular expressions",
-                  "'" + each.second + "'");
-  }
-  CHECK_REFUSED(resolve(masked("exclude: ['*.bias']")), ":4:", R"(did you mean '.*\.bias$')");
+TEST_CASE("a shell's wildcards are refused as no regular expression") {
+  for (const std::string text : {"*.bias", "**/norm/*", "*.{bias,scale}", "?[!0]", "dense[0"})
+    CHECK_REFUSED(detail::Pattern(text, "select", "exclude"), "select: exclude", "not wildcards",
+                  "'" + text + "'");
+  CHECK_REFUSED(resolve(masked("exclude: ['*.bias']")), ":4:", R"(*.bias is '.*\.bias$')");
   CHECK_REFUSED(resolve(masked("exclude: [*.bias]")), ":4:", "alias", "regular expression");
 }
 
@@ -121,7 +115,7 @@ TEST_CASE("a message quotes little of a long text, and no control character") {
   const std::string message =
       test::error_of([&] { (void)load_config(folder.write("a.json", filled)).resolved(); });
   CHECK(message.size() < 1500);
-  test::check_mentions(message, {R"(\x1b\u009b\nkkk)", "..."});
+  test::check_mentions(message, {R"(\x1b\x9b\nkkk)", "..."});
   CHECK(message.find_first_of("\x1b\x9b\n") == std::string::npos);
 }
 

@@ -63,7 +63,7 @@ TEST_CASE("bad input is named with its file, line and key path") {
   CHECK_REFUSED(resolve("optimizer:\n\ttype: sgd\n"), ":2:", "tabs");
   CHECK_REFUSED(resolve("optimizer:\n  sgd:\n    name: 'a\n    momentum: 0.9\n"), "not valid YAML");
   CHECK_REFUSED(resolve("optimizer: {type: sgd}\nlearning_rate:\n  cosine:"), ":3: missing");
-  CHECK_REFUSED(resolve("sgd:\n  momentum:\xC2\xA0 0.9\n  nesterov: true"), "line 2 has a no-break space");
+  CHECK_REFUSED(resolve("sgd:\n  momentum:\xC2\xA0 0.9\n  nesterov: true"), ":3:", "no-break space");
   CHECK_REFUSED(resolve("```yaml\n" + clean + "```"), ":1:", "Markdown");
   CHECK_REFUSED(resolve("a: 1\nb: [1"), "not valid YAML");
   CHECK_REFUSED(resolve(clean + "---\n" + clean), "one YAML document");
@@ -111,6 +111,29 @@ TEST_CASE("text stays text when it is written") {
       parse_config(R"({"a: b": ["null", "1e3", "yes", "x\n\"y\" #", "", {}, [[1], 2]], "<<": 1})");
   CHECK(parse_config(config.to_yaml()).to_json() == config.to_json());
   CHECK(parse_config(config.to_json()).to_yaml() == config.to_yaml());
+}
+
+TEST_CASE("any Unicode text comes back from both written forms") {
+  const test::Folder folder;
+  for (const std::string& text :
+       std::vector<std::string>{"Null", "~", "-", "a: b", " a ", "*a", "0x10", "inf", "1_0", R"(\\.b\"$)",
+                                R"(\u0000\u001b\u007f\t)", R"(\u0085\u00a0\u2028\ufeff)", "größe 重み 😀",
+                                std::string(2000, 'k')}) {
+    CAPTURE(text);
+    const Config config = load_config(folder.write("a.json", "{\"" + text + "\": [\"" + text + "\"]}"));
+    CHECK(parse_config(config.to_yaml()).to_json() == config.to_json());
+    CHECK(load_config(folder.write("b.json", config.to_json())).to_yaml() == config.to_yaml());
+  }
+  CHECK(parse_config("{z: größe, a: [1, 1e-3, .inf, ~, 18446744073709551615]}").to_json() ==
+        "{\n  \"z\": \"größe\",\n  \"a\": [\n    1,\n    0.001,\n    \".inf\",\n    null,\n    "
+        "18446744073709551615\n  ]\n}\n");
+  CHECK(parse_config("{z: {}, a: [[], ~], b: [{c: x}]}").to_yaml() == "z: {}\na: [[], null]\nb:\n  - c: x\n");
+}
+
+TEST_CASE("text that is not UTF-8 is not written as other text") {
+  const Config latin1 = parse_config("a: 1\nb: caf\xe9");
+  CHECK_REFUSED(latin1.to_yaml(), ":2:", "UTF-8", R"('caf\xe9')");
+  CHECK_REFUSED(latin1.to_json(), ":2:", "UTF-8");
 }
 
 TEST_CASE("the locale changes no number") {

@@ -179,20 +179,15 @@ TEST_CASE("no header is written with more tensors than can be read") {
   CHECK_REFUSED(detail::format_header("save_tree", tensors, {}), "at most 1048576 tensors");
 }
 
-TEST_CASE("a file of another format is named, with the way to convert it") {
-  const std::string zip = "PK\3\4" + std::string(26, '\0');
+TEST_CASE("a file of another format is refused with the usual causes") {
   const std::string pointer = "version https://git-lfs.github.com/spec/v1\nsize 12\n";
-  const std::vector<std::array<std::string, 3>> cases = {
-      {zip + "archive/data.pkl", "PyTorch", "safetensors.torch.save_file"},
-      {zip + "arr_0.npy", "npz", "safetensors.numpy.save_file"},
-      {"\x80\x02\x8a\x0al\xfc\x9c\x46\xf9", "pickle", "torch.load"},
-      {std::string("GGUF\3\0\0\0\1", 9), "GGUF", "safetensors.numpy.save_file"},
-      {"\x89HDF\r\n\x1a\n", "HDF5", "safetensors.numpy.save_file"},
-      {pointer, "Git LFS pointer", "git lfs pull"},
-      {"<!DOCTYPE html>\n<html>", "HTML", "download"},
-  };
   const Folder folder;
-  for (const auto& each : cases) CHECK_REFUSED(load_tree(folder.write("model", each[0])), each[1], each[2]);
+  for (const std::string& bytes :
+       std::vector<std::string>{"PK\3\4" + std::string(26, '\0'), "\x80\x02\x8a\x0al\xfc\x9c\x46\xf9",
+                                pointer, "<!DOCTYPE html>\n<html>"}) {
+    CHECK_REFUSED(load_tree(folder.write("model", bytes)), "not a safetensors file",
+                  "safetensors.torch.save_file", "git lfs pull");
+  }
   CHECK_REFUSED(load_tree(folder.write("index.json", pointer)), "Git LFS pointer");
 
   // The length 640 is written as a pickle starts.

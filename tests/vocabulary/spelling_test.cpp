@@ -70,6 +70,30 @@ TEST_CASE("an extended vocabulary keeps its rows, whatever its new tokens look l
   CHECK(matched(kByteLevel, {"Ġthe", "é", "日本", "中文"}) == Indices{1, 4, -1, -1});
 }
 
+TEST_CASE("a match that rests on a close guess is refused") {
+  const Names tied{"the", "##s", "▁a"};
+  CHECK_REFUSED(matched(kByteLevel, tied), "new vocabulary", "sentencepiece or wordpiece", "'the'",
+                "with_spelling");
+  CHECK_REFUSED(matched(tied, kByteLevel), "old vocabulary", "'Ġthe'");
+  CHECK(match_vocabularies(Vocabulary(kByteLevel),
+                           Vocabulary(tied).with_spelling(TokenSpelling::wordpiece)) == Indices{1, 3, -1});
+  CHECK(match_vocabularies(Vocabulary(kByteLevel), Vocabulary(tied).with_spelling(
+                                                       TokenSpelling::sentencepiece)) == Indices{2, -1, -1});
+  CHECK(matched(tied, {"▁a", "##s", "the"}) == Indices{2, 1, 0});
+  CHECK_REFUSED(matched({"▁the", "a"}, {"Ġthe", "日本", "中文"}), "plain or byte_level");
+
+  // One mark in a list of words: likely WordPiece's among 10, likely by chance among 1,000.
+  const auto words = [](std::size_t count) {
+    Names tokens{"the", "##s"};
+    while (tokens.size() < count) tokens.push_back("w" + std::to_string(tokens.size()));
+    return tokens;
+  };
+  CHECK(matched(kByteLevel, words(10))[0] == 1);
+  CHECK_REFUSED(matched(kByteLevel, words(90)), "wordpiece or plain");
+  CHECK_REFUSED(matched(kByteLevel, words(250)), "plain or wordpiece");
+  CHECK(matched(kByteLevel, words(1000))[0] == 2);
+}
+
 TEST_CASE("plain tokens are text, unless they are said to be something else") {
   CHECK(matched(kByteLevel, {"é", "the", " the"}) == Indices{5, 2, 1});
   CHECK(matched({"▁the", "the"}, {"the", " the"}) == Indices{1, 0});

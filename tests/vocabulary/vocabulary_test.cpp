@@ -92,6 +92,7 @@ TEST_CASE("a vocabulary file that would be misread is refused") {
       {"glove.txt", "the 0.4 -1e-2\ncat 0.1 0.3\n", "a word and a number"},
       {"spiece.model", "\n\x0e\n\x05<unk>\x15", "SentencePiece model"},
       {"v.txt", "version https://git-lfs.github.com/spec/v1\nsize 12\n", "Git LFS"},
+      {"v.txt.gz", "\x1f\x8b\x08\nabc", "an archive"},
       {"v.tiktoken", "IQ== 0\nI!== 1\n", "line 2: expected tiktoken's"},
       {"tokenizer.model", "IQ== 0\nIg== 2147483648\n", "line 2: expected tiktoken's"},
       {"v.tiktoken", "IQ== 0\nIg== 0\n", "both have id 0"},

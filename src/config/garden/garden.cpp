@@ -102,7 +102,7 @@ bool is_garden(const Document& document) {
     return entry.key == "optimizer" || entry.key == "warmup" ||
            (entry.has("type") && !is_recipe_name(entry.key));
   };
-  return !document.path.empty() || std::any_of(root.children().begin(), root.children().end(), is_block);
+  return !document.path.empty() || (!is_user_recipe(root) && std::ranges::any_of(root.children(), is_block));
 }
 
 Garden read_garden(const Document& document, GardenNeeds needs) {

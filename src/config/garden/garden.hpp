@@ -15,7 +15,7 @@ struct GardenNeeds {
 };
 
 struct Garden {
-  Schedule rate;  ///< With its warm-up; empty if it was not needed.
+  Schedule rate;  ///< The rate with its warm-up; empty if no rate was needed.
   std::optional<garden::Optimizer> optimizer;
   std::optional<garden::Ema> ema;
   ConfigNode resolved;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "config/text.hpp"
 #include "support/arguments.hpp"
+#include "support/text.hpp"
 
 namespace optx::detail {
 

@@ -111,7 +111,7 @@ struct Ema {
 
 const Names& optimizer_types();
 
-/// These read from `block` and leave it to be finished. They may throw ArgumentError.
+// The readers below leave `block` for the caller to finish, and may throw ArgumentError.
 Optimizer read_optimizer(std::string_view type, Block& block);
 Ema read_ema(Block& block);
 

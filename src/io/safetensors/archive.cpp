@@ -4,7 +4,6 @@
 #include <map>
 
 #include "io/json.hpp"
-#include "io/safetensors/quantized_entries.hpp"
 #include "parallel/threads.hpp"
 #include "support/messages.hpp"
 #include "support/text.hpp"

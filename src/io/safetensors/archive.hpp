@@ -52,7 +52,7 @@ struct Archive {
   std::filesystem::path folder;
   /// Sorted by name.
   std::vector<StoredTensor> tensors;
-  /// With the reserved keys, but for the checksums.
+  /// The metadata with its reserved keys, but for the checksums.
   Metadata metadata;
   bool has_checksums = true;
 };

@@ -12,7 +12,7 @@ namespace optx::detail {
 /// The worst of some values, from good to bad. Masks and pruned logits hold -inf by design.
 enum class Finiteness : std::uint8_t { finite, negative_infinity, infinity, nan };
 
-/// Of contiguous values. Those of a dtype other than the four floats count as finite.
+/// Checks contiguous values. Values of a dtype other than the four floats count as finite.
 Finiteness finiteness_of(const void* values, DType dtype, std::size_t count);
 
 /// True if `from` has finite values that are infinite in `to`.

@@ -25,7 +25,7 @@ struct FileLeaf {
 /// What a file is to hold. It borrows the tensors.
 struct FileContents {
   std::vector<FileLeaf> leaves;
-  /// With the reserved keys, but for the checksums.
+  /// The metadata with its reserved keys, but for the checksums.
   Metadata metadata;
 };
 

@@ -7,6 +7,7 @@
 #include <charconv>
 #include <numeric>
 
+#include "io/safetensors/type_text.hpp"
 #include "support/messages.hpp"
 
 namespace optx::detail {
@@ -25,7 +26,7 @@ std::vector<std::size_t> name_order(const std::vector<TensorEntry>& tensors) {
   return order;
 }
 
-// Of what the header means and not of its bytes, so that it survives another tool's rewriting the file.
+// Hashes what the header means and not its bytes, so that the sum survives another tool's rewriting the file.
 std::string header_checksum(const std::vector<TensorEntry>& tensors, const Metadata& metadata) {
   std::string meaning;
   const auto add = [&](std::string_view text) { meaning += fmt::format("{}:{}", text.size(), text); };
@@ -129,6 +130,33 @@ void remove_added_framework(Metadata& metadata) {
 Metadata user_metadata(Metadata metadata) {
   std::erase_if(metadata, [](const auto& entry) { return entry.first.starts_with(kReservedPrefix); });
   return metadata;
+}
+
+void disguise_quantized(std::string_view where, std::vector<TensorEntry>& tensors, Metadata& metadata) {
+  Metadata types;
+  for (TensorEntry& tensor : tensors) {
+    if (!is_quantized(tensor.known_dtype().value_or(DType::u8))) continue;
+    types.emplace(tensor.name, tensor.dtype + tensor.shape_text());
+    tensor = TensorEntry::of(tensor.name, DType::u8, {tensor.bytes});
+  }
+  if (types.empty()) return;
+  metadata[kQuantizedKey] = json_object(where, types);
+  metadata[kFormatKey] = kCheckpointFormat;  // A reader of format 1 would take the codes for values.
+}
+
+void recognise_quantized(std::string_view where, FileHeader& header) {
+  for (const auto& [name, text] : read_object(where, header.metadata, kQuantizedKey)) {
+    const auto tensor = std::ranges::lower_bound(header.tensors, name, {}, &TensorEntry::name);
+    const bool has_bytes =
+        tensor != header.tensors.end() && tensor->name == name && tensor->known_dtype() == DType::u8;
+    const std::optional<LeafType> type = has_bytes ? type_with_bytes(text, tensor->bytes) : std::nullopt;
+    if (!type || !is_quantized(type->dtype))
+      fail_damaged(where, "expected tensor {} to hold the bytes of 8-bit state, as {}", in_quotes(name),
+                   in_quotes(text));
+    tensor->dtype = to_string(type->dtype);
+    tensor->shape.assign(type->shape.begin(), type->shape.end());
+  }
+  header.metadata.erase(kQuantizedKey);
 }
 
 }  // namespace optx::detail

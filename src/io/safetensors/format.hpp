@@ -31,7 +31,7 @@ inline constexpr std::size_t kBlockBytes = std::size_t{1} << 20;
 
 constexpr std::size_t blocks_in(std::size_t bytes) { return (bytes + kBlockBytes - 1) / kBlockBytes; }
 
-/// For each tensor, one for each block.
+/// For each tensor, a checksum for each block.
 using Checksums = std::vector<std::vector<std::uint64_t>>;
 
 std::uint64_t checksum(const void* data, std::size_t bytes);
@@ -53,7 +53,13 @@ void require_user_metadata(std::string_view where, const Metadata& metadata);
 void add_framework(Metadata& metadata);
 void remove_added_framework(Metadata& metadata);
 
-/// Leaves reserved keys out.
+/// `metadata` without the reserved keys.
 Metadata user_metadata(Metadata metadata);
+
+/// Turns each tensor of 8-bit state, for which safetensors has no dtype, into a vector of U8, and notes its
+/// dtype and shape in `metadata`.
+void disguise_quantized(std::string_view where, std::vector<TensorEntry>& tensors, Metadata& metadata);
+/// Undoes `disguise_quantized`, once the header's checksum has been checked.
+void recognise_quantized(std::string_view where, FileHeader& header);
 
 }  // namespace optx::detail

@@ -7,7 +7,6 @@
 #include <numeric>
 #include <tuple>
 
-#include "io/foreign_file.hpp"
 #include "io/json.hpp"
 #include "io/safetensors/format.hpp"
 #include "io/safetensors/type_text.hpp"
@@ -158,7 +157,7 @@ class HeaderParser {
   std::string_view where_;
   FileHeader header_;
   std::vector<std::pair<std::string, std::string>> metadata_;
-  // Of the last tensor.
+  // What has been read of the last tensor.
   bool has_shape_ = false;
   std::vector<std::size_t> offsets_;
 };
@@ -183,17 +182,7 @@ void require_no_holes(const InputFile& file, FileHeader& header) {
   }
 }
 
-void refuse_foreign_file(const InputFile& file, std::uint64_t length) {
-  std::string start(std::min(file.size(), kSignatureBytes), '\0');
-  file.read(0, start.size(), start.data());
-  // A header's length can begin with the same bytes as another format.
-  const std::string_view text = std::string_view(start).substr(kLengthBytes);
-  if (length <= kMaxHeaderBytes && (text.empty() || text.find_first_of("{ \t\r\n\xef") == 0)) return;
-  if (const std::optional<ForeignFile> foreign = foreign_file(start))
-    fail_damaged(file.where(), "not a safetensors file but {}; {}", foreign->what, foreign->remedy);
-}
-
-/// So that no file is written that would be refused.
+/// Refuses to write a header that `read_header` would refuse.
 void require_readable(std::string_view where, std::size_t tensors, const Metadata& metadata) {
   if (tensors > kMaxTensors) fail(where, "expected at most {} tensors, got {}", kMaxTensors, tensors);
   if (metadata.size() > kMaxMetadataKeys)
@@ -255,14 +244,12 @@ FileHeader read_header(const InputFile& file) {
     fail_damaged(file.where(), "truncated: expected at least {} bytes, got {}", kLengthBytes, file.size());
   std::uint64_t length = 0;
   file.read(0, kLengthBytes, &length);
-  refuse_foreign_file(file, length);
-  if (length > kMaxHeaderBytes) {
-    fail_damaged(file.where(), "not a safetensors file: expected a header of at most {} bytes, got {}",
-                 kMaxHeaderBytes, length);
-  }
-  if (length > file.size() - kLengthBytes) {
-    fail_damaged(file.where(), "truncated: expected a header of {} bytes, got {}", length,
-                 file.size() - kLengthBytes);
+  if (const std::size_t most = std::min(kMaxHeaderBytes, file.size() - kLengthBytes); length > most) {
+    fail_damaged(file.where(),
+                 "{}not a safetensors file: expected a header of at most {} bytes, got {}; the usual cause "
+                 "is PyTorch's zip or pickle format (convert it with safetensors.torch.save_file) or a Git "
+                 "LFS pointer (run 'git lfs pull')",
+                 length > kMaxHeaderBytes ? "" : "truncated, or ", most, length);
   }
   std::string text(length, '\0');
   file.read(kLengthBytes, length, text.data());

@@ -18,10 +18,10 @@ inline constexpr std::size_t kMaxHeaderBytes = 100'000'000;
 /// A tensor as a header describes it. The format has dtypes and ranks that a Tensor cannot have.
 struct TensorEntry {
   std::string name;
-  /// As the format spells it: "F32". A quantized one, which the format lacks, has optx's name.
+  /// The dtype as the format spells it: "F32". A quantized dtype, which the format lacks, has optx's name.
   std::string dtype{};
   std::vector<std::size_t> shape{};
-  /// From the start of the data.
+  /// The offset from the start of the data.
   std::size_t offset = 0;
   std::size_t bytes = 0;
 
@@ -29,7 +29,7 @@ struct TensorEntry {
 
   /// None for the dtypes of less than a byte.
   std::optional<DType> known_dtype() const;
-  /// It is an error, starting with `where`, if no Tensor can hold this one.
+  /// The entry's dtype and shape. An entry that no Tensor can hold is an error that starts with `where`.
   LeafType type(std::string_view where) const;
   /// "f32", as the rest of optx spells it.
   std::string dtype_text() const;

@@ -8,9 +8,9 @@
 
 namespace optx::detail {
 
-/// From "bf16".
+/// Parses a dtype such as "bf16".
 std::optional<DType> dtype_named(std::string_view name);
-/// From "f32[2, 3]". None unless a Tensor with that type has this many bytes.
+/// Parses a type such as "f32[2, 3]". None unless a Tensor of that type takes `bytes`.
 std::optional<LeafType> type_with_bytes(std::string_view text, std::size_t bytes);
 
 }  // namespace optx::detail

@@ -14,7 +14,7 @@ Tree read_tree(const Archive& archive, const std::vector<const StoredTensor*>& c
 
 using LoadedTensors = std::map<std::string_view, Tensor>;
 
-/// The same for tensors that have been read, all of which lie within `name`.
+/// Builds the subtree `name` from tensors that have been read, all of which lie within it.
 Tree assemble_tree(std::string_view where, std::string_view name, std::string_view layout,
                    LoadedTensors tensors);
 

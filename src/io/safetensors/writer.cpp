@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "io/replace.hpp"
-#include "io/safetensors/quantized_entries.hpp"
 #include "support/messages.hpp"
 #include "tensor/elements.hpp"
 #include "tensor/memory.hpp"
