@@ -81,7 +81,7 @@ ResumePoint search_folder(const CheckpointFolder& folder, FunctionRef<void(const
       damage = damage_in([&] { try_step(step); });
     } else if (std::error_code error;
                marks.identity.empty() && fs::is_regular_file(folder.path_of(step), error)) {
-      // It may have been saved last, and have abandoned the one that is resumed.
+      // This checkpoint may have been saved last, and have abandoned the one that is resumed.
       damage = damage_in([&] { Archive(folder.function, folder.path_of(step)); });
     }
     if (damage) point.passed_over.push_back(std::move(*damage));

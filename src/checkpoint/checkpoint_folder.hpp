@@ -23,7 +23,7 @@ struct CheckpointFolder {
                    const CheckpointManagerOptions& options);
 
   std::filesystem::path path_of(std::int64_t step) const;
-  /// In ascending order.
+  /// The steps of the checkpoints, in ascending order.
   std::vector<std::int64_t> steps() const;
   /// Removes the temporary files of killed saves.
   void remove_drafts() const;
@@ -43,9 +43,9 @@ class Survey {
 
   const std::map<std::int64_t, CheckpointMarks>& files() const { return files_; }
   bool is_abandoned(std::int64_t step) const;
-  /// In descending order.
+  /// The steps that are not abandoned, in descending order.
   std::vector<std::int64_t> current() const { return steps(false); }
-  /// In descending order.
+  /// The abandoned steps, in descending order.
   std::vector<std::int64_t> abandoned() const { return steps(true); }
 
   /// What a checkpoint of `step` must record, if anything. It repeats the earlier records, so that they
@@ -81,7 +81,7 @@ struct ResumePoint {
 /// Gives the best checkpoint to `open`, and the next best if that throws a DamagedFileError. It starts again
 /// if a saver removes a file meanwhile.
 ResumePoint find_resume_point(const CheckpointFolder& folder, FunctionRef<void(const Archive&)> open);
-/// With an `open` that verifies the checksums.
+/// Finds the resume point with an `open` that verifies the checksums.
 ResumePoint find_resume_point(const CheckpointFolder& folder);
 
 }  // namespace optx::detail

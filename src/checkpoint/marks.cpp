@@ -24,7 +24,7 @@ AbandonedRecord parse_record(std::string_view text) {
 }
 
 struct HeaderText {
-  /// As much as the file has.
+  /// The header, as far as the file has it.
   std::string text;
   bool is_cut;
 };

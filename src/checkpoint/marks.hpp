@@ -30,7 +30,7 @@ struct AbandonedRecord {
 
 enum class FileKind : std::uint8_t {
   checkpoint,
-  /// It ends within its header, and so holds no tensor. A kill leaves one on a mount without rename.
+  /// A file that ends within its header and holds no tensor, as a kill leaves on a mount without rename.
   stump,
   /// No checkpoint, as far as its header tells.
   other,
@@ -42,10 +42,10 @@ struct CheckpointMarks {
   FileKind kind = FileKind::other;
   /// The header's checksum, which tells a file from any other of the same step. Empty if it has none.
   std::string identity{};
-  /// Empty if it names none. All such checkpoints of a folder are one run.
+  /// The checkpoint's run; empty if it names none. A folder's checkpoints without a run count as one run.
   std::string run{};
   AbandonedRecord abandoned{};
-  /// It has parameters, but none of those that were asked about.
+  /// The checkpoint has parameters, but none of those that were asked about.
   bool is_of_other_model = false;
 };
 

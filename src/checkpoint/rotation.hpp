@@ -18,7 +18,7 @@ class Rotation {
   Rotation(const std::shared_ptr<const CheckpointFolder>& folder, std::int64_t step, const TreeView& params);
 
   Metadata marks() const;
-  /// For a write that could not replace the step's file: removes that if it is damaged or abandoned.
+  /// Removes the step's file if it is damaged or abandoned, for a write that could not replace it.
   bool make_room() const;
   /// Removes the checkpoints that are no longer needed.
   void finish() const;
@@ -27,7 +27,7 @@ class Rotation {
   struct Params {
     Params(std::string_view where, const TreeView& params);
 
-    /// As a checkpoint names them.
+    /// The parameters' names in a checkpoint.
     std::set<std::string> names;
     Finiteness finiteness = Finiteness::finite;
     std::uint64_t digest = 0;

@@ -25,9 +25,9 @@ struct RunUse {
 void note_restore(const std::filesystem::path& folder, const std::string& run);
 void note_save(const std::filesystem::path& folder, const RunUse& use);
 
-/// Its last use in `folder`, or else its restore from another. A run without a mark has only one folder.
+/// The run's last use in `folder`, or else its restore from another. An unmarked run has only one folder.
 std::optional<RunUse> use_of_run(const std::filesystem::path& folder, const std::string& run);
-/// In any folder.
+/// The process's last save, in any folder.
 std::optional<RunUse> last_save();
 
 }  // namespace optx::detail

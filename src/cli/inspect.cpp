@@ -17,7 +17,7 @@ using detail::printable;
 using Row = std::array<std::string, 5>;
 
 struct Statistics {
-  /// Of the finite values.
+  /// The norm of the finite values.
   double norm = 0;
   std::size_t non_finite = 0;
 

@@ -7,7 +7,7 @@
 
 namespace optx::cli {
 
-/// These draw steps 0 to `steps` - 1, and throw an Error if a rate that they sample is not finite.
+// The plots draw steps 0 to `steps` - 1, and throw an Error if a rate that they sample is not finite.
 std::string plot_text(const Schedule& rate, std::int64_t steps);
 std::string plot_svg(const Schedule& rate, std::int64_t steps);
 

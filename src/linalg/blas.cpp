@@ -130,7 +130,7 @@ Gate& gate() {
 [[maybe_unused]] const bool kHandlesForks =
     (gate(), os::on_fork([] { gate().close(); }, [] { gate().open(); }, [] { gate().open(); }), true);
 
-/// While it lives, what this thread asks of the library is not split among threads.
+/// A guard, under which BLAS does not split the calling thread's work among threads.
 class OneThread {
  public:
   OneThread() : openmp_(set_openmp_threads(1)), mkl_(set_mkl_threads(1)) { gate().enter(); }

@@ -16,11 +16,11 @@ bool has_lapack();
 /// The library's name for the kernels that it chose for this CPU, where it has one.
 std::string kernel_name();
 
-/// c = alpha a b + beta c. `c` is not read if beta is 0, and overlaps neither input. Without a BLAS it is a
+/// c = alpha a b + beta c. `c` is not read if beta is 0, and overlaps neither input. Without a BLAS this is a
 /// plain loop.
 template <class T>
 void gemm(T alpha, MatrixInput<T> a, MatrixInput<T> b, T beta, Matrix<T> c);
-/// The same with b = a', for the lower triangle of `c`. The rest of `c` may change too.
+/// c = alpha a a' + beta c, for the lower triangle of `c`. The rest of `c` may change too.
 template <class T>
 void syrk(T alpha, MatrixInput<T> a, T beta, Matrix<T> c);
 

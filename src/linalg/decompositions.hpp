@@ -40,7 +40,7 @@ bool singular_vectors(MatrixInput<T> matrix, Matrix<T> vectors);
 
 // The memory that these take while they run, less what grows only with the side.
 
-/// For `eigenvectors` and `inverse_root`.
+/// The memory that `eigenvectors` and `inverse_root` take.
 constexpr std::size_t eigensystem_bytes(std::size_t side) { return 3 * sizeof(double) * side * side; }
 constexpr std::size_t refinement_bytes(std::size_t side, std::size_t value_bytes) {
   return (sizeof(double) + value_bytes) * side * side;

@@ -12,7 +12,7 @@ struct Matrix {
   T* data = nullptr;
   std::size_t rows = 0;
   std::size_t columns = 0;
-  /// From one row to the next, or if `by_columns` from one column to the next.
+  /// The distance between rows, or with `by_columns` between columns.
   std::size_t stride = columns;
   bool by_columns = false;
 
@@ -24,7 +24,7 @@ struct Matrix {
   Matrix block(std::size_t row, std::size_t column, std::size_t height, std::size_t width) const {
     return {&(*this)(row, column), height, width, stride, by_columns};
   }
-  /// The same shape and layout in other memory.
+  /// A matrix of equal shape and layout over the memory `other`.
   Matrix in(T* other) const { return {other, rows, columns, stride, by_columns}; }
 
   operator Matrix<const T>() const { return {data, rows, columns, stride, by_columns}; }

@@ -39,7 +39,7 @@ class Inputs {
   }
   /// All true if there is none.
   TensorView mask(const std::optional<TreeView>& where) const;
-  /// From 0.
+  /// The axis `given`, counted from 0.
   std::size_t axis(std::int64_t given) const;
   void require_rank(const char* name, std::size_t rank) const;
 
@@ -65,7 +65,7 @@ class Lines {
   void write(std::size_t line);
 
  private:
-  /// With that axis last.
+  /// The array, with the axis of its lines last.
   TensorView array_;
   std::vector<double> values_;
   std::vector<double> raw_;

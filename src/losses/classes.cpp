@@ -6,7 +6,7 @@
 namespace optx::detail::losses {
 namespace {
 
-/// As Inputs::mask, but one that lacks the axis of the classes has a flag for each example.
+/// As Inputs::mask, but a mask that lacks the axis of the classes has a flag for each example.
 TensorView mask_of_classes_or_examples(const Inputs& inputs, const std::optional<TreeView>& where,
                                        std::size_t axis) {
   if (!where) return inputs.mask(where);

@@ -7,7 +7,7 @@
 namespace optx::detail::losses {
 namespace {
 
-/// With a last axis for its one class, if `other` has an axis more.
+/// `array` with a last axis for its one class, if `other` has an axis more.
 TensorView with_class_axis(const TensorView& array, const TensorView& other) {
   Shape shape = array.shape();
   if (shape.rank() + 1 == other.shape().rank()) shape.push_back(1);
@@ -49,7 +49,7 @@ void back_to_logits(std::span<const double> p, std::span<double> grad, std::size
   }
 }
 
-/// For one class of one example.
+/// The sums of one class of one example.
 struct Overlap {
   double both = 0;
   double predicted = 0;

@@ -33,7 +33,7 @@ class Convergence {
   Evaluated lowest_;
   /// How far the value has fallen since the start.
   double fall_ = 0;
-  /// That of the last step that lowered it.
+  /// The fall of the value in the last step that lowered it.
   double last_fall_ = 0;
   /// The largest magnitude that each parameter has had.
   Vector reach_;

@@ -127,7 +127,7 @@ class ConjugateDirections {
     return std::move(*end);
   }
 
-  /// For a direction without upward curvature.
+  /// Looks for a lower point along a direction without upward curvature.
   void try_to_escape(const Evaluated& end, const Vector& direction) {
     if (end.grad == point_.grad && dot_of(direction, end.grad) == 0 && !is_rounding(point_, end))
       throw FitEnds(MinimizeStatus::no_progress,

@@ -8,7 +8,7 @@ namespace optx::detail {
 
 struct NewtonStep {
   Vector step;
-  /// By how much it should lower the value.
+  /// By how much the step should lower the value.
   double fall = 0;
   /// A lower point, found where the objective curves downwards. If there is one, the step is unfinished.
   std::optional<Evaluated> escape{};

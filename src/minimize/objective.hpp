@@ -60,24 +60,24 @@ class Objective {
   std::int64_t evaluations() const { return evaluations_; }
   /// The point of the least finite value, or without one the start.
   const Evaluated& best() const { return best_; }
-  /// Makes this the best point, unless that is lower by more than rounding.
+  /// Makes `point` the best point, unless the best is lower by more than rounding.
   void prefer(const Evaluated& point);
-  /// While it is false, no point becomes the best.
+  /// While `keeps` is false, no point becomes the best.
   void set_keeps_best(bool keeps) { keeps_best_ = keeps; }
-  /// That of a parameter's dtype.
+  /// The machine epsilon of parameter i's dtype.
   double epsilon(std::size_t i) const { return epsilons_[i]; }
 
   /// Evaluates the nearest point to `x` that the bounds and the parameters' dtypes allow.
   Evaluated at(Vector x);
 
-  /// These take any tree like the parameters.
+  // The conversions below take any tree like the parameters.
   Vector read(const TreeView& tree) const;
   void write(const Vector& values, const TreeRef& tree) const;
 
  private:
   Vector read_bound(const char* name, const std::optional<TreeView>& bound, double none) const;
   void check_box() const;
-  /// Such as "value 3 of 'dense/bias'".
+  /// A position's name for messages, such as "value 3 of 'dense/bias'".
   std::string name_of(std::size_t position) const;
 
   const ValueAndGrad& function_;

@@ -32,7 +32,7 @@ double cubic_minimum(const Try& a, const Try& b) {
   return b.step - (b.step - a.step) * (b.slope + root - mix) / (b.slope - a.slope + 2 * root);
 }
 
-/// The same for the parabola with both values and the first slope.
+/// The minimum of the parabola with both values and the first slope.
 double parabola_minimum(const Try& a, const Try& b) {
   const double width = b.step - a.step;
   return a.step + width * a.slope / (2 * (a.slope - (b.value - a.value) / width));
@@ -47,7 +47,7 @@ double secant_zero(const Try& a, const Try& b) {
 struct Interval {
   /// The lowest so far.
   Try low;
-  /// It means nothing until `brackets`.
+  /// The other end of the bracket, which means nothing until `brackets`.
   Try other;
   bool brackets = false;
 

@@ -7,7 +7,7 @@ namespace optx::detail {
 struct SearchResult {
   /// None if no lower value was found.
   std::optional<Evaluated> point;
-  /// That of the last try, if no try was finite.
+  /// What was not finite in the last try, if no try was finite.
   std::string fault;
 };
 

@@ -43,7 +43,7 @@ class Coordinates {
   using Record = FunctionRef<void(Updates& x, const Column& first, const Column& second)>;
   /// Calls `record`, computing in f64.
   void read(Record record) const;
-  /// The same, and then x is replaced by the result. A rule that only picks among values needs no `wide`
+  /// Calls `record`, and replaces x by the result. A rule that only picks among values needs no `wide`
   /// type.
   void rewrite(Record record, bool wide = true) const;
 

@@ -36,7 +36,7 @@ struct CrossedRule {
   }
 };
 
-/// So that a rule serves for a single number too.
+/// `where` on scalars, so that a rule serves for a single number too.
 constexpr double where(bool condition, double yes, double no) { return condition ? yes : no; }
 
 /// By how much x, or |x| with the sign of x, is above `top + threshold`. The two are apart so that a small

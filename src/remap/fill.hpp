@@ -13,7 +13,7 @@ namespace optx::detail {
 struct CellRun {
   std::size_t to;
   std::size_t count;
-  /// Where they start in the old row; none if they are new.
+  /// Where the cells start in the old row; none for new cells.
   std::optional<std::size_t> from;
 };
 

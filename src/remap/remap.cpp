@@ -25,7 +25,7 @@ Tensor remap_axis(const char* function, const TensorView& old, std::size_t axis,
 
 detail::StoredTensor find_matrix(std::string_view function, const std::filesystem::path& path,
                                  const std::string& name) {
-  // Its shard alone is opened, and so stays open.
+  // The tensor's shard alone is opened, and so stays open.
   const detail::Archive archive(function, path, [&](const std::string& each) { return each == name; });
   if (archive.tensors.empty()) detail::Archive(function, path).refuse_missing(name);
   const detail::StoredTensor& tensor = archive.at(name);

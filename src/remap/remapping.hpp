@@ -30,16 +30,16 @@ struct OldTensor {
   /// Copies a run of its row-major bytes, which is a whole number of values.
   std::function<void(std::size_t first, std::size_t bytes, void* out)> read;
 
-  /// It must outlive the result, and the caller verifies its checksums.
+  /// `stored` must outlive the result, and the caller verifies its checksums.
   static OldTensor of(const StoredTensor& stored);
   static OldTensor of(const TensorView& memory);
 };
 
 struct Remapping {
   std::string where;
-  /// One for each axis, of which there is at least one. An axis without indices stays as it is.
+  /// The indices of each axis, of one or more. An axis without indices stays as it is.
   std::vector<std::optional<AxisIndices>> axes;
-  /// Without one, new cells keep their value.
+  /// Without a fill, new cells keep their value.
   std::optional<Fill> fill{};
   std::int64_t max_rows_in_memory = -1;
   /// What a fill adds to the row of a position.

@@ -28,7 +28,7 @@ MatchVocabulariesOptions column_options(const RemapMatrixOptions& options) {
   return {.num_new_ids = options.new_col_vocab_size, .num_oov_buckets = options.num_col_oov_buckets};
 }
 
-/// For an axis without vocabularies.
+/// The indices of an axis without vocabularies.
 std::optional<AxisIndices> window(std::string_view function, const MatchVocabulariesOptions& options,
                                   const MatchNames& names, std::size_t extent, std::string_view owner) {
   const std::int64_t count =

@@ -56,14 +56,15 @@ bool lock(Handle file);
 std::optional<bool> is_at(Handle file, const Path& path);
 /// Empties a draft, and gives it the owner and the mode of the file that it is to replace.
 bool prepare_draft(Handle draft, const Path& replaced);
-/// In one step, whether or not there is a file at `to`. `from` is the draft's path.
+/// Renames the draft at `from` in one step, whether or not there is a file at `to`.
 bool rename_draft(Handle draft, const Path& from, const Path& to);
 bool remove(const Path& path);
-/// In UTF-8, with "." and ".." or without. libstdc++'s directory_iterator terminates if an allocation fails.
+/// The names in `folder` in UTF-8, with "." and ".." or without. libstdc++'s directory_iterator terminates if
+/// an allocation fails.
 std::optional<std::vector<std::string>> names_in(const Path& folder);
 bool is_write_protected(const Path& path);
 
-/// Whether this errno is one of the ways in which a file system says that it lacks an operation.
+/// Whether the errno `code` is one of the ways in which a file system says that it lacks an operation.
 bool means_unsupported(int code);
 
 /// Whole pages of zeros, which take no memory until they are written; null if there is no room.
@@ -74,7 +75,7 @@ void forget_pages(void* pages, std::size_t bytes);
 /// A hint that this memory is read from end to end.
 void advise_huge_pages(char* data, std::size_t bytes);
 
-/// Calls these before each fork, and in the child and the parent after it. Any may be null.
+/// Registers handlers for before each fork, and for the child and the parent after it. Any may be null.
 void on_fork(void (*before)(), void (*in_child)(), void (*in_parent)() = nullptr);
 
 /// Whether standard error is a terminal that takes ANSI escapes.
@@ -82,7 +83,7 @@ bool errors_go_to_terminal();
 
 /// The most that `random_bytes` gives at once.
 inline constexpr std::size_t kMaxRandomBytes = 256;
-/// From the system's cryptographic generator.
+/// Fills `out` from the system's cryptographic generator.
 bool random_bytes(void* out, std::size_t bytes);
 
 }  // namespace optx::detail::os

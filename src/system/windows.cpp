@@ -7,7 +7,7 @@
 #define NOMINMAX
 #endif
 #include <windows.h>
-// It needs the types of windows.h.
+// ntsecapi.h needs the types of windows.h.
 #include <ntsecapi.h>
 
 #include <algorithm>
