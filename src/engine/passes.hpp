@@ -91,8 +91,6 @@ struct Sweep {
   std::span<const Task> tasks{};
   /// Leaves that would hold up one worker for too long. All work on each of them, pass by pass.
   std::span<const std::size_t> shared_leaves{};
-  /// The most values that go through a pass's stages together. Small leaves share a tile.
-  std::size_t tile = 0;
   /// Each pass goes through all the leaves before the next starts, and the CPU waits for its sums.
   bool is_queued = false;
 };
@@ -102,9 +100,9 @@ inline Sweep all_at_once(std::span<const Job> jobs, std::span<const Extent> leav
   return {.jobs = jobs, .leaves = leaves, .workers = leaves.size(), .is_queued = true};
 }
 
-/// Tiles are multiples of the first and at most the second. Their length changes no bit of any result.
-inline constexpr std::size_t kShortestTile = 256;
-inline constexpr std::size_t kLongestTile = 512;
+/// The most values that go through a pass's stages together. Small leaves share a tile. A longer tile keeps
+/// one stage busy for so long that the streams of the others run dry.
+inline constexpr std::size_t kTile = 256;
 
 Sweep divide(std::span<const Job> jobs, std::span<const Extent> leaves, FunctionRef<std::size_t()> workers,
              Arena& arena);

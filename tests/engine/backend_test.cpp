@@ -9,7 +9,7 @@
 namespace optx::detail {
 namespace {
 
-TEST_CASE("the length of a tile changes no bit of a result, a sum or a random number") {
+TEST_CASE("how leaves share tiles changes no bit of a result, a sum or a random number") {
   const NoiseRule noise{.deviation = 1};
   const Operand update{0, {DType::f32, Layout::update}};
   const Stage stages[] = {{.kernels = &builtin_kernels<NoiseRule>(), .constants = &noise, .seed = 7},
@@ -18,7 +18,7 @@ TEST_CASE("the length of a tile changes no bit of a result, a sum or a random nu
   const Pass pass{{0, floats}, stages, Operand{1, floats}};
   const Job job{.passes = {&pass, 1}};
 
-  const auto results_with = [&](std::size_t tile) {
+  const auto results_with = [&](bool one_by_one) {
     Tree results;
     std::vector<Tensor> inputs;
     std::vector<Extent> leaves;
@@ -34,16 +34,18 @@ TEST_CASE("the length of a tile changes no bit of a result, a sum or a random nu
       columns[1].push_back({results[i].tensor().data(), nullptr});
       columns[2].push_back({&sums[i], nullptr});
     }
-    const Task all{{0, 0}, {leaves.size(), 0}};
+    std::vector<Task> tasks;
+    for (std::size_t i = 0; i < (one_by_one ? leaves.size() : 1); ++i)
+      tasks.push_back({{i, 0}, {one_by_one ? i + 1 : leaves.size(), 0}});
     Cell* const table[] = {columns[0].data(), columns[1].data(), columns[2].data()};
-    make_cpu_backend()->run({.jobs = {&job, 1}, .leaves = leaves, .tasks = {&all, 1}, .tile = tile}, table);
+    make_cpu_backend()->run({.jobs = {&job, 1}, .leaves = leaves, .tasks = tasks}, table);
     for (const WideFloat sum : sums) results.push_back(static_cast<double>(sum));
     return results;
   };
-  const Tree shortest = results_with(kShortestTile);
-  CHECK(test::identical_bits(shortest, results_with(kLongestTile)));
-  CHECK(shortest[std::size_t{8 + 6}].tensor().item() ==
-        Approx(dot(shortest[std::size_t{6}], shortest[std::size_t{6}])));
+  const Tree shared = results_with(false);
+  CHECK(test::identical_bits(shared, results_with(true)));
+  CHECK(shared[std::size_t{8 + 6}].tensor().item() ==
+        Approx(dot(shared[std::size_t{6}], shared[std::size_t{6}])));
 }
 
 }  // namespace

@@ -12,7 +12,7 @@
 namespace optx::detail {
 
 /// It sets the bits of sums, so it does not follow the length of a tile.
-inline constexpr std::size_t kSummedAtOnce = kShortestTile;
+inline constexpr std::size_t kSummedAtOnce = kTile;
 
 /// Holds any sum of squares of finite values of type T.
 template <class T>

@@ -24,12 +24,7 @@ struct WorkerScratch {
 class LeafRun {
  public:
   LeafRun(const Sweep& sweep, Table table, const Extent& leaf, WorkerScratch& scratch, std::size_t threads)
-      : sweep_(sweep),
-        job_(sweep.jobs[leaf.job]),
-        table_(table),
-        leaf_(leaf),
-        scratch_(scratch),
-        threads_(threads) {}
+      : job_(sweep.jobs[leaf.job]), table_(table), leaf_(leaf), scratch_(scratch), threads_(threads) {}
 
   LeafRun(const LeafRun&) = delete;
   ~LeafRun() {
@@ -66,7 +61,7 @@ class LeafRun {
     whole.count = leaf_.shape->count();
     float* const values = scratch_.temporaries.array<float>(std::max<std::size_t>(whole.count, 1)).data();
     const Pass join{.source = operand, .destination = Operand{.storage = {DType::f32, Layout::leaf_scratch}}};
-    run_tiles({Job{}, join, table_, sweep_.tile, values}, {&whole, 1}, 0, whole.count);
+    run_tiles({Job{}, join, table_, values}, {&whole, 1}, 0, whole.count);
     return scratch_.temporaries.make(TensorView(values, DType::f32, *leaf_.shape));
   }
 
@@ -79,7 +74,7 @@ class LeafRun {
 
   void run_pass(const Pass& pass) {
     if (pass.destination && pass.destination->storage.layout == Layout::leaf_scratch) stored();
-    const PassOnTable work{job_, pass, table_, sweep_.tile, stored_};
+    const PassOnTable work{job_, pass, table_, stored_};
     for_each_share(leaf_.count, std::lcm(16 * kBlock, job_.grain(leaf_)), threads_,
                    [&](std::size_t begin, std::size_t end) {
                      run_tiles(work, {&leaf_, 1}, begin, end);
@@ -98,7 +93,6 @@ class LeafRun {
     scratch_.temporaries.reset();
   }
 
-  const Sweep& sweep_;
   const Job& job_;
   Table table_;
   const Extent& leaf_;
@@ -116,8 +110,7 @@ void run_task(const Sweep& sweep, Table table, const Task& task, WorkerScratch& 
     if (job.goes_leaf_by_leaf()) {
       for (const Extent& leaf : leaves) LeafRun(sweep, table, leaf, scratch, 1).run();
     } else {
-      run_tiles({job, job.passes.front(), table, sweep.tile}, leaves,
-                first == task.from.leaf ? task.from.offset : 0,
+      run_tiles({job, job.passes.front(), table}, leaves, first == task.from.leaf ? task.from.offset : 0,
                 last > task.to.leaf ? task.to.offset : leaves.back().count);
     }
   }
@@ -164,9 +157,9 @@ T* WholeLeaf<T>::open(std::size_t operand) const {
     return static_cast<T*>(const_cast<void*>(tensor.data()));
   const std::size_t count = on_rows != nullptr ? shape.count() : tensor.size();
   T* const values = temporary(count);
-  double raw[kLongestTile];
-  for (std::size_t first = 0; first < count; first += kLongestTile) {
-    const std::size_t run = std::min(kLongestTile, count - first);
+  double raw[kTile];
+  for (std::size_t first = 0; first < count; first += kTile) {
+    const std::size_t run = std::min(kTile, count - first);
     on_rows != nullptr ? gather_rows(tensor, on_rows->index, first, run, raw)
                        : gather(tensor, first, run, raw);
     convert(raw, tensor.dtype(), values + first, dtype_of<T>(), run);

@@ -15,20 +15,20 @@
 namespace optx::detail {
 namespace {
 
-static_assert(kValuesPerSeed % kLongestTile == 0, "a piece has one seed");
+static_assert(kValuesPerSeed % kTile == 0, "a piece has one seed");
 
 // After the operands' buffers come the source's, and two for the parts of a corrected parameter.
 constexpr std::size_t kSourceSlot = kMaxOperands;
 constexpr std::size_t kJoinSlot = kSourceSlot + 1;
 
-alignas(kLineBytes) constexpr double kZeros[kLongestTile] = {};
+alignas(kLineBytes) constexpr double kZeros[kTile] = {};
 
 template <class T>
 class TileRunner {
   using Other = typename ArrayKernels<T>::Other;
   static constexpr DType kDType = dtype_of<T>();
   static constexpr std::size_t kLine = kLineBytes / sizeof(T);
-  static constexpr std::size_t kMostPieces = kLongestTile / kLine;
+  static constexpr std::size_t kMostPieces = kTile / kLine;
 
   /// Where a piece comes from.
   struct Place {
@@ -61,19 +61,19 @@ class TileRunner {
   void add(const Extent& leaf, std::size_t begin, std::size_t end) {
     const bool is_scattered = work_.job.on_rows && leaf.count != leaf.shape->count();
     bool may_repeat = true;
-    for (std::size_t offset = begin; offset < end; offset += work_.tile) {
-      const std::size_t count = std::min(work_.tile, end - offset);
+    for (std::size_t offset = begin; offset < end; offset += kTile) {
+      const std::size_t count = std::min(kTile, end - offset);
       const std::size_t padded = (count + kLine - 1) / kLine * kLine;
-      if (filled_ + padded > work_.tile) run();
+      if (filled_ + padded > kTile) run();
       places_[size_] = {&leaf, offset, count, filled_, is_scattered};
       pieces_[size_].seed = 0;
       pieces_[size_].count = padded;
       pieces_[size_++].position = offset % kValuesPerSeed;
       filled_ += padded;
       is_ragged_ = is_ragged_ || padded != count || is_scattered;
-      if (may_repeat && end - offset >= 3 * work_.tile) {
+      if (may_repeat && end - offset >= 3 * kTile) {
         may_repeat = false;
-        offset += run_and_repeat((end - offset) / work_.tile - 1) * work_.tile;
+        offset += run_and_repeat((end - offset) / kTile - 1) * kTile;
       }
     }
   }
@@ -111,7 +111,7 @@ class TileRunner {
     run();
     if (!std::exchange(keeps_calls_, false)) return 0;
     for (std::size_t i = 0; i < more; ++i) {
-      places_[0].offset += work_.tile;
+      places_[0].offset += kTile;
       for (Call& each : std::span(calls_, call_count_)) repeat(each);
     }
     return more;
@@ -151,7 +151,7 @@ class TileRunner {
       const bool is_buffer =
           reinterpret_cast<std::uintptr_t>(stream) - reinterpret_cast<std::uintptr_t>(this) < sizeof(*this);
       if (!is_buffer && stream != kZeros)
-        stream = const_cast<char*>(static_cast<const char*>(stream)) + work_.tile * size_of(dtype);
+        stream = const_cast<char*>(static_cast<const char*>(stream)) + kTile * size_of(dtype);
     };
     Piece& piece = kept.piece;
     if (kept.kind == Call::Kind::fetch)
@@ -276,8 +276,7 @@ class TileRunner {
     const Place& place = places_[i];
     WideFloat& block = static_cast<WideFloat*>(cell(stage.result, i).data)[place.offset / kBlock];
     if (place.offset % kBlock == 0) block = 0;
-    for (std::size_t done = 0; done < place.count; done += kSummedAtOnce)
-      block += checked_sum(stage.sum, x + done, y + done, std::min(kSummedAtOnce, place.count - done));
+    block += checked_sum(stage.sum, x, y, place.count);
   }
 
   static bool converts_halves(DType dtype) { return kDType == DType::f32 && size_of(dtype) == 2; }
@@ -371,8 +370,8 @@ class TileRunner {
       array_kernels<T>().to_other(from, static_cast<Other*>(values), pieces_[i].count);
     } else if (seed != 0 && size_of(dtype) == 2) {
       // Only floats have a kernel for it, and it works on whole cache lines of them.
-      alignas(kLineBytes) float floats[kLongestTile] = {};
-      alignas(kLineBytes) std::uint16_t halves[kLongestTile] = {};
+      alignas(kLineBytes) float floats[kTile] = {};
+      alignas(kLineBytes) std::uint16_t halves[kTile] = {};
       convert(from, kDType, floats, DType::f32, pieces_[i].count);
       run_conversion(StoreRule{}, floats, floats, halves, dtype, i, seed);
       std::memcpy(values, halves, pieces_[i].count * size_of(dtype));
@@ -407,9 +406,9 @@ class TileRunner {
   Piece pieces_[kMostPieces];
   void* stored_[kMaxOperands][kMostPieces];
   alignas(kLineBytes) char constants_[kMaxRuleBytes];
-  alignas(kLineBytes) T update_[kLongestTile];
-  alignas(kLineBytes) T native_[kMaxOperands][kLongestTile];
-  alignas(kLineBytes) char raw_[kJoinSlot + 2][kLongestTile * sizeof(double)];
+  alignas(kLineBytes) T update_[kTile];
+  alignas(kLineBytes) T native_[kMaxOperands][kTile];
+  alignas(kLineBytes) char raw_[kJoinSlot + 2][kTile * sizeof(double)];
 };
 
 template <class T>

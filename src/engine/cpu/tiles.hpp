@@ -9,7 +9,6 @@ struct PassOnTable {
   const Job& job;
   const Pass& pass;
   Table table;
-  std::size_t tile;
   /// What Layout::leaf_scratch stands for.
   void* leaf_scratch = nullptr;
 };

@@ -87,8 +87,7 @@ Sweep divide(std::span<const Job> jobs, std::span<const Extent> leaves, Function
              Arena& arena) {
   std::size_t work = 0;
   for (const Extent& leaf : leaves) work += cost_of(leaf);
-  // A longer tile keeps one stage busy for so long that the streams of the others run dry.
-  Sweep sweep{.jobs = jobs, .leaves = leaves, .workers = workers_for(work, workers), .tile = kShortestTile};
+  Sweep sweep{.jobs = jobs, .leaves = leaves, .workers = workers_for(work, workers)};
   const std::span<const Task> bands = work > kBlock ? tasks_by_band(jobs, leaves, arena) : sweep.tasks;
   if (sweep.workers == 1 && bands.empty()) {
     sweep.tasks = {arena.make(Task{{0, 0}, {leaves.size(), 0}}), 1};
