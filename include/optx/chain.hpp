@@ -29,7 +29,7 @@ Transformation<std::tuple<S...>> chain(const Transformation<S>&... links) {
       }));
 }
 
-/// The same for links that are known only at run time. Reach their states with `state[i]`.
+/// A chain of links that are known only at run time. Reach their states with `state[i]`.
 GradientTransformation chain(std::vector<GradientTransformation> links);
 
 /// The state of each link, by its name.

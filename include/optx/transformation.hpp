@@ -98,7 +98,7 @@ class Transformation {
   template <detail::ErasesTo<S> Other>
   Transformation(const Transformation<Other>& other) : definition_(definition_of(other)) {}
 
-  /// The same transformation, with `check(const Updates&, const S&)` called before any stage of a call has
+  /// This transformation, with `check(const Updates&, const S&)` called before any stage of a call has
   /// run. It refuses the call by throwing, and can read the state, the parameters and the extra arguments.
   template <class Check>
   [[nodiscard]] Transformation with_check(Check check) const {
@@ -109,7 +109,7 @@ class Transformation {
         }));
   }
 
-  /// The same transformation, declared to apply `inner` to all its leaves with the state `field`. Then
+  /// This transformation, declared to apply `inner` to all its leaves with the state `field`. Then
   /// `inner` is checked before the first write, and `describe`, `lazy_rows` and MPI see it.
   template <class Inner, class Field, class Owner>
   [[nodiscard]] Transformation with_inner(const Transformation<Inner>& inner, Field Owner::*field) const {
@@ -138,7 +138,7 @@ class Transformation {
     return {std::move(updates), std::move(state)};
   }
 
-  /// The same, with extra arguments and without parameters.
+  /// `update`, with extra arguments and without parameters.
   template <class Given, std::same_as<ExtraArgs> Extra>
   std::pair<Tree, S> update(const TreeView& grads, Given&& state, const Extra& extra_args) const {
     return update(grads, std::forward<Given>(state), std::nullopt, extra_args);
@@ -173,10 +173,10 @@ using GradientTransformation = Transformation<State>;
 
 /// params + updates, rounded to each parameter's dtype. An absent or zero update leaves the bits alone.
 Tree apply_updates(const TreeView& params, const TreeView& updates);
-/// The same, into the parameters' own memory.
+/// apply_updates, into the parameters' own memory.
 void apply_updates_in_place(const TreeRef& params, const TreeView& updates);
 
-/// The same, reusing the memory of parameters that are passed with std::move.
+/// apply_updates, reusing the memory of parameters that are passed with std::move.
 template <std::same_as<Tree> T>
 Tree apply_updates(T&& params, const TreeView& updates) {
   apply_updates_in_place(params, updates);

@@ -42,12 +42,12 @@ std::string describe_decay(const ScalarOrSchedule& weight_decay);
 
 /// The extra argument `name`, which must be a number.
 double number_argument(const Updates& updates, std::string_view name);
-/// The same, and finite.
+/// The extra argument `name`, which must be a finite number.
 double finite_argument(const Updates& updates, std::string_view name);
 
-/// One that must be a tree of gradients for the parameters.
+/// The extra argument `name`, which must be a tree of gradients for the parameters.
 const TreeView& tree_argument(const Updates& updates, std::string_view name);
-/// One that must be a function.
+/// The extra argument `name`, which must be a function.
 const ValueAndGrad& callback_argument(const Updates& updates, std::string_view name);
 
 }  // namespace optx::detail

@@ -14,7 +14,7 @@ class OwnSteps {
   /// `step` is that number for a leaf that has missed none. It changes nothing.
   OwnSteps(const Updates& updates, const StateLedger& ledger, std::int64_t step);
 
-  /// The same, and the ledger notes that the absent leaves miss this step.
+  /// The leaves' steps, after the ledger has noted that the absent leaves miss this step.
   static OwnSteps take(const Updates& updates, StateLedger& ledger, std::int64_t step);
 
   /// For a state without a count: 1 for a leaf's first step, and 2 for any later one. `has_run` says that the

@@ -27,7 +27,7 @@ class Queue {
 
   /// Fills in where the device has the tables. They are uploaded unless it has them already.
   void launch(PassLaunch launch, std::span<const Slot> layout, std::span<const Slot> program);
-  /// The same for `starts`.
+  /// Fills in where the device has `starts`, which are uploaded unless it has them already.
   void launch(TotalLaunch launch, std::span<const Slot> starts);
   void launch(const MoveLaunch& launch);
 

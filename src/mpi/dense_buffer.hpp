@@ -35,7 +35,7 @@ class DenseBuffer {
 
   /// Replaces each leaf by its sum over the ranks.
   void sum_everywhere(const Ranks& ranks) const;
-  /// The same, but only a leaf's owner may read the result.
+  /// sum_everywhere, but only a leaf's owner may read the result.
   void sum_at_owners(const Ranks& ranks) const;
 
   /// Runs what is pending on this rank's leaves into the buffer.

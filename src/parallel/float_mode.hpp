@@ -8,7 +8,7 @@ namespace optx::detail {
 /// What a thread's control registers say.
 struct FloatMode {
   static FloatMode current();
-  /// The same, with subnormal numbers flushed to zero. Moments that decay into that range would otherwise
+  /// This mode, with subnormal numbers flushed to zero. Moments that decay into that range would otherwise
   /// make every later step many times slower.
   FloatMode flushing() const;
 

@@ -70,7 +70,7 @@ inline bool is_bookkeeping(const TensorView& tensor) {
 
 /// For the functions that run only on the CPU. `what` names the tensor.
 void require_cpu(std::string_view function, std::string_view what, const TensorView& tensor);
-/// The same for each leaf.
+/// require_cpu for each leaf.
 void require_cpu(std::string_view function, const TreeView& tree);
 
 }  // namespace optx::detail

@@ -23,7 +23,7 @@ class Outline {
 
   /// Depth first with keys sorted.
   std::span<const Entry> leaves() const { return leaves_; }
-  /// The same for trees with the same containers and keys.
+  /// A hash that is equal for trees with the same containers and keys.
   std::uint64_t structure() const { return structure_; }
 
  private:

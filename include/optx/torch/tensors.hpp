@@ -244,7 +244,7 @@ inline TreeRef parameters(const Tensors& tensors) {
   return tree;
 }
 
-/// The same, only to be read, which leaves the version counters alone.
+/// The parameters, only to be read, which leaves the version counters alone.
 inline TreeView read_parameters(const Tensors& tensors) {
   return tensors.as_model<TreeView>([](auto leaf) {
     return TreeView(detail::watched_leaf([leaf](bool) { return leaf->memory(); }, leaf->other_names));

@@ -24,7 +24,7 @@ struct ClipByGlobalNormState {
 /// Updates that hold an infinity pass unchanged, so that `apply_if_finite` sees it.
 Transformation<ClipByGlobalNormState> clip_by_global_norm(double max_norm);
 
-/// The same with a norm for each leaf, as TensorFlow's `clipnorm`.
+/// clip_by_global_norm with a norm for each leaf, as TensorFlow's `clipnorm`.
 Transformation<EmptyState> clip_by_block_norm(double max_norm);
 
 /// u = g min(1, threshold / rms(g)) for each leaf (Shazeer and Stern 2018, arXiv:1804.04235).

@@ -24,7 +24,7 @@ struct MuonDimensionNumbers {
 
 /// The (a, b, c) of the Newton-Schulz iterations.
 struct NewtonSchulzCoefficients {
-  /// The same for each of the ns_steps iterations.
+  /// One triple for each of the ns_steps iterations.
   NewtonSchulzCoefficients(double a, double b, double c) : rows{{a, b, c}}, repeated(true) {}
 
   /// One iteration a row. There may be at most ns_steps rows.

@@ -24,7 +24,7 @@ struct AddDecayedWeightsState {
 Transformation<AddDecayedWeightsState> add_decayed_weights(const ScalarOrSchedule& weight_decay = 0.0,
                                                            const AddDecayedWeightsOptions& options = {});
 
-/// The same where g and p have the same sign or one is 0, and u = g elsewhere (Chen et al. 2025,
+/// add_decayed_weights where g and p have the same sign or one is 0, and u = g elsewhere (Chen et al. 2025,
 /// arXiv:2510.12402). So the decay never pulls against the step. Needs `params`.
 Transformation<AddDecayedWeightsState> add_cautious_weight_decay(
     const ScalarOrSchedule& weight_decay = 0.0, const AddDecayedWeightsOptions& options = {});

@@ -46,7 +46,7 @@ struct ConditionalState {
 Transformation<ConditionalState> conditionally_mask(const GradientTransformation& inner,
                                                     const StepCondition& should_transform_fn);
 
-/// The same, but the other steps' updates pass through unchanged.
+/// As conditionally_mask, but the other steps' updates pass through unchanged.
 Transformation<ConditionalState> conditionally_transform(const GradientTransformation& inner,
                                                          const StepCondition& should_transform_fn);
 

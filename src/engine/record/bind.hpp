@@ -10,15 +10,15 @@ namespace optx::detail {
 
 /// The leaves of a state's tree, whatever their shapes.
 Column bind_any_shape(const Scope& scope, const Tree& tree, std::string_view name = "tree");
-/// The same for a tree that mirrors the parameters.
+/// The leaves of a tree that mirrors the parameters.
 Column bind_mirror(const Scope& scope, const Tree& tree, std::string_view name = {});
-/// The same for a tree whose leaves have the shapes `shape_of(parameter's shape)`.
+/// The leaves of a tree whose leaves have the shapes `shape_of(parameter's shape)`.
 Column bind_shaped(const Scope& scope, const Tree& tree, std::string_view name,
                    FunctionRef<Shape(const Shape&)> shape_of);
-/// The same, with `shape_of(leaf)`.
+/// The leaves of a tree whose leaves have the shapes `shape_of(leaf)`.
 Column bind_shaped_by_leaf(const Scope& scope, const Tree& tree, std::string_view name,
                            FunctionRef<Shape(const Leaf&)> shape_of);
-/// The same for a tree of one number a leaf.
+/// The leaves of a tree of one number a leaf.
 Column bind_scalars(const Scope& scope, const Tree& tree, std::string_view name = "tree");
 /// For when a user's code has had the chance to replace trees.
 void forget_bindings(Plan& plan);

@@ -16,7 +16,8 @@ enum class Form : std::uint8_t {
   frozen,
   zero,
   dense,
-  /// The same two, for a row-sparse update: stages run over the named rows, and it is zero in the others.
+  /// `zero` and `dense` for a row-sparse update: stages run over the named rows, and it is zero in the
+  /// others.
   zero_rows,
   rows,
 };
@@ -97,7 +98,7 @@ struct Scope;
 
 /// The groups of the scope's leaves, once those that reach beyond it have been split.
 std::span<Group* const> groups_of(const Scope& scope);
-/// The same, split further so that a group's leaves have one `key_of(position in the scope)`.
+/// groups_of, split further so that a group's leaves have one `key_of(position in the scope)`.
 std::span<Group* const> split(const Scope& scope, FunctionRef<std::uint64_t(std::size_t)> key_of);
 
 /// While `action` runs, the scope's leaves have this form and nothing pending. Then all is as it was.

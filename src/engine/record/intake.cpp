@@ -71,7 +71,7 @@ Start any_start(Plan& plan, Leaf& leaf, DType dtype, const LeafContent& gradient
   return {Form::rows, dtype, {arithmetic, Layout::named_rows}, Role::scratch, {sums, nullptr}};
 }
 
-/// The same, but the rows of only_rows are read where they lie.
+/// Where a gradient's update starts. The rows of only_rows are read where they lie.
 Start node_start(Plan& plan, Leaf& leaf, DType dtype, const Node& gradient, std::string_view what) {
   const LeafOfRows* chosen = gradient.borrowed() != nullptr ? gradient.borrowed()->of_rows : nullptr;
   const LeafContent content = chosen != nullptr ? chosen->given() : gradient.content();

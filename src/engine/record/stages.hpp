@@ -23,7 +23,7 @@ void map_rule(const Updates& updates, const Rule& rule, const Inputs&... inputs)
 void append_rule_with_leaf_constant(Scope& scope, const RuleKernels& kernels, const void* rule,
                                     LeafConstant leaf_constant, std::initializer_list<Input> inputs);
 
-/// The same, with constants that vary by leaf.
+/// map_rule, with constants that vary by leaf.
 template <class Rule, class... Inputs>
 void map_rule(const Updates& updates, const ByLeaf<Rule>& rules, const Inputs&... inputs) {
   Scope& scope = scope_of(updates);
@@ -38,7 +38,7 @@ void scale_each(const Updates& updates, FunctionRef<double(std::size_t)> factor_
 
 /// As Updates::sums, but over whole leaves even if they are absent or on their rows.
 Sums sums_of_whole_leaves(const Updates& updates, std::initializer_list<Sum> sums);
-/// The same for a stage that has no more use for the updates. They are zero afterwards, and take no scratch.
+/// The sums, for a stage that has no more use for the updates. They are zero afterwards, and take no scratch.
 Sums sums_in_place_of_update(const Updates& updates, std::initializer_list<Sum> sums);
 /// As Updates::sums, without finishing what a wrapper has put off.
 Sums tree_sums(const Updates& updates, std::initializer_list<Sum> sums);
@@ -103,7 +103,7 @@ inline std::int64_t distinct_key(std::int64_t key, int rank, std::uint64_t stage
       mix(mix(static_cast<std::uint64_t>(key), static_cast<std::uint64_t>(rank)), stage));
 }
 
-/// The same updates, with rules drawing their random numbers from this key and step.
+/// Updates whose rules draw their random numbers from this key and step.
 struct SeededUpdates : InnerUpdates {
   SeededUpdates(const Updates& outer, std::int64_t key, std::int64_t step, std::string_view purpose)
       : InnerUpdates(outer) {

@@ -11,7 +11,7 @@ namespace optx::detail {
 void flush_stages(const Scope& scope);
 /// Runs all that is pending, and stores the results.
 void store(const Scope& scope);
-/// The same, for the leaves that are on their rows.
+/// `store`, for the leaves that are on their rows.
 void store_rows(const Scope& scope);
 /// As `store`, in the engine's memory `address_of(leaf)`, in the type computed in. It is asked for each leaf
 /// in order, and none may be absent.
@@ -24,7 +24,7 @@ void finish_in_place(const Scope& scope);
 /// rows comes out row-sparse. The stages stay pending, so after `flush_stages` the call can go on.
 Tree into_tree(const Scope& scope, bool keep_sparse);
 
-/// While it lives, it is told of this thread's sweeps.
+/// Counts the cost of this thread's sweeps while it lives.
 class Meter {
  public:
   Meter();

@@ -18,7 +18,8 @@ double parabola_minimum(const LinePoint& a, const LinePoint& b) {
   return a.rate - a.slope * width * width / (2 * (b.value - a.value - a.slope * width));
 }
 
-/// The same for the cubic that also has the value of `c`; NaN if it has no minimum.
+/// The minimum of the cubic with the value and slope of `a` and the values of `b` and `c`; NaN if it has
+/// none.
 double cubic_minimum(const LinePoint& a, const LinePoint& b, const LinePoint& c) {
   // With t counted from a, (f - f(a) - slope t) / t^2 is the straight line square + cube t.
   const auto bend = [&](const LinePoint& point) {
