@@ -30,8 +30,8 @@ struct Description {
   std::vector<std::string> unmatched_patterns{};
 };
 
-/// What `tx` would do to each leaf. It runs `tx.init(params)`, but state that starts as zeros takes no
-/// memory.
+/// What `tx` would do to each leaf. It runs `tx.init(params)`, but the zeros of state_like, average_like and
+/// zeros_like take no memory.
 Description describe(const GradientTransformation& tx, const TreeView& params);
 
 /// A table with a row for each leaf.

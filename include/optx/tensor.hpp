@@ -30,6 +30,8 @@ enum class WeightLayout : std::uint8_t {
 };
 
 namespace detail {
+struct TensorNotes;
+
 std::size_t quantized_bytes(DType dtype, const Shape& shape);
 
 inline std::size_t bytes_of(DType dtype, const Shape& shape) {
@@ -79,16 +81,20 @@ class TensorView {
   double item() const;
 
  private:
+  friend struct detail::TensorNotes;
+
   void require_span_of(DType dtype) const;
   [[noreturn]] void refuse_device(const char* function) const;
 
   const void* data_;
   DType dtype_;
   bool contiguous_ = true;
+  bool untouched_ = false;
   WeightLayout layout_ = WeightLayout::outputs_last;
   Device device_;
   Shape shape_;
   Strides strides_{};
+  std::uint64_t rounding_seed_ = 0;
 };
 
 /// Writable memory with a dtype, a shape and strides.
@@ -223,6 +229,8 @@ class Tensor {
   }
 
  private:
+  friend struct detail::TensorNotes;
+
   static Tensor sized(DType dtype, const Shape& shape, std::size_t count);
 
   TensorRef memory_;

@@ -24,6 +24,7 @@ class TreeView;
 namespace detail {
 
 struct Borrowed;
+struct InitContext;
 class Node;
 
 template <class T>
@@ -137,6 +138,7 @@ class TreeView {
 
   const Tree* tree_ = nullptr;
   std::shared_ptr<const detail::Borrowed> borrowed_;
+  std::shared_ptr<const detail::InitContext> context_;
 };
 
 struct TreeView::Entry {

@@ -100,6 +100,7 @@ DefinitionPtr define_chain(std::string name, std::vector<GradientTransformation>
       .peers = peers,
       .effect = Effect::none,
       .inner = rest.front(),
+      .is_listed = false,
       .unstack = unstack_of(links)});
 }
 
@@ -164,6 +165,7 @@ Transformation<NamedStates> named_chain(std::vector<NamedTransformation> links) 
       visit(name, definition_of(link), updates, detail::erase(**state++));
   };
   return stage.effect(detail::Effect::none)
+      .unlisted()
       .unstacks(detail::unstack_of(in_order))
       .init([links](const TreeView& params) {
         NamedStates states;

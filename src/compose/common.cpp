@@ -18,8 +18,8 @@ Tree state_copy(const TreeView& params, std::optional<DType> dtype) {
 Tree state_shaped(const TreeView& params, FunctionRef<Shape(const Shape&)> shape_of,
                   std::optional<DType> dtype) {
   return map(params, [&](const std::string&, const TensorView& param) -> Tree {
-    return Tensor::zeros(dtype.value_or(arithmetic_dtype(param.dtype())), shape_of(param.shape()),
-                         param.device());
+    return state_zeros(params, dtype.value_or(arithmetic_dtype(param.dtype())), shape_of(param.shape()),
+                       param.device());
   });
 }
 

@@ -8,8 +8,6 @@ detail::DefinitionPtr detail::needing_all_leaves(const DefinitionPtr& definition
   auto marked = std::make_shared<Definition>(*definition);
   marked->needs_all_leaves = true;
   marked->likely_links = nullptr;  // It has no Updates to apply them to.
-  // It is given the parameters, whatever its traits say.
-  marked->may_bound = marked->state_type->id == typeid(EmptyState);
   return marked;
 }
 
@@ -30,7 +28,7 @@ Transformation<SnapshotState> snapshot(const std::string& measure_name,
       .mixes_rows()
       .needs_all_leaves()
       .init([=](const TreeView& params) {
-        return SnapshotState{Tree{{measure_name, measure(params)}}};
+        return SnapshotState{Tree{{measure_name, measure(detail::with_context(params, {}))}}};
       })
       .update([=](Updates& updates, SnapshotState& state) {
         state.measurement[measure_name] = measure(updates.to_tree());

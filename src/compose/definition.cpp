@@ -5,10 +5,10 @@
 #include <limits>
 #include <optional>
 
+#include "compose/loaded_params.hpp"
 #include "compose/order.hpp"
 #include "compose/users.hpp"
 #include "engine/record/sweep.hpp"
-#include "state/swapped.hpp"
 #include "support/fail.hpp"
 
 namespace optx::detail {
@@ -55,7 +55,7 @@ void run_collectively(const Definition& definition, FunctionRef<void()> part) {
 /// The scope in which a link is visited.
 struct WithinLink {
   WithinLink(const Updates& outer, const Definition& definition, std::string_view label)
-      : scope(scope_of(outer)), link{scope.link, definition.traits.name, label} {
+      : scope(scope_of(outer)), link{scope.link, &definition, definition.traits.name, label} {
     scope.link = &link;
   }
   WithinLink(const WithinLink&) = delete;
@@ -71,13 +71,8 @@ void check(std::string_view label, const Definition& definition, Updates& update
   const auto check_link = [](std::string_view name, const DefinitionPtr& inner, Updates& seen,
                              ErasedState own) { check(name, *inner, seen, own); };
   if (definition.links) definition.links(updates, state, check_link);
-  if (!definition.likely_links) return;
-  try {
-    definition.likely_links(updates, state, check_link);
-  } catch (const Error&) {
-    // The wrapper may never apply that transformation, or may call it with arguments of its own.
+  if (definition.likely_links && holds_inner_state(definition, state))
     scope_of(updates).plan.may_be_refused = true;
-  }
 }
 
 void walk_link(std::string_view label, const Definition& definition, Updates& updates, ErasedState state,
@@ -149,7 +144,6 @@ void record(const DefinitionPtr& definition, std::optional<OpenPlan>& plan, cons
             ErasedState state) {
   const Definition& root = require_defined(definition, call.function, "this");
   run_collectively(root, [&] {
-    if (call.function == "step") require_not_swapped(call.function, state);
     const int rank = root.peers ? root.peers->rank() : 0;
     if (root.unstack) {
       auto grads = std::make_unique<const TreeView>((*root.unstack)(call.grads, StateView(state), rank));
@@ -160,8 +154,9 @@ void record(const DefinitionPtr& definition, std::optional<OpenPlan>& plan, cons
       plan.emplace(call.function, call.grads, call.params, &call.extra_args);
     }
     plan->scope().plan.rank = rank;
+    plan->scope().plan.writes_params = call.writes_params;
     check({}, root, plan->updates(), state);
-    if (call.function == "step" && plan->scope().plan.may_pass_gradients)
+    if (call.writes_params && plan->scope().plan.may_pass_gradients)
       require_descent(root, plan->updates(), state);
     if (root.peers) root.peers->share_value(plan->scope());
   });
@@ -169,6 +164,7 @@ void record(const DefinitionPtr& definition, std::optional<OpenPlan>& plan, cons
   if (plan->scope().plan.may_be_refused) copy.emplace(state);
   try {
     run_collectively(root, [&] {
+      follow_loads(root, plan->scope(), state);
       root.run(plan->updates(), state);
       finish_deferred(plan->scope().plan);
       // A user's rule may throw on one process, and must do so before any has written its parameters.
@@ -207,13 +203,16 @@ void require_count(const Updates& updates, std::string_view name, std::int64_t c
 State init(const DefinitionPtr& definition, const TreeView& params) {
   State state;
   run_collectively(require_defined(definition, "init", "this"), [&] {
-    const TreeView stepped = float_leaves(params);
+    InitContext context = context_of(params);
+    const auto after_init = std::exchange(context.after_init, nullptr);
+    if (!context.inner_links) context.inner_links = std::make_shared<InnerLinks>();
+    const TreeView stepped = with_context(float_leaves(params), std::move(context));
     state = definition->init(stepped);
     OpenPlan plan("init", stepped, &stepped);
     if (!plan.scope().plan.device.is_cpu()) walk(*definition, plan.updates(), erase(state), &check_device);
     require_order(*definition, plan.updates(), erase(state));
     open_ledgers(*definition, plan.updates(), erase(state));
-    note_init(definition, state, plan.scope().fingerprint);
+    if (after_init) after_init(definition, state, plan.scope().fingerprint);
   });
   return state;
 }
@@ -233,6 +232,7 @@ Tree update(const DefinitionPtr& definition, const TreeView& grads, ErasedState 
   std::optional<OpenPlan> plan;
   record(definition, plan, {"update", grads, params, extra_args}, state);
   Tree updates = into_tree(plan->scope(), true);
+  sample_params(*definition, plan->scope(), state, &updates);
   if (definition->peers) definition->peers->require_alike(plan->scope(), &updates, state);
   return updates;
 }
@@ -240,8 +240,9 @@ Tree update(const DefinitionPtr& definition, const TreeView& grads, ErasedState 
 void step(const DefinitionPtr& definition, const TreeRef& params, const TreeView& grads, ErasedState state,
           const ExtraArgs& extra_args) {
   std::optional<OpenPlan> plan;
-  record(definition, plan, {"step", grads, &params, extra_args}, state);
+  record(definition, plan, {"step", grads, &params, extra_args, true}, state);
   finish_in_place(plan->scope());
+  sample_params(*definition, plan->scope(), state, nullptr);
   if (definition->peers) definition->peers->require_alike(plan->scope(), nullptr, state);
 }
 

@@ -73,8 +73,15 @@ struct OwnRate {
   ScalarOrSchedule schedule;
   /// Where it is read next, given the stage's state.
   std::int64_t (*step)(ErasedState);
-  bool can_change = true;
+  /// `fixed`: the optimizer uses the rate elsewhere too. `copy`: it repeats the rate of an inner stage.
+  enum class Kind : std::uint8_t { settable, fixed, copy } kind = Kind::settable;
 };
+
+/// Before a stage runs: drops a restored rate that the program has since changed, and notes the stage's own.
+void refresh_set_rate(const OwnRate& rate, ErasedState state);
+
+/// Whether a wrapper makes its inner transformation anew for each call, and from what.
+enum class Rebuilds : std::uint8_t { never, from_constants, from_schedules };
 
 /// Makes one gradient for each leaf out of those of several examples. `state` is the whole composition's.
 using Unstack = std::function<Tree(const TreeView& stacked, const StateView& state, int rank)>;
@@ -91,7 +98,8 @@ struct Definition {
   std::function<void(Updates&, ErasedState)> check{};
   /// Visits the inner transformations, which are then checked in turn.
   std::function<void(Updates&, ErasedState, LinkVisitor)> links{};
-  /// For a user's wrapper that declares none: those that its `init` called. It may or may not apply them.
+  /// For a user's wrapper that declares none: those that its `init` called, if the parameters' InitContext
+  /// has them.
   std::function<void(Updates&, ErasedState, LinkVisitor)> likely_links{};
   /// For `describe`. Without it, a transformation that has no links is listed by name on all its leaves.
   std::function<void(Updates&, ErasedState, NoteVisitor)> notes{};
@@ -128,8 +136,9 @@ struct Definition {
   bool keeps_masters = false;
   /// Its move can leave a set that the parameters and their update stay in.
   bool overshoots = false;
-  /// A user's function without a state that may read the parameters, and so may be a bound on them.
-  bool may_bound = false;
+  /// `describe` names it. A chain says nothing about a leaf that its links do not.
+  bool is_listed = true;
+  Rebuilds rebuilds = Rebuilds::never;
   /// Its state has no count, but its ledger tells which leaves are yet to take a step.
   bool notes_first_steps = false;
   StateFacts facts{};
@@ -139,13 +148,18 @@ struct Definition {
   std::shared_ptr<const Unstack> unstack{};
 
   Contents contents() const {
-    Contents all{effect != Effect::none, effect == Effect::scales || has_unknown_factor,
-                 negates || has_unknown_factor, has_rounds, skip != nullptr};
+    Contents all{effect != Effect::none,
+                 effect == Effect::scales || has_unknown_factor,
+                 negates || has_unknown_factor,
+                 has_rounds,
+                 skip != nullptr,
+                 facts.follow_load != nullptr};
     return all |= inner;
   }
 
   void run(Updates& updates, ErasedState state) const {
     const std::string_view outer = std::exchange(scope_of(updates).recorder, traits.name);
+    if (rate) refresh_set_rate(*rate, state);
     update(updates, state);
     scope_of(updates).recorder = outer;
     if (peers) scope_of(updates).plan.rank = 0;
@@ -178,6 +192,7 @@ struct StepArguments {
   const TreeView& grads;
   const TreeView* params;
   const ExtraArgs& extra_args;
+  bool writes_params = false;
 };
 
 /// Opens `plan`, checks the call at every depth, and records it. Only the last sweep is then left.
@@ -284,7 +299,7 @@ class Builder {
   Builder& wraps(const GradientTransformation& inner, std::string_view argument = "inner") {
     return wraps(inner, &S::inner_state, argument);
   }
-  /// The same, for a state of another name.
+  /// `wraps`, for an inner state in another field.
   Builder& wraps(const GradientTransformation& inner, State S::*field, std::string_view argument) {
     return contains(inner, argument).links([inner, field](Updates& updates, S& state, LinkVisitor visit) {
       visit({}, definition_of(inner), updates, erase(state.*field));
@@ -337,9 +352,23 @@ class Builder {
   Builder& facts(StateFacts facts) { return set(definition_->facts, std::move(facts)); }
   /// For a stage that reads this with rate_at, at its state's `count`.
   Builder& rate(const ScalarOrSchedule& schedule) {
-    definition_->rate = {schedule, [](ErasedState state) { return static_cast<S*>(state.object)->count; }};
+    return rate({schedule, [](ErasedState state) { return static_cast<S*>(state.object)->count; }});
+  }
+  Builder& rate(OwnRate own) { return set(definition_->rate, std::optional(std::move(own))); }
+  /// For a stage that keeps a copy of the parameters: `renew(S&, SetLoaded)`. It comes after `facts`.
+  template <class Renew>
+  Builder& follows_loads(Renew renew) {
+    definition_->facts.follow_load = [renew](void* state, SetLoaded set) {
+      renew(*static_cast<S*>(state), set);
+    };
     return *this;
   }
+  /// follows_loads, for a stage that only needs its copy to be the loaded weights.
+  Builder& follows_loads(Tree S::*copy) {
+    return follows_loads([copy](S& state, SetLoaded set) { set(state.*copy, 1); });
+  }
+  Builder& rebuilds_inner(Rebuilds from) { return set(definition_->rebuilds, from); }
+  Builder& unlisted() { return set(definition_->is_listed, false); }
   Builder& notes_first_steps() { return set(definition_->notes_first_steps, true); }
   Builder& mixes_rows() { return set(definition_->mixes_rows, true); }
   Builder& needs_cpu(std::string_view what = kWholeLeaves) { return set(definition_->needs_cpu_for, what); }

@@ -5,10 +5,10 @@
 #include <map>
 #include <ostream>
 
-#include "compose/definition.hpp"
+#include "compose/users.hpp"
 #include "state/state_fields.hpp"
 #include "support/fail.hpp"
-#include "tree/surroundings.hpp"
+#include "tree/init_context.hpp"
 
 namespace optx {
 
@@ -32,18 +32,13 @@ std::map<PathHash, std::size_t> state_bytes_by_leaf(State& state) {
   return bytes;
 }
 
-// Chains say nothing about a leaf that their links don't.
-bool is_listed(const Definition& definition) {
-  return definition.state_type != nullptr && definition.state_type->name != "named" &&
-         definition.traits.name != "identity";
-}
-
 }  // namespace
 
 Description describe(const GradientTransformation& tx, const TreeView& params) {
-  const Surrounded surrounded;
-  surroundings().untouched_zeros = true;  // So that it can be asked about a state that would not fit.
-  State state = tx.init(params);
+  // With untouched zeros, it can be asked about a state that would not fit.
+  const TreeView shown =
+      with_context(params, {.untouched_zeros = true, .inner_links = std::make_shared<InnerLinks>()});
+  State state = tx.init(shown);
   Description description{.state_bytes = state_bytes(state)};
   std::map<PathHash, std::size_t> bytes = state_bytes_by_leaf(state);
   std::map<PathHash, std::size_t> rows;
@@ -62,13 +57,13 @@ Description describe(const GradientTransformation& tx, const TreeView& params) {
       append(row.weight_decay, " + ", note.weight_decay);
     }
   };
-  OpenPlan plan("describe", params, &params);
+  OpenPlan plan("describe", shown, &shown);
   plan.scope().unmatched_patterns = &description.unmatched_patterns;
   walk(*definition_of(tx), plan.updates(), erase(state),
        [&](const Definition& each, Updates& updates, ErasedState own) {
          if (each.notes) {
            each.notes(updates, own, add_note);
-         } else if (is_listed(each)) {
+         } else if (each.is_listed) {
            add_note(updates, {each.traits.name});
          }
        });

@@ -15,13 +15,21 @@ struct Passed {
   std::string finishing;
 };
 
-bool is_inside(const Scope& scope, std::string_view name) {
+bool is_inside_overshooting(const Scope& scope) {
   const Link* link = scope.link;
-  while (link != nullptr && link->name != name) link = link->parent;
+  while (link != nullptr && !link->definition->overshoots) link = link->parent;
   return link != nullptr;
 }
 
-void require_place(const Definition& stage, const Scope& scope, const Leaf& leaf, Passed& passed) {
+bool has_fields(ErasedState state) {
+  bool has = false;
+  state.type->visit(state.object, [&](std::string_view, const Field&) { has = true; });
+  return has;
+}
+
+/// `is_function` is true for a user's stage that keeps nothing in its state.
+void require_place(const Definition& stage, bool is_function, const Scope& scope, const Leaf& leaf,
+                   Passed& passed) {
   const bool is_half = size_of(leaf.dtype()) == 2;
   // The way back would be added to master weights that never went uphill.
   if (stage.keeps_masters && is_half && !passed.with_rounds.empty()) {
@@ -29,7 +37,9 @@ void require_place(const Definition& stage, const Scope& scope, const Leaf& leaf
          scope.plan.path_of(leaf), passed.with_rounds);
   }
   // A factor must come before the move and a bound after it, and nothing tells which this stage is.
-  if (stage.may_bound && !passed.overshooting.empty() && !is_inside(scope, passed.overshooting)) {
+  // A function of whole trees is given the parameters, whatever its traits say.
+  const bool may_bound = is_function && (stage.traits.needs_params || stage.needs_all_leaves);
+  if (may_bound && !passed.overshooting.empty() && !is_inside_overshooting(scope)) {
     fail(scope.where(),
          "cannot follow {0} on {1}: to scale or decay the step, put it inside {0}; to bound the parameters, "
          "use "
@@ -37,8 +47,8 @@ void require_place(const Definition& stage, const Scope& scope, const Leaf& leaf
          passed.overshooting, scope.plan.path_of(leaf));
   }
   // Only the process that holds a leaf's state can do its deferred work, and it sends the update on at once.
-  const bool surely_alters = stage.built_in ? stage.effect != Effect::none && !stage.links && !stage.freezes
-                                            : stage.state_type->id == typeid(EmptyState);
+  const bool surely_alters =
+      stage.built_in ? stage.effect != Effect::none && !stage.links && !stage.freezes : is_function;
   if (surely_alters && scope.shares == 0 && !passed.finishing.empty()) {
     fail(scope.where(),
          "cannot follow {} under shard_state, which must see the final update of {}; put it inside "
@@ -56,12 +66,13 @@ void require_place(const Definition& stage, const Scope& scope, const Leaf& leaf
 
 void require_order(const Definition& definition, Updates& updates, ErasedState state) {
   std::vector<Passed> passed(scope_of(updates).plan.leaves.size());
-  walk(definition, updates, state, [&](const Definition& stage, Updates& seen, ErasedState) {
+  walk(definition, updates, state, [&](const Definition& stage, Updates& seen, ErasedState own) {
     if (stage.peers && !definition.peers)
       fail(scope_of(seen).where(),
            "the wrapper around it must declare it with with_inner, so that its ranks stay alike");
+    const bool is_function = !stage.built_in && !has_fields(own);
     for (const Leaf* leaf : scope_of(seen).leaves)
-      require_place(stage, scope_of(seen), *leaf, passed[leaf->index]);
+      require_place(stage, is_function, scope_of(seen), *leaf, passed[leaf->index]);
   });
 }
 

@@ -1,27 +1,46 @@
 #include "compose/rates.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "optx/transforms/scale.hpp"
-#include "tree/surroundings.hpp"
 
 namespace optx::detail {
+namespace {
+
+bool is_outdated(const SetRate& set, const ScalarOrSchedule& schedule) {
+  // Another machine's library may round a schedule's functions differently.
+  return set.is_restored && set.step >= 0 &&
+         !(std::abs(schedule(set.step) - set.own) <= 1e-12 * std::abs(set.own));
+}
+
+}  // namespace
 
 std::vector<RateStage> rate_stages(std::string_view function, const GradientTransformation& tx,
-                                   const TreeView& params, const StateView& state) {
+                                   const TreeView& params, const StateView& state, bool with_copies) {
   OpenPlan plan(function, params, &params);
   std::vector<RateStage> stages;
   const auto note = [&](const Definition& stage, Updates& seen, ErasedState own) {
     stage.state_type != nullptr ? require_state_type(stage, seen, own) : stage.check(seen, own);
-    if (!stage.rate || surroundings().hides_rates) return;
     const Scope& scope = scope_of(seen);
-    const double rate = value_at(seen, "learning_rate", stage.rate->schedule, stage.rate->step(own));
-    RateStage found{
-        {}, {}, scope.fingerprint, rate, stage.rate->schedule.constant().has_value(), stage.rate->can_change};
+    if (!stage.rate || scope.hides_rates || (stage.rate->kind == OwnRate::Kind::copy && !with_copies)) return;
+    const auto& [schedule, step_of, kind] = *stage.rate;
+    StateLedger* const ledger = own.type->ledger(own.object);
+    const SetRate set =
+        ledger->set_rate && !is_outdated(*ledger->set_rate, schedule) ? *ledger->set_rate : SetRate();
+    const double rate = value_at(seen, "learning_rate", schedule, step_of(own));
+    RateStage found{{},
+                    {},
+                    kind,
+                    rate,
+                    schedule.constant().has_value(),
+                    {set.of_group, set.of_all, rate, step_of(own)},
+                    ledger};
     for (const Leaf* leaf : scope.leaves) found.leaves.push_back(leaf->path);
     for (const Link* link = scope.link; link != nullptr; link = link->parent) {
       if (!link->label.empty()) found.labels.emplace_back(link->label);
-      found.is_constant = found.is_constant && link->name != "inject_hyperparams";
+      found.is_constant = found.is_constant && link->definition->rebuilds == Rebuilds::never;
+      if (link->definition->rebuilds == Rebuilds::from_schedules) found.set.step = -1;
     }
     stages.push_back(std::move(found));
   };
@@ -32,20 +51,22 @@ std::vector<RateStage> rate_stages(std::string_view function, const GradientTran
   return stages;
 }
 
-double changed_rate(PathHash fingerprint, double rate) {
-  const RateChanges* changes = surroundings().rate_changes;
-  if (changes == nullptr || surroundings().hides_rates) return rate;
-  const auto own = changes->of_groups.find(fingerprint);
-  return changes->all(own != changes->of_groups.end() ? own->second(rate) : rate);
+void refresh_set_rate(const OwnRate& rate, ErasedState state) {
+  std::optional<SetRate>& set = state.type->ledger(state.object)->set_rate;
+  if (set && is_outdated(*set, rate.schedule)) set.reset();
+  if (set && set->step >= 0)
+    set = {set->of_group, set->of_all, rate.schedule(rate.step(state)), rate.step(state)};
 }
 
-double rate_at(const Updates& updates, const ScalarOrSchedule& learning_rate, std::int64_t step) {
-  return changed_rate(scope_of(updates).fingerprint, value_at(updates, "learning_rate", learning_rate, step));
+double rate_at(const Updates& updates, const ScalarOrSchedule& learning_rate, std::int64_t step,
+               const StateLedger& ledger) {
+  const double rate = value_at(updates, "learning_rate", learning_rate, step);
+  return ledger.set_rate ? (*ledger.set_rate)(rate) : rate;
 }
 
 GradientTransformation scale_by_fixed_rate(const ScalarOrSchedule& learning_rate) {
   Definition fixed = *definition_of(scale_by_learning_rate(learning_rate));
-  fixed.rate->can_change = false;
+  fixed.rate->kind = OwnRate::Kind::fixed;
   return GradientTransformation(std::make_shared<const Definition>(std::move(fixed)));
 }
 

@@ -1,8 +1,6 @@
 // Changing a composition's learning rates from outside it, as libtorch's schedulers do.
 #pragma once
 
-#include <map>
-
 #include "compose/common.hpp"
 #include "compose/definition.hpp"
 
@@ -13,35 +11,25 @@ struct RateStage {
   /// Of the groups and links around it.
   std::vector<std::string> labels;
   std::vector<PathHash> leaves;
-  PathHash fingerprint;
+  OwnRate::Kind kind;
   /// For its next step, without any change.
   double rate;
   bool is_constant;
-  bool can_change;
+  /// What was set, if anything, with `own` and `step` up to date. Assign it to the ledger to make it hold.
+  SetRate set;
+  StateLedger* ledger;
+
+  double changed_rate() const { return set(rate); }
 };
 
-/// In the order of the links, but those without leaves last.
+/// In the order of the links, but those without leaves last. Copies of a rate are left out unless
+/// `with_copies`.
 std::vector<RateStage> rate_stages(std::string_view function, const GradientTransformation& tx,
-                                   const TreeView& params, const StateView& state);
+                                   const TreeView& params, const StateView& state, bool with_copies = false);
 
-/// A factor, kept as the two rates that gave it so that the second comes back exactly.
-struct RateChange {
-  double from = 1;
-  double to = 1;
-
-  double operator()(double rate) const { return rate == from ? to : rate * (to / from); }
-};
-
-struct RateChanges {
-  /// For the stages of some groups, by their leaves' fingerprint. It comes before `all`.
-  std::map<PathHash, RateChange> of_groups{};
-  RateChange all{};
-};
-
-/// `rate` after the changes in this thread's surroundings.
-double changed_rate(PathHash fingerprint, double rate);
-/// value_at, for a learning rate.
-double rate_at(const Updates& updates, const ScalarOrSchedule& learning_rate, std::int64_t step);
+/// value_at for a learning rate, with the change that was set in the stage's ledger.
+double rate_at(const Updates& updates, const ScalarOrSchedule& learning_rate, std::int64_t step,
+               const StateLedger& ledger);
 
 /// scale_by_learning_rate, for an optimizer that uses its rate elsewhere too, so that it cannot be changed.
 GradientTransformation scale_by_fixed_rate(const ScalarOrSchedule& learning_rate);

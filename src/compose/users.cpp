@@ -1,24 +1,13 @@
-// Users' transformations, about which the engine knows only what they declare and what their `init` shows.
 #include "compose/users.hpp"
 
 #include <algorithm>
-#include <mutex>
 #include <set>
 
 #include "state/state_parts.hpp"
+#include "tensor/memory.hpp"
 
 namespace optx::detail {
 namespace {
-
-/// A call of `init` from within a user's own.
-struct InnerInit {
-  DefinitionPtr definition;
-  /// Its address stays if it is kept as a State.
-  ErasedState state;
-  PathHash leaves;
-};
-
-thread_local std::vector<InnerInit>* inner_inits = nullptr;
 
 PathHash fingerprint_of(const TreeView& params) {
   PathHash sum = 0;
@@ -26,78 +15,54 @@ PathHash fingerprint_of(const TreeView& params) {
   return sum;
 }
 
-/// Calls `visit(state)` for a state and, unless that returns true, for those inside it.
-void for_each_part(ErasedState state, FunctionRef<bool(ErasedState)> visit) {
-  if (visit(state)) return;
-  state.type->visit(state.object, [&](std::string_view, const Field& field) {
-    if (const auto* inner = std::get_if<ErasedState>(&field)) for_each_part(*inner, visit);
-  });
-}
-
 std::pair<const void*, std::string_view> place_of(ErasedState state) {
   return {state.object, state.type->name};
 }
 
-/// The inner transformations whose states a user's `init` put into its own.
-class HeldTransformations {
- public:
-  State run_init(const std::function<State(const TreeView&)>& init, const TreeView& params) {
-    std::vector<InnerInit> calls;
-    State state = [&] {
-      const InnerInits noted(&calls);
-      return init(params);
-    }();
-    if (calls.empty()) return state;
+/// Runs the `init` of the user's transformation number `id`, and notes in the context whose states it has
+/// kept.
+State init_noting_links(std::uint64_t id, const std::function<State(const TreeView&)>& init,
+                        const TreeView& params) {
+  const PathHash own = fingerprint_of(params);
+  const auto calls = std::make_shared<std::vector<InnerInit>>();
+  InitContext context = context_of(params);
+  context.after_init = [calls, own](const DefinitionPtr& inner, State& state, PathHash leaves) {
     // One that was given other leaves cannot be applied to this one's updates.
-    std::erase_if(calls,
-                  [own = fingerprint_of(params)](const InnerInit& call) { return call.leaves != own; });
-    std::set<std::pair<const void*, std::string_view>> places;
-    for_each_part(erase(state), [&](ErasedState part) { return places.insert(place_of(part)), false; });
-    auto parts = std::make_shared<std::vector<InnerInit>>();
-    for_each_part(erase(state), [&](ErasedState part) {
-      // A state that has been moved into a field of its own type is known by that type alone.
-      const auto call = std::ranges::find_if(calls, [&](const InnerInit& each) {
-        return each.state.type->id == part.type->id &&
-               (each.state.object == part.object || !places.contains(place_of(each.state)));
-      });
-      if (call == calls.end()) return parts->emplace_back(), false;
-      parts->push_back(*call);
-      calls.erase(call);
-      return true;
-    });
-    const std::lock_guard lock(mutex_);
-    parts_ = std::move(parts);
-    return state;
-  }
-
-  void visit(Updates& updates, ErasedState state, LinkVisitor visit_link) const {
-    std::unique_lock lock(mutex_);
-    const auto parts = parts_;
-    lock.unlock();
-    if (!parts) return;
-    for_each_part(state, [&, next = parts->begin()](ErasedState part) mutable {
-      if (next == parts->end()) return true;
-      const InnerInit& held = *next++;
-      if (held.definition && held.state.type->id == part.type->id)
-        visit_link({}, held.definition, updates, part);
-      return held.definition != nullptr;
-    });
-  }
-
- private:
-  /// Has the calls of `init` noted in a list while it lives.
-  struct InnerInits {
-    explicit InnerInits(std::vector<InnerInit>* calls) : outer(std::exchange(inner_inits, calls)) {}
-    InnerInits(const InnerInits&) = delete;
-    ~InnerInits() { inner_inits = outer; }
-
-    std::vector<InnerInit>* outer;
+    if (leaves == own) calls->push_back({inner, erase(state)});
   };
+  State state = init(with_context(params, context));
+  if (calls->empty() || !context.inner_links) return state;
+  std::set<std::pair<const void*, std::string_view>> places;
+  for_each_part(erase(state), [&](ErasedState part) {
+    places.insert(place_of(part));
+    return false;
+  });
+  std::vector<InnerInit>& parts = context.inner_links->parts[{id, own}] = {};
+  for_each_part(erase(state), [&](ErasedState part) {
+    // A state that has been moved into a field of its own type is known by that type alone.
+    const auto call = std::ranges::find_if(*calls, [&](const InnerInit& each) {
+      return each.state.type->id == part.type->id &&
+             (each.state.object == part.object || !places.contains(place_of(each.state)));
+    });
+    parts.push_back(call != calls->end() ? *call : InnerInit{});
+    if (call != calls->end()) calls->erase(call);
+    return parts.back().definition != nullptr;
+  });
+  return state;
+}
 
-  mutable std::mutex mutex_;
-  /// In the order of for_each_part. One without a definition is no inner state itself.
-  std::shared_ptr<const std::vector<InnerInit>> parts_;
-};
+void visit_noted_links(std::uint64_t id, Updates& updates, ErasedState state, LinkVisitor visit) {
+  const auto links = context_of(*scope_of(updates).plan.structure).inner_links;
+  const std::pair key{id, scope_of(updates).fingerprint};
+  if (!links || !links->parts.contains(key)) return;
+  const std::vector<InnerInit>& parts = links->parts.at(key);
+  for_each_part(state, [&, next = parts.begin()](ErasedState part) mutable {
+    if (next == parts.end()) return true;
+    const InnerInit& held = *next++;
+    if (held.definition && held.state.type->id == part.type->id) visit({}, held.definition, updates, part);
+    return held.definition != nullptr;
+  });
+}
 
 void put_back_tree(const Tree& copy, Tree& tree) {
   bool is_alike = true;
@@ -116,8 +81,35 @@ void put_back_tree(const Tree& copy, Tree& tree) {
 
 }  // namespace
 
-void note_init(const DefinitionPtr& definition, State& state, PathHash leaves) {
-  if (inner_inits != nullptr) inner_inits->push_back({definition, erase(state), leaves});
+void for_each_part(ErasedState state, FunctionRef<bool(ErasedState)> visit) {
+  if (visit(state)) return;
+  state.type->visit(state.object, [&](std::string_view, const Field& field) {
+    if (const auto* inner = std::get_if<ErasedState>(&field)) for_each_part(*inner, visit);
+  });
+}
+
+bool holds_inner_state(const Definition& definition, ErasedState state) {
+  const StateLedger* ledger = state.type->ledger(state.object);
+  bool holds = ledger != nullptr && ledger->provenance && ledger->provenance->stage != definition.traits.name;
+  state.type->visit(state.object, [&](std::string_view, const Field& field) {
+    holds = holds || std::holds_alternative<ErasedState>(field);
+  });
+  return holds;
+}
+
+void LentSeed::mark(std::uint64_t seed) const {
+  if (seed_ == 0) return;
+  const auto mark_leaf = [&](const Path&, const Node& leaf) {
+    if (leaf.owned_tensor() != nullptr && is_quantized(leaf.owned_tensor()->dtype()))
+      TensorNotes::seed(const_cast<Tensor&>(leaf.owned()->tensor())) = seed;
+  };
+  for_each_part(state_, [&](ErasedState part) {
+    part.type->visit(part.object, [&](std::string_view, const Field& field) {
+      if (const auto* mirrored = std::get_if<Mirrored>(&field))
+        for_each_present(Node(*mirrored->tree), mark_leaf);
+    });
+    return false;
+  });
 }
 
 void put_back(ErasedState copy, ErasedState state) {
@@ -141,10 +133,9 @@ void put_back(ErasedState copy, ErasedState state) {
 
 DefinitionPtr define(Traits traits, const StateType* state_type, std::function<State(const TreeView&)> init,
                      std::function<void(Updates&, ErasedState)> update) {
-  const bool may_bound = traits.needs_params && state_type->id == typeid(EmptyState);
   const std::string_view lacking =
       traits.runs_on_gpu ? "" : "users' own element rules; see Traits::runs_on_gpu";
-  const auto held = std::make_shared<HeldTransformations>();
+  const std::uint64_t id = new_stamp();
   auto run_own = [update = std::move(update)](Updates& updates, ErasedState state) {
     Plan& plan = scope_of(updates).plan;
     const std::size_t first = plan.deferred.size();
@@ -152,23 +143,23 @@ DefinitionPtr define(Traits traits, const StateType* state_type, std::function<S
     scope_of(own).first_own_deferred = first;
     scope_of(own).altered_outside = scope_of(own).later.alters;
     scope_of(own).later.alters = true;
+    const LentSeed lent(scope_of(own), state);
     update(own, state);
     forget_bindings(plan);
     finish_moves(scope_of(updates), first);
   };
-  return std::make_shared<const Definition>(Definition{
-      .traits = std::move(traits),
-      .state_type = state_type,
-      .init = [held,
-               first = std::move(init)](const TreeView& params) { return held->run_init(first, params); },
-      .update = std::move(run_own),
-      .likely_links = [held](Updates& updates, ErasedState state,
-                             LinkVisitor visit) { held->visit(updates, state, visit); },
-      .needs_cpu_for = lacking,
-      .built_in = false,
-      .effect = Effect::trims,
-      .has_unknown_factor = true,
-      .may_bound = may_bound});
+  return std::make_shared<const Definition>(
+      Definition{.traits = std::move(traits),
+                 .state_type = state_type,
+                 .init = [id, first = std::move(init)](
+                             const TreeView& params) { return init_noting_links(id, first, params); },
+                 .update = std::move(run_own),
+                 .likely_links = [id](Updates& updates, ErasedState state,
+                                      LinkVisitor visit) { visit_noted_links(id, updates, state, visit); },
+                 .needs_cpu_for = lacking,
+                 .built_in = false,
+                 .effect = Effect::trims,
+                 .has_unknown_factor = true});
 }
 
 DefinitionPtr with_check(const DefinitionPtr& definition, std::function<void(Updates&, ErasedState)> check) {

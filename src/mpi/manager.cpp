@@ -70,7 +70,7 @@ void CheckpointManager::save(std::int64_t step, const TreeView& params, const St
   ranks.run_collectively([&] {
     Arguments(ranks.function()).at_least("step", step, 0);
     require_user_metadata(in_file(ranks.function(), path(step)), options.metadata);
-    if (ranks.own() == 0) marked.metadata.merge(rotation.emplace(folder_, step, params).marks());
+    if (ranks.own() == 0) marked.metadata.merge(rotation.emplace(folder_, step, params, state).marks());
   });
   try {
     save_checkpoint(path(step), params, state, comm_, marked);

@@ -1,6 +1,7 @@
 #include "optx/transforms/averaging.hpp"
 
 #include <cmath>
+#include <mutex>
 
 #include "compose/definition.hpp"
 #include "compose/own_steps.hpp"
@@ -65,10 +66,17 @@ Transformation<ParamsEmaState> params_ema(const ScalarOrSchedule& decay, const P
       .needs_params()
       .defers()
       .facts({.rule = options.debias ? "debiased" : "from zero", .starts_from_zero = !options.debias})
+      .follows_loads([=](ParamsEmaState& state, SetLoaded set) {
+        set(state.ema, options.debias ? 1 : state.total_weight);
+      })
       .init([=](const TreeView& params) {
         return ParamsEmaState{.ema = options.debias ? state_copy_of(params) : state_like(params)};
       })
-      .check([=](Updates& updates, ParamsEmaState& state) { decay_at(updates, decay, state.count); })
+      .check([=](Updates& updates, ParamsEmaState& state) {
+        if (scope_of(updates).plan.writes_params)
+          require_not_swapped(scope_of(updates).plan.function, erase(state));
+        decay_at(updates, decay, state.count);
+      })
       .update([=](Updates& updates, ParamsEmaState& state) {
         updates.when_final([&state, now = decay_at(updates, decay, state.count), options](Updates& final) {
           const double earlier_weight =
@@ -80,21 +88,31 @@ Transformation<ParamsEmaState> params_ema(const ScalarOrSchedule& decay, const P
 }
 
 SwapInAverages::SwapInAverages(const TreeRef& params, const StateView& state)
-    : params_(params), trained_(params.to_tree()) {
+    : params_(params),
+      swap_(std::make_shared<Swap>(Swap{state.find_all<ParamsEmaState>(), params.to_tree()})) {
   state.find<ParamsEmaState>();  // Refuses a state that has none.
+  zip_leaves(Node(params_), Node(swap_->trained), [&](const Path&, const Node& param, const Node& own) {
+    if (own.owned_tensor() != nullptr)
+      swap_->leaves.emplace_back(std::get<TensorView>(param.content()), *own.owned_tensor());
+  });
+  static std::mutex
+      mutex;  // The state is const, so several threads may each swap it into parameters of their own.
   try {
-    for (const ParamsEmaState* each : state.find_all<ParamsEmaState>()) params_.copy_from(averages_in(*each));
-    note_swap(params_, trained_, state);
+    for (const ParamsEmaState* each : swap_->averages) {
+      params_.copy_from(averages_in(*each));
+      const std::lock_guard lock(mutex);
+      std::erase_if(each->swaps, [](const auto& noted) { return noted.expired(); });
+      each->swaps.emplace_back(swap_);
+    }
   } catch (const Error&) {
-    params_.copy_from(trained_);
+    params_.copy_from(swap_->trained);
     throw;
   }
 }
 
 SwapInAverages::~SwapInAverages() {
-  forget_swap(trained_);
   try {
-    params_.copy_from(trained_);
+    params_.copy_from(swap_->trained);
   } catch (const Error&) {
     // The caller has replaced the parameters with others, so there is nothing to put back into.
   }

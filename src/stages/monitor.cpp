@@ -3,7 +3,7 @@
 #include "compose/definition.hpp"
 #include "compose/named_states.hpp"
 #include "optx/transforms/scale.hpp"
-#include "tree/surroundings.hpp"
+#include "tree/init_context.hpp"
 
 namespace optx {
 
@@ -44,9 +44,9 @@ Transformation<MonitorState> monitor(const std::vector<std::pair<std::string, Me
       .effect(Effect::none)
       .mixes_rows()
       .needs_all_leaves()
-      .init([=](const TreeView& params) {
-        const Surrounded surrounded;
-        surroundings().quantizing = nullptr;  // Measurements are not the optimizer's to round.
+      .init([=](const TreeView& given) {
+        // Measurements are not the optimizer's to round.
+        const TreeView params = with_context(given, {.untouched_zeros = context_of(given).untouched_zeros});
         NamedStates states;
         for (const auto& [name, measure] : measures) {
           states.emplace(name, !measure.transformation ? State()

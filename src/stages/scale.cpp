@@ -17,7 +17,7 @@ Transformation<ScaleByScheduleState> scheduled(Builder<ScaleByScheduleState> sta
         detail::value_at(updates, argument, schedule, state.count);
       })
       .update([=](Updates& updates, ScaleByScheduleState& state) {
-        state.value = is_rate ? detail::rate_at(updates, schedule, state.count)
+        state.value = is_rate ? detail::rate_at(updates, schedule, state.count, state.ledger)
                               : detail::value_at(updates, argument, schedule, state.count);
         ++state.count;
         updates.scale(sign * state.value);
@@ -27,7 +27,10 @@ Transformation<ScaleByScheduleState> scheduled(Builder<ScaleByScheduleState> sta
 }  // namespace
 
 Transformation<EmptyState> identity() {
-  return Builder<EmptyState>("identity").effect(detail::Effect::none).update([](Updates&, EmptyState&) {});
+  return Builder<EmptyState>("identity")
+      .effect(detail::Effect::none)
+      .unlisted()
+      .update([](Updates&, EmptyState&) {});
 }
 
 Transformation<EmptyState> set_to_zero() {

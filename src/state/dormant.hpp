@@ -5,20 +5,19 @@
 #include <set>
 #include <string>
 
-#include "optx/detail/function_ref.hpp"
 #include "optx/state.hpp"
 
 namespace optx::detail {
 
 using LeafPaths = std::set<std::string>;
 
-/// The state that `init` returns, in which the tensors of these leaves are dormant if they are zero.
-State with_dormant_leaves(const LeafPaths& leaves, FunctionRef<State()> init);
+/// Makes the tensors of these leaves dormant if they are zero.
+void make_dormant(const StateRef& state, const LeafPaths& leaves);
 
 /// Makes the tensors of these leaves count as memory again, whatever they hold.
-void wake_leaves(const StateView& state, const LeafPaths& leaves);
+void wake_leaves(const StateRef& state, const LeafPaths& leaves);
 
-/// True if it was made dormant and is still all zeros.
+/// True if the tensor was made dormant and is still all zeros.
 bool is_dormant(const TensorView& tensor);
 /// For contiguous memory.
 bool is_all_zero(const TensorView& tensor);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 
 #include "optx/tensor.hpp"
@@ -23,7 +24,14 @@ Tensor recycled_tensor(DType dtype, const Shape& shape, Device device);
 
 void release_recycled();
 
-/// Whether the state that this thread is making may never be written.
-bool wants_untouched_zeros();
+/// What a tensor of a state notes about itself. Views of the whole tensor have the notes too.
+struct TensorNotes {
+  /// The memory came from allocate_untouched_zeros, for a parameter that is frozen.
+  static bool& untouched(Tensor& tensor) { return tensor.memory_.untouched_; }
+  static bool untouched(const TensorView& tensor) { return tensor.untouched_; }
+  /// Not 0 while a LentSeed lets quantized values be stepped by a call of their own.
+  static std::uint64_t& seed(Tensor& tensor) { return tensor.memory_.rounding_seed_; }
+  static std::uint64_t seed(const TensorView& tensor) { return tensor.rounding_seed_; }
+};
 
 }  // namespace optx::detail

@@ -78,6 +78,7 @@ void TensorRef::copy_from(const TensorView& source) const {
 
 Tensor::Tensor(const TensorView& source, DType dtype)
     : Tensor(uninitialized(dtype, source.shape(), source.device())) {
+  detail::TensorNotes::seed(*this) = detail::TensorNotes::seed(source);
   if (!device().is_cpu()) {
     detail::driver_of(device()).copy(source, memory_);
   } else if (is_quantized(dtype)) {
@@ -99,10 +100,6 @@ Tensor& Tensor::operator=(Tensor other) noexcept {
 }
 
 Tensor Tensor::zeros(DType dtype, const Shape& shape, Device device) {
-  constexpr std::size_t kWorthOwnPages = std::size_t{64} << 10;
-  const std::size_t bytes = TensorView(&dtype, dtype, shape).bytes();
-  if (device.is_cpu() && bytes >= kWorthOwnPages && detail::wants_untouched_zeros())
-    return adopt(detail::allocate_untouched_zeros(bytes), dtype, shape);
   Tensor tensor = uninitialized(dtype, shape, device);
   detail::fill_with_zeros(tensor);
   return tensor;

@@ -207,7 +207,9 @@ LeafRulePtr with_restore_advice(const LeafRule& rule, std::string advice) {
 
 std::shared_ptr<const ResolvedLeaves> resolve(const LeafRule& rule, const TreeView& params,
                                               std::string_view what, bool partial) {
-  return Resolver(params, what, partial, false).run(rule).seal();
+  TreeView shown = params;
+  Node::context(shown) = nullptr;  // A rule may be a user's function, which makes no state of this optimizer.
+  return Resolver(shown, what, partial, false).run(rule).seal();
 }
 
 std::shared_ptr<const ResolvedLeaves> ResolvedLeaves::seal() && {
@@ -224,9 +226,11 @@ std::shared_ptr<const ResolvedLeaves> ResolvedLeaves::seal() && {
 }
 
 TreeView hide_leaves(const TreeView& params, FunctionRef<bool(const Path&, const Node&)> keep) {
-  return view_leaves(Node(params), [&](const Path& path, const Node& leaf) {
+  TreeView view = view_leaves(Node(params), [&](const Path& path, const Node& leaf) {
     return keep(path, leaf) ? leaf.view_within(params) : TreeView(absent);
   });
+  Node::context(view) = Node::context(params);
+  return view;
 }
 
 TreeView hide_by_value(const TreeView& params, const ResolvedLeaves& values,
@@ -241,6 +245,7 @@ TreeView hide_by_value(const TreeView& params, const ResolvedLeaves& values,
 
 TreeView filter_view(const TreeView& tree, const LeafRule& mask) {
   TreeView view = selected_leaves(tree, mask, false);
+  Node::context(view) = Node::context(tree);
   if (Node(tree).borrowed() == nullptr || Node(tree).is_leaf()) return view;
   Borrowed root = *Node(view).borrowed();
   // A mask in the shape of the tree has no entries for buffers.
@@ -252,7 +257,9 @@ TreeView filter_view(const TreeView& tree, const LeafRule& mask) {
     const TreeView whole = as_stored(tree, noted, path);
     return has_more ? selected_leaves(whole, mask, true) : view;
   };
-  return Node::make_view(std::move(root));
+  view = Node::make_view(std::move(root));
+  Node::context(view) = Node::context(tree);
+  return view;
 }
 
 TreeRef filter_ref(const TreeRef& tree, const LeafRule& mask) {

@@ -39,7 +39,7 @@ LeafRulePtr with_restore_advice(const LeafRule& rule, std::string advice);
 /// `params` with absent in place of each leaf that `keep` refuses. It is for use at once, as in `init`.
 TreeView hide_leaves(const TreeView& params, FunctionRef<bool(const Path&, const Node&)> keep);
 
-/// The same, keeping the leaves that have a value for which `keep` holds.
+/// hide_leaves, keeping the leaves that have a value for which `keep` holds.
 TreeView hide_by_value(const TreeView& params, const ResolvedLeaves& values,
                        FunctionRef<bool(const void*)> keep);
 

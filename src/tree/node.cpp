@@ -49,6 +49,7 @@ std::optional<Node> Node::find(const Key& key) const {
 TreeView Node::view_within(const TreeView& root) const {
   TreeView view(std::shared_ptr<const Borrowed>(root.borrowed_, borrowed_));
   if (borrowed_ == nullptr) view.tree_ = tree_;
+  view.context_ = root.context_;
   return view;
 }
 

@@ -143,6 +143,9 @@ class Node {
   /// A view of this node that shares ownership with `root`, the view that it came from.
   TreeView view_within(const TreeView& root) const;
   static TreeView make_view(Borrowed borrowed);
+  /// See init_context.hpp. Null for most views.
+  static auto& context(TreeView& view) { return view.context_; }
+  static const auto& context(const TreeView& view) { return view.context_; }
   /// The caller vouches that the leaves are writable and do not overlap.
   static TreeRef make_ref(TreeView view) { return TreeRef::trusted(std::move(view)); }
 
@@ -189,7 +192,7 @@ void for_each_leaf(const Node& node, Visit&& visit, const Path& path = {}) {
   }
 }
 
-/// The same, without the absent leaves of a Tree.
+/// for_each_leaf, without the absent leaves of a Tree.
 void for_each_present(const Node& root, FunctionRef<void(const Path&, const Node&)> visit);
 
 /// Calls `visit(path, tensor)` for each dense leaf.

@@ -6,7 +6,7 @@
 #include "compose/definition.hpp"
 #include "linalg/axes.hpp"
 #include "support/fail.hpp"
-#include "tree/surroundings.hpp"
+#include "tree/init_context.hpp"
 
 namespace optx {
 
@@ -86,16 +86,13 @@ Transformation<LazyRowsState> lazy_rows(const GradientTransformation& inner) {
   return Builder<LazyRowsState>("lazy_rows")
       .contains(inner)
       .init([=](const TreeView& params) {
-        const Surrounded surrounded;
-        surroundings().lazy_rows = true;
-        LazyRowsState state{definition_of(inner)->init(params)};
+        LazyRowsState state{definition_of(inner)->init(with_flag(params, &InitContext::lazy_rows))};
         refuse_row_mixing(inner, params, state.inner_state);
         return state;
       })
       .runs_links([=](Updates& updates, LazyRowsState& state, LinkVisitor visit) {
-        const Surrounded surrounded;
         InnerUpdates lazy(updates);
-        scope_of(lazy).lazy_rows = surroundings().lazy_rows = true;
+        scope_of(lazy).lazy_rows = true;
         visit({}, definition_of(inner), lazy, erase(state.inner_state));
       });
 }

@@ -33,6 +33,7 @@ Transformation<LookaheadState> lookahead(const GradientTransformation& inner, st
       .mixes_rows()
       .defers()
       .notes_first_steps()
+      .follows_loads(&LookaheadState::slow)
       .init([=](const TreeView& params) {
         return LookaheadState{definition_of(inner)->init(params), 0, state_copy_of(params)};
       })

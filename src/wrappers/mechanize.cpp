@@ -69,6 +69,7 @@ Transformation<MechanicState> mechanize(const GradientTransformation& base_optim
       .wraps(base_optimizer, &MechanicState::base_optimizer_state, "base_optimizer")
       .needs_params()
       .mixes_rows()
+      .follows_loads(&MechanicState::x0)
       .init([=](const TreeView& params) {
         const Tensor zeros = Tensor::zeros(DType::f64, tuners);
         return MechanicState{definition_of(base_optimizer)->init(params),

@@ -5,7 +5,7 @@
 #include "compose/definition.hpp"
 #include "engine/record/masters.hpp"
 #include "support/fail.hpp"
-#include "tree/surroundings.hpp"
+#include "tree/init_context.hpp"
 #include "wrappers/guard.hpp"
 
 namespace optx {
@@ -31,18 +31,20 @@ void round_at_random(Updates& updates) {
 TreeView with_masters(const TreeView& params, const Tree& master) {
   const std::vector<NamedLeaf> copies = leaves(master);
   auto copy = copies.begin();
-  return view_leaves(Node(params), [&](const Path&, const Node& param) {
+  TreeView view = view_leaves(Node(params), [&](const Path&, const Node& param) {
     const TreeView& own = (copy++)->leaf;
     if (own.kind() == TreeKind::absent) return param.view_within(params);
     TensorView wide = own.tensor();
     wide.set_layout(std::get<TensorView>(param.content()).layout());
     return TreeView(wide);
   });
+  return with_context(std::move(view), context_of(params));
 }
 
 Tree for_half_leaves(const TreeView& params, FunctionRef<Tensor(const TensorView&)> make) {
+  const bool are_widened = context_of(params).widens_halves;
   return map(params, [&](const std::string&, const TensorView& param) {
-    return is_half(param.dtype()) && !surroundings().widens_halves ? Tree(make(param)) : Tree(absent);
+    return is_half(param.dtype()) && !are_widened ? Tree(make(param)) : Tree(absent);
   });
 }
 
@@ -53,11 +55,11 @@ MasterWeightsState first_state(const GradientTransformation& inner, DType kept, 
     State inner_state = definition_of(inner)->init(with_masters(params, master));
     return {std::move(inner_state), std::move(master)};
   }
-  Tree correction = for_half_leaves(
-      params, [=](const TensorView& param) { return Tensor::zeros(kept, param.shape(), param.device()); });
-  const Surrounded surrounded;
-  surroundings().widens_halves = true;
-  return {.inner_state = definition_of(inner)->init(params), .correction = std::move(correction)};
+  Tree correction = for_half_leaves(params, [&](const TensorView& param) {
+    return state_zeros(params, kept, param.shape(), param.device());
+  });
+  return {.inner_state = definition_of(inner)->init(with_flag(params, &InitContext::widens_halves)),
+          .correction = std::move(correction)};
 }
 
 Column bind_kept(const Scope& halves, DType kept, const MasterWeightsState& state) {

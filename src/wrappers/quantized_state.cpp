@@ -2,7 +2,7 @@
 
 #include "compose/definition.hpp"
 #include "support/fail.hpp"
-#include "tree/surroundings.hpp"
+#include "tree/init_context.hpp"
 
 namespace optx {
 
@@ -12,33 +12,18 @@ namespace {
 
 constexpr const char* kName = "quantized_state";
 
-/// While it lives, new averages are quantized. A step needs that too, since lookahead may start a state
-/// afresh.
-class Within {
- public:
-  Within(const QuantizedStateOptions& options, const QuantizedState& state)
-      : own_{state.mask.resolved.get(), static_cast<std::size_t>(options.min_size),
-             surroundings().quantizing} {
-    surroundings().quantizing = &own_;
-    surroundings().quantizing_seed = seed_for(options.key, state.count, kName);
-  }
-
-  bool has_average() const { return own_.has_average; }
-
- private:
-  Surrounded surrounded_;
-  Quantizing own_;
-};
-
 }  // namespace
 
 Transformation<QuantizedState> quantized_state(const GradientTransformation& inner,
                                                const QuantizedStateOptions& options) {
   Arguments(kName).at_least("min_size", options.min_size, 0);
+  const auto min_size = static_cast<std::size_t>(options.min_size);
   const auto visit_inner = [=](Updates& updates, QuantizedState& state, LinkVisitor visit) {
-    const Within within(options, state);
     InnerUpdates own(updates);
-    scope_of(own).quantizing_seed = surroundings().quantizing_seed;
+    // Lookahead may start a state afresh in mid-update.
+    const QuantizingList quantizing{{state.mask.resolved, min_size}, scope_of(own).quantizing};
+    scope_of(own).quantizing = &quantizing;
+    scope_of(own).quantizing_seed = seed_for(options.key, state.count, kName);
     visit({}, definition_of(inner), own, erase(state.inner_state));
   };
   return Builder<QuantizedState>(kName)
@@ -46,9 +31,11 @@ Transformation<QuantizedState> quantized_state(const GradientTransformation& inn
       .contains(inner)
       .init([=](const TreeView& params) {
         QuantizedState state{.mask = options.mask.resolve(params, "quantized_state: mask")};
-        const Within within(options, state);
-        state.inner_state = definition_of(inner)->init(params);
-        if (!within.has_average()) {
+        const auto has_average = std::make_shared<bool>(false);
+        InitContext context = context_of(params);
+        context.quantizing.push_back({state.mask.resolved, min_size, has_average});
+        state.inner_state = definition_of(inner)->init(with_context(params, std::move(context)));
+        if (!*has_average) {
           fail(kName,
                "expected a transformation with a momentum or a second moment that can be narrowed, got {}, "
                "which has none",

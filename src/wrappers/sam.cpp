@@ -4,9 +4,9 @@
 
 #include "compose/common.hpp"
 #include "compose/tracking.hpp"
+#include "compose/users.hpp"
 #include "engine/record/masters.hpp"
 #include "optimizers/lbfgs/line.hpp"
-#include "tree/surroundings.hpp"
 #include "wrappers/restart.hpp"
 #include "wrappers/rules.hpp"
 
@@ -15,10 +15,6 @@ namespace optx {
 using namespace detail;
 
 namespace {
-
-struct HiddenRates : Surrounded {
-  HiddenRates() { surroundings().hides_rates = true; }
-};
 
 struct Sam {
   GradientTransformation optimizer;
@@ -37,7 +33,6 @@ struct Sam {
   }
 
   void go_uphill(Updates& updates, SAMState& state) const {
-    const HiddenRates hidden;
     InnerUpdates own(updates);
     scope_of(own).later = {};
     const std::size_t first = scope_of(updates).plan.deferred.size();
@@ -85,7 +80,7 @@ struct Sam {
     Tree moved = updates.params().to_tree();
     Tree point = all_params(scope_of(updates).plan).to_tree();
     for (std::int64_t step = 1; step < options.sync_period; ++step) {
-      const HiddenRates hidden;
+      const LentSeed lent(scope_of(updates), erase(state.adv_state));
       const TreeView before = moved;
       moved = add(
           moved,
@@ -115,7 +110,10 @@ Transformation<SAMState> sam(const GradientTransformation& optimizer,
   Builder<SAMState> stage("sam");
   if (options.opaque_mode) stage.needs_extra_args({"grad_fn"}).needs_all_leaves();
   if (!options.opaque_mode && options.sync_period > 1)
-    stage.has_rounds().defers().when_skipped(std::bind_front(&Sam::pass, rounds));
+    stage.has_rounds()
+        .defers()
+        .follows_loads(&SAMState::cache)
+        .when_skipped(std::bind_front(&Sam::pass, rounds));
   return stage.contains(optimizer, "optimizer")
       .contains(adv_optimizer, "adv_optimizer")
       .needs_params()
@@ -124,8 +122,9 @@ Transformation<SAMState> sam(const GradientTransformation& optimizer,
       .check(std::bind_front(&Sam::check, rounds))
       .links([=](Updates& updates, SAMState& state, LinkVisitor visit) {
         visit("optimizer", definition_of(optimizer), updates, erase(state.opt_state));
-        const HiddenRates hidden;
-        visit("adv_optimizer", definition_of(adv_optimizer), updates, erase(state.adv_state));
+        InnerUpdates uphill(updates);
+        scope_of(uphill).hides_rates = true;
+        visit("adv_optimizer", definition_of(adv_optimizer), uphill, erase(state.adv_state));
       })
       .update(std::bind_front(&Sam::advance, rounds));
 }

@@ -330,6 +330,9 @@ TEST_CASE("a rate that is set gives the run of a transformation that was made wi
       +[](double rate) -> GradientTransformation { return prodigy(rate); },
       +[](double rate) -> GradientTransformation { return schedule_free_adamw(rate); },
       +[](double rate) -> GradientTransformation { return lookahead(multi_steps(lars(rate), 2), 2, 0.5); },
+      +[](double rate) -> GradientTransformation {
+        return lookahead(adam(rate), 2, 0.5, {.reset_state = true});
+      },
       +[](double rate) -> GradientTransformation { return adam(cosine_decay_schedule(rate, 9)); },
       +[](double rate) -> GradientTransformation {
         return inject_hyperparams([](const Hyperparams& h) { return sgd(h["rate"]); }, {{"rate", rate}});
@@ -342,6 +345,48 @@ TEST_CASE("a rate that is set gives the run of a transformation that was made wi
   set.train_with(changed, 8);
   made.train_with(reference, 8);
   CHECK(libtorch::parameters(set) == libtorch::parameters(made));
+}
+
+TEST_CASE("a rate that was set is restored, unless the program has changed its own") {
+  const test::Folder folder;
+  const bool by_archive = GENERATE(true, false);
+  const bool is_scheduled = GENERATE(true, false);
+  const auto made = [&](double rate) { return is_scheduled ? sgd(linear_schedule(rate, 0, 4)) : sgd(rate); };
+  Network network;
+  libtorch::Optimizer first(network, made(0.5));
+  first.param_groups()[0].options().set_lr(0.125);
+  network.train_with(first, 2);
+  save_checkpoint(folder.path() / "run", Tree(), first.optx_state());
+  for (const auto& [own, expected] :
+       {std::pair(0.5, 0.125), std::pair(0.125, 0.125), std::pair(0.25, 0.25)}) {
+    libtorch::Optimizer optimizer(network, made(own));
+    optimizer.set_rate("", 7);
+    Tree none;
+    by_archive ? reload(first, optimizer)
+               : void(restore_checkpoint(folder.path() / "run", none, optimizer.optx_state()));
+    CHECK(optimizer.rate() == (is_scheduled ? expected / 2 : expected));
+    network.train_with(optimizer, 1);
+    CHECK(optimizer.optx_state().find<ScaleByScheduleState>().value ==
+          (is_scheduled ? expected / 2 : expected));
+  }
+}
+
+TEST_CASE("an earlier release's archive gives its rates") {
+  const Tree params{{"body", 0.0}, {"head", 0.0}};
+  const auto rates_after_load = [&](double head, const char* rates) {
+    optx::detail::OptimizerCore core(
+        multi_transform({{"body", sgd(1)}, {"head", sgd(head)}}, {{"body", "body"}, {"head", "head"}}),
+        params, {});
+    std::map<std::string, std::vector<char>> kept;
+    Metadata metadata = core.save(
+        [&](const std::string& label, auto bytes) { kept[label].assign(bytes.begin(), bytes.end()); });
+    metadata["optx.rates"] = rates;
+    core.load(metadata, {kept.begin(), kept.end()});
+    return std::pair(core.rate("body"), core.rate("head"));
+  };
+  CHECK(rates_after_load(4, R"({"":"1 0.5","head":"4 8"})") == std::pair(0.5, 4.0));
+  CHECK(rates_after_load(8, R"({"head":"4 8"})") == std::pair(1.0, 8.0));
+  CHECK_REFUSED(rates_after_load(4, R"({"":"0 1"})"), "two rates");
 }
 
 TEST_CASE("a group's rate is set by its label, and set_lr scales all groups") {

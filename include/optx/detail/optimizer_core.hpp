@@ -15,8 +15,6 @@
 
 namespace optx::detail {
 
-struct RateChanges;
-
 class OptimizerCore {
  public:
   /// `params` is a flat dict. The state of the `frozen` ones takes no memory until they have a gradient.
@@ -29,7 +27,8 @@ class OptimizerCore {
   /// The rate of all groups, unless there is none or a schedule can change it.
   std::optional<double> constant_rate() const;
   void set_rate(const std::string& group, double rate);
-  void take_rates(const OptimizerCore& other) { changes_ = other.changes_; }
+  /// `other` has this transformation too.
+  void take_rates(const OptimizerCore& other);
 
   /// As save_labelled and load_labelled, with the rates that were set.
   Metadata save(FunctionRef<void(const std::string&, std::span<const char>)> store) const;
@@ -43,14 +42,11 @@ class OptimizerCore {
   State& state() { return state_; }
 
  private:
-  RateChanges resolved_changes() const;
-
   GradientTransformation transformation_;
+  /// With the context of the state's `init`.
   TreeView params_;
   std::set<std::string> frozen_;
   State state_;
-  /// For each group whose rate was set, the rate that it had and the one that it got.
-  std::map<std::string, std::pair<double, double>> changes_;
 };
 
 }  // namespace optx::detail

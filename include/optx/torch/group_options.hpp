@@ -35,7 +35,7 @@ class GroupOptions : public torch::optim::AdamWOptions {
 
   /// Hands on a rate that was written to `lr`. A refusal undoes what was written.
   void apply() {
-    if (fields() == shown_) return;
+    if (fields() == shown_) return may_be_stale_ ? refresh() : void();
     require_only_rate();
     try {
       core_->set_rate("", written_rate());
@@ -59,7 +59,11 @@ class GroupOptions : public torch::optim::AdamWOptions {
         .weight_decay(kNone)
         .amsgrad(false);
     shown_ = fields();
+    may_be_stale_ = false;
   }
+
+  /// The state may get another rate, so the next `apply` refreshes `lr`.
+  void expect_restore() { may_be_stale_ = true; }
 
  private:
   using Fields = std::array<std::uint64_t, 6>;
@@ -88,6 +92,7 @@ class GroupOptions : public torch::optim::AdamWOptions {
 
   std::shared_ptr<OptimizerCore> core_;
   Fields shown_{};
+  bool may_be_stale_ = false;
 };
 
 }  // namespace optx::detail

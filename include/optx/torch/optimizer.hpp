@@ -29,7 +29,7 @@ class Optimizer : public torch::optim::Optimizer {
     next->take_rates(*core_);
     return become(tensors, next, options);
   }
-  /// The same with another transformation, such as one with a further group, and with its rates.
+  /// `rebuild` with another transformation, such as one with a further group, and with its rates.
   CarryReport rebuild(const Tensors& tensors, const GradientTransformation& transformation,
                       const CarryOptions& options = {}) {
     return become(tensors, core_for(tensors, transformation), options);
@@ -45,7 +45,10 @@ class Optimizer : public torch::optim::Optimizer {
   /// A closure clears the gradients, computes the loss, calls `backward` and returns the loss. With one, the
   /// transformation gets the extra arguments `value`, `grad` and `value_fn`, so line searches work.
   at::Tensor step(LossClosure closure = nullptr) override {
-    if (!closure) return step(ExtraArgs()), at::Tensor();
+    if (!closure) {
+      step(ExtraArgs());
+      return {};
+    }
     at::Tensor loss = evaluate(closure);
     ExtraArgs extra_args{{"grad", grads_}};
     if (loss.defined() && loss.numel() == 1) {
@@ -83,9 +86,16 @@ class Optimizer : public torch::optim::Optimizer {
     refresh_options();
   }
 
-  /// The transformation's state. The base class's `state()` stays empty.
-  State& optx_state() { return core_->state(); }
-  const State& optx_state() const { return core_->state(); }
+  /// The transformation's state, with the rates that were set. The base class's `state()` stays empty.
+  State& optx_state() {
+    apply_options();
+    if (detail::GroupOptions* options = own_options()) options->expect_restore();
+    return core_->state();
+  }
+  const State& optx_state() const {
+    apply_options();
+    return core_->state();
+  }
 
   /// For and from PyTorch's own optimizers; see optx/torch_state.hpp.
   void save_torch_state(const std::filesystem::path& path) const {

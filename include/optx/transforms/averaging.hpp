@@ -2,11 +2,17 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <vector>
 
 #include "optx/schedule.hpp"
 #include "optx/transformation.hpp"
 
 namespace optx {
+
+namespace detail {
+struct Swap;
+}
 
 struct ParamsEmaOptions {
   /// Divides by the total weight so far, so that the average is of the trained weights alone. Without it the
@@ -20,6 +26,8 @@ struct ParamsEmaState {
   double total_weight = 0;  ///< The moving average of the constant 1.
   Tree ema{};               ///< Ready to use: any division has been made.
   StateLedger ledger{};
+  /// For optx's own use: each SwapInAverages notes itself here.
+  mutable std::vector<std::weak_ptr<const detail::Swap>> swaps{};
   OPTX_STATE(ParamsEmaState, holds::step_count(count), total_weight, holds::parameters(ema))
 };
 
@@ -31,8 +39,8 @@ Transformation<ParamsEmaState> params_ema(const ScalarOrSchedule& decay,
 
 /// While it lives, the parameters hold the averages of every params_ema in the state. Their own values, of
 /// which it keeps a copy, come back when it dies. Their structure and shapes must not change in between.
-/// A leaf whose average has seen no step keeps its value. A checkpoint saved meanwhile holds the trained
-/// values, and a step or a restore of this state is refused.
+/// A leaf whose average has seen no step keeps its value. A checkpoint of this state saved meanwhile holds
+/// the trained values, and a step or a restore of this state is refused.
 class SwapInAverages {
  public:
   SwapInAverages(const TreeRef& params, const StateView& state);
@@ -42,7 +50,7 @@ class SwapInAverages {
 
  private:
   TreeRef params_;
-  Tree trained_;
+  std::shared_ptr<detail::Swap> swap_;
 };
 
 /// step_size new_tensors + (1 - step_size) old_tensors, in the dtypes of `old_tensors`.

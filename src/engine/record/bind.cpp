@@ -6,6 +6,7 @@
 #include "support/fail.hpp"
 #include "tensor/devices.hpp"
 #include "tensor/elements.hpp"
+#include "tensor/memory.hpp"
 #include "tensor/quantized.hpp"
 
 namespace optx::detail {
@@ -61,8 +62,11 @@ std::string path_in(const Tree& tree, PathHash wanted) {
        scope.plan.path_of(leaf), to_string(wanted), to_string(got.dtype()), to_string(got.shape()));
 }
 
-void check_quantized(const Scope& scope, const Leaf& leaf, std::string_view name, DType dtype) {
-  const char* const outside = scope.quantizing_seed == 0                         ? "outside quantized_state"
+void check_quantized(const Scope& scope, const Leaf& leaf, std::string_view name, const TensorView& tensor) {
+  const DType dtype = tensor.dtype();
+  const std::uint64_t seed =
+      scope.quantizing_seed != 0 ? scope.quantizing_seed : (scope.plan.lent_seed = TensorNotes::seed(tensor));
+  const char* const outside = seed == 0                                          ? "outside quantized_state"
                               : scope.lazy_rows && !ends_blocks_with_rows(dtype) ? "under lazy_rows"
                                                                                  : nullptr;
   if (outside == nullptr) return;
@@ -118,7 +122,7 @@ Column bind(const Scope& scope, const Tree& tree, std::string_view name, bool mi
       leaf.set_shape(*plan.arena.make(tensor->shape()));
       learned[*position] = element_dtype(tensor->dtype());
     }
-    if (is_quantized(tensor->dtype())) check_quantized(scope, leaf, name, tensor->dtype());
+    if (is_quantized(tensor->dtype())) check_quantized(scope, leaf, name, *tensor);
     if (!is_float(element_dtype(tensor->dtype())) || tensor->shape() != *leaf.shape)
       refuse_tensor(scope, leaf, name, *leaf.shape, *tensor);
   }

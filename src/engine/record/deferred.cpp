@@ -64,6 +64,7 @@ void finish_deferred(Plan& plan, std::size_t first) {
 void defer(const Scope& scope, DeferredKind kind, Action action) {
   Scope& kept = *scope.plan.arena.make(scope);
   kept.link = nullptr;
+  kept.quantizing = nullptr;
   kept.first_own_deferred = SIZE_MAX;
   scope.plan.deferred.push_back({&kept, action, kind});
   if (kind == DeferredKind::move) finish_moves(scope, scope.plan.deferred.size() - 1);

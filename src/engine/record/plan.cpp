@@ -8,7 +8,6 @@
 #include "support/fail.hpp"
 #include "tensor/devices.hpp"
 #include "tensor/memory.hpp"
-#include "tree/surroundings.hpp"
 
 namespace optx {
 namespace detail {
@@ -72,6 +71,13 @@ void Scope::cover(std::span<Leaf* const> some) {
   for (const Leaf* leaf : leaves) fingerprint += leaf->path;
 }
 
+InitContext context_for(const Scope& scope) {
+  InitContext context{.lazy_rows = scope.lazy_rows};
+  for (const QuantizingList* each = scope.quantizing; each != nullptr; each = each->outer)
+    context.quantizing.push_back(each->own);
+  return context;
+}
+
 Column new_column(const Scope& scope) {
   Plan& plan = scope.plan;
   auto id = static_cast<ColumnId>(plan.table.size());
@@ -96,7 +102,6 @@ OpenPlan::OpenPlan(std::string_view function, const TreeView& grads, const TreeV
                    const ExtraArgs* extra_args, std::string_view what)
     : plan_(take_plan()), scope_{*plan_, extra_args != nullptr ? extra_args : &no_extra_args()} {
   scope_.recorder = function;
-  scope_.quantizing_seed = surroundings().quantizing_seed;  // A user's wrapper may call `update` within one.
   plan_->placed_by.reset();
   plan_->use_device(Device::cpu());
   plan_->function = function;
@@ -117,6 +122,8 @@ void OpenPlan::GiveBack::operator()(Plan* plan) const {
   plan->may_be_refused = false;
   plan->may_pass_gradients = false;
   plan->unstacked_by = nullptr;
+  plan->writes_params = false;
+  plan->lent_seed = 0;
   plan->rank = 0;
   plan->open_rounds = 0;
   plan->skipped_call = 0;

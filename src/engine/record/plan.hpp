@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/record/group.hpp"
+#include "tree/init_context.hpp"
 #include "tree/outline.hpp"
 
 namespace optx::detail {
@@ -60,10 +61,13 @@ struct Contents {
   bool has_rounds = false;
   /// It has work to do on a call that a wrapper skips.
   bool sees_skips = false;
+  /// It keeps a copy of the parameters.
+  bool follows_loads = false;
 
   Contents& operator|=(const Contents& other) {
-    return *this = {alters || other.alters, scales || other.scales, negates || other.negates,
-                    has_rounds || other.has_rounds, sees_skips || other.sees_skips};
+    return *this = {alters || other.alters,         scales || other.scales,
+                    negates || other.negates,       has_rounds || other.has_rounds,
+                    sees_skips || other.sees_skips, follows_loads || other.follows_loads};
   }
 };
 
@@ -74,6 +78,8 @@ struct Plan {
   /// The tree whose structure the updates have: the parameters, or without them the gradients.
   const TreeView* structure = nullptr;
   bool has_params = false;
+  /// The call is a step, and not an update.
+  bool writes_params = false;
   /// A user's wrapper may yet refuse the call in mid-update.
   bool may_be_refused = false;
   /// A wrapper gives some leaves to an optimizer, and may leave the others' gradients as they are.
@@ -82,6 +88,8 @@ struct Plan {
   const void* unstacked_by = nullptr;
   /// This process's rank while the updates are its own, and 0 once the processes have averaged them.
   int rank = 0;
+  /// The quantizing seed that came with the state; see LentSeed.
+  std::uint64_t lent_seed = 0;
   /// How many stages have ended this call in the middle of a round.
   std::size_t open_rounds = 0;
   /// A hash of the counts of the wrappers that have skipped this call.
@@ -138,9 +146,10 @@ struct Plan {
                                   const Leaf& leaf) const;
 };
 
-/// A link of a composition that is being visited, for errors.
+/// A link of a composition that is being visited.
 struct Link {
   const Link* parent;
+  const Definition* definition;
   std::string_view name;
   /// Its position or name in its parent, if that has several.
   std::string_view label;
@@ -150,6 +159,12 @@ struct Link {
 struct Combiner {
   void (*add_across)(const void* context, Sums& sums);
   const void* context;
+};
+
+/// The quantized_state wrappers around a scope, the innermost first.
+struct QuantizingList {
+  Quantizing own;
+  const QuantizingList* outer;
 };
 
 /// The part of a plan that a transformation sees. A wrapper hands its inner transformation a changed copy.
@@ -182,8 +197,11 @@ struct Scope {
   std::size_t first_own_deferred = SIZE_MAX;
   /// With a leaf's path and a value's position, it gives the rules their random numbers.
   std::uint64_t seed = 0;
-  /// The same for rounding quantized state. Where it is 0, such state is refused.
+  /// The seed for rounding quantized state; 0 outside quantized_state.
   std::uint64_t quantizing_seed = 0;
+  const QuantizingList* quantizing = nullptr;
+  /// The rates here are not learning rates, as the radius of `sam` is not, so schedulers leave them alone.
+  bool hides_rates = false;
   const Combiner* combiner = nullptr;
   /// Within a guard: a stage that gets a further gradient, and finds it not finite, skips and clears this.
   bool* is_finite = nullptr;
@@ -198,6 +216,9 @@ struct Scope {
 
 /// Refuses the scope's leaves unless they are on the CPU. `what` says what the device lacks.
 void require_cpu(const Scope& scope, std::string_view what);
+
+/// The context for an `init` in mid-update, when a wrapper starts its inner state afresh.
+InitContext context_for(const Scope& scope);
 
 /// A column whose entries for the scope's leaves are yet to be filled in.
 Column new_column(const Scope& scope);

@@ -34,7 +34,8 @@ class BoundInput {
     if (input_.kind == Input::Kind::update) return {.storage = {group.arithmetic(), Layout::update}};
     if (input_.kind != Input::Kind::noise) {
       const Storage storage = column_.storage ? *column_.storage : storage_at(group.sample);
-      return {column_.id, storage, column_.role, scope.quantizing_seed};
+      return {column_.id, storage, column_.role,
+              scope.quantizing_seed != 0 ? scope.quantizing_seed : scope.plan.lent_seed};
     }
     const auto& noise = *static_cast<const Noise*>(input_.object);
     const bool is_normal = noise.distribution == Noise::Distribution::normal;

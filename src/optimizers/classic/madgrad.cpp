@@ -23,6 +23,10 @@ Transformation<MadgradState> scale_by_madgrad(const ScalarOrSchedule& learning_r
       .needs_params()
       .descends()
       .rate(learning_rate)
+      .follows_loads([](MadgradState& state, SetLoaded set) {
+        set(state.x0, 1);
+        set(state.s, 0);  // It is the way from the old start.
+      })
       .init([](const TreeView& params) {
         return MadgradState{0, state_like(params), state_like(params), state_copy(params)};
       })
@@ -31,7 +35,7 @@ Transformation<MadgradState> scale_by_madgrad(const ScalarOrSchedule& learning_r
                      std::numeric_limits<double>::infinity());
       })
       .update([=](Updates& updates, MadgradState& state) {
-        const double rate = rate_at(updates, learning_rate, state.count) + options.eps;
+        const double rate = rate_at(updates, learning_rate, state.count, state.ledger) + options.eps;
         const auto rule_at = [&](std::int64_t t) {
           return MadgradRule{.weight = rate * std::sqrt(t), .momentum = options.momentum, .eps = options.eps};
         };

@@ -102,11 +102,11 @@ class Galore {
     const ByLeaf<Projection> hows = projections(scope, state);
     const auto zeros_shaped = [&](Shape Projection::*shape) {
       return view_for(scope, [&](const Leaf& leaf) -> TreeView {
-        return Tree(Tensor::zeros(leaf.arithmetic(), hows[leaf.index].*shape));
+        return Tree(state_zeros(params, leaf.arithmetic(), hows[leaf.index].*shape));
       });
     };
     state.projector = zeros_shaped(&Projection::projector).to_tree();
-    const TreeView projected = zeros_shaped(&Projection::projected);
+    const TreeView projected = with_context(zeros_shaped(&Projection::projected), context_of(params));
     state.base_optimizer_state = definition_of(base_)->init(projected);
     OpenPlan inner("init", projected, &projected);
     open_ledgers(*definition_of(base_), inner.updates(), erase(state.base_optimizer_state));
@@ -237,6 +237,8 @@ class Galore {
     scope_of(inner).combiner = outer.combiner;
     scope_of(inner).stochastic = outer.stochastic;
     scope_of(inner).seed = outer.seed;
+    scope_of(inner).quantizing_seed = outer.quantizing_seed;
+    scope_of(inner).quantizing = outer.quantizing;
     action(inner);
   }
 

@@ -5,7 +5,7 @@
 #include "linalg/products.hpp"
 #include "support/fail.hpp"
 #include "system/system.hpp"
-#include "tree/surroundings.hpp"
+#include "tree/init_context.hpp"
 
 namespace optx::detail {
 namespace {
@@ -19,7 +19,7 @@ Matrix<T> fibres_of(T* x, AxisSplit split) {
                           : Matrix<T>{x, split.outer, split.extent}.transposed();
 }
 
-/// The same for a middle axis, which takes a copy in `room`, with the axes before it moved to the end.
+/// fibres_of for a middle axis, which takes a copy in `room`, with the axes before it moved to the end.
 template <class T>
 Matrix<T> fibres_moved_first(const T* x, AxisSplit split, T* room) {
   copy_matrix(Matrix<const T>{x, split.outer, split.extent * split.inner},
@@ -59,7 +59,7 @@ void require_memory(std::string_view function, FunctionRef<std::string()> quoted
 
 void require_memory(std::string_view function, const TreeView& params,
                     FunctionRef<MatrixBytes(const TensorView&)> bytes_of, std::string_view advice) {
-  if (surroundings().untouched_zeros) return;  // Those matrices may never be used.
+  if (context_of(params).untouched_zeros) return;  // Those matrices may never be used.
   MatrixBytes all{};
   std::size_t most = 0;
   std::string largest;

@@ -215,10 +215,6 @@ Transformation<ScaleByShampooState> scale_by_shampoo(const ScaleByShampooOptions
       .graft = static_cast<Graft>(choice_of(arguments, "graft", options.graft, {"adam", "sgd", "none"}))};
   require_lapack(kName);
   const auto nu_shape = std::bind_front(&ShampooSettings::nu_shape, settings);
-  const auto zero_factors = [=](const std::string&, const TensorView& param) -> Tree {
-    return Tensor::zeros(arithmetic_dtype(param.dtype()),
-                         settings.factors_shape(param.shape(), param.layout()));
-  };
   return Builder<ScaleByShampooState>(kName)
       .uses_blas()
       .init([=](const TreeView& params) {
@@ -232,6 +228,10 @@ Transformation<ScaleByShampooState> scale_by_shampoo(const ScaleByShampooOptions
                              eigensystem_bytes(settings.longest_side(param.shape(), param.layout()))};
         };
         require_memory(kName, params, bytes_of, kShampooAdvice);
+        const auto zero_factors = [&](const std::string&, const TensorView& param) -> Tree {
+          return state_zeros(params, arithmetic_dtype(param.dtype()),
+                             settings.factors_shape(param.shape(), param.layout()));
+        };
         return ScaleByShampooState{.mu = state_like(params),
                                    .nu = state_shaped(params, nu_shape),
                                    .factors = map(params, zero_factors),

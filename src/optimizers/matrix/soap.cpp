@@ -226,7 +226,7 @@ Transformation<SoapState> soap(const ScalarOrSchedule& learning_rate, const Soap
         note(updates_where(updates, state.mask, std::logical_not()), {"soap"});
       })
       .update([=](Updates& updates, SoapState& state) {
-        const double rate = rate_at(updates, learning_rate, state.count);
+        const double rate = rate_at(updates, learning_rate, state.count, state.ledger);
         const double weight_decay = value_at(updates, "weight_decay", options.weight_decay, state.count);
         find_directions(updates, state, options, settings);
         if (weight_decay != 0) {

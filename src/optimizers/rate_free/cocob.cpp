@@ -17,6 +17,12 @@ Transformation<COCOBState> scale_by_cocob(const ScaleByCocobOptions& options) {
       .needs_params()
       .descends()
       .notes_first_steps()
+      .follows_loads([](COCOBState& state, SetLoaded set) {
+        set(state.init_particles, 1);
+        // These two give the way from the old start.
+        set(state.cumulative_gradients, 0);
+        set(state.reward, 0);
+      })
       .init([=](const TreeView& params) {
         return COCOBState{state_copy(params), state_like(params), state_like(params, options.eps),
                           state_like(params), state_like(params)};

@@ -32,7 +32,8 @@ Transformation<DAdaptAdamWState> dadapt_adamw(const ScalarOrSchedule& learning_r
         const double c = std::sqrt(b2);
         const double weight_decay = value_at(updates, "weight_decay", options.weight_decay, state.count);
         const double correction = adam_step_factor(b1, b2, state.count + 1);
-        const double rate = state.estim_lr * rate_at(updates, learning_rate, state.count) * correction;
+        const double rate =
+            state.estim_lr * rate_at(updates, learning_rate, state.count, state.ledger) * correction;
         const OwnSteps steps = OwnSteps::take(updates, state.ledger, ++state.count);
 
         map_rule(updates,

@@ -64,6 +64,7 @@ Transformation<DoGState> scale_by_dog(const DogInitStep& init_step, const ScaleB
       .needs_params()
       .mixes_rows()
       .notes_first_steps()
+      .follows_loads(&DoGState::init_params)
       .init([](const TreeView& params) { return DoGState{.init_params = state_copy(params)}; })
       .update([start, given = init_step.second, eps = options.eps](Updates& updates, DoGState& state) {
         const bool is_first = std::exchange(state.is_init_step, false);
@@ -86,6 +87,7 @@ Transformation<DoWGState> scale_by_dowg(const ScaleByDowgOptions& options) {
       .needs_params()
       .mixes_rows()
       .notes_first_steps()
+      .follows_loads(&DoWGState::init_params)
       .init([=](const TreeView& params) {
         return DoWGState{state_copy(params), 0, first};
       })

@@ -32,7 +32,7 @@ InnerUpdates present_leaves(const Updates& updates) { return {updates, std::not_
 template <class S, class Options>
 void step_along(Updates& updates, S& state, const ScalarOrSchedule& learning_rate, const Options& options,
                 const Observed& seen, FunctionRef<void()> load_direction) {
-  const double rate = rate_at(updates, learning_rate, state.count);
+  const double rate = rate_at(updates, learning_rate, state.count, state.ledger);
   const double shrink = 1 + rate * value_at(updates, "weight_decay", options.weight_decay, state.count);
   ++state.count;
   state.barf = seen.decay * state.barf + (1 - seen.decay) * finite_argument(updates, "value");

@@ -22,13 +22,14 @@ Transformation<ProdigyState> prodigy(const ScalarOrSchedule& learning_rate, cons
       .positive("estim_lr0", options.estim_lr0)
       .non_negative("estim_lr_coef", options.estim_lr_coef);
   return whole_optimizer<ProdigyState>("prodigy", learning_rate, options.weight_decay)
+      .follows_loads(&ProdigyState::params0)
       .init([first = options.estim_lr0](const TreeView& params) {
         return ProdigyState{average_like(params, Average::any_sign),
                             average_like(params, Average::non_negative), state_like(params),
                             state_copy(params), first};
       })
       .update([=](Updates& updates, ProdigyState& state) {
-        const double factor = rate_at(updates, learning_rate, state.count);
+        const double factor = rate_at(updates, learning_rate, state.count, state.ledger);
         const double weight_decay = value_at(updates, "weight_decay", options.weight_decay, state.count);
         const std::int64_t t = ++state.count;
         const auto [b1, b2] = options.betas;

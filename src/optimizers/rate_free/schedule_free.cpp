@@ -34,12 +34,17 @@ Transformation<ScheduleFreeState> schedule_free(const GradientTransformation& ba
   using S = ScheduleFreeState;
   const auto next_max_lr = [=](Updates& updates, const S& state) {
     require_count(updates, "step_count", state.step_count);
-    return std::max(state.max_lr, rate_at(updates, learning_rate, steps_between(state.step_count, 1)));
+    return std::max(state.max_lr,
+                    rate_at(updates, learning_rate, steps_between(state.step_count, 1), state.ledger));
   };
   return Builder<S>("schedule_free")
       .needs_params()
       .defers()
       .overshoots()
+      .follows_loads(&S::z)
+      .rate({learning_rate,
+             [](ErasedState state) { return steps_between(static_cast<S*>(state.object)->step_count, 1); },
+             OwnRate::Kind::copy})
       .wraps(base_optimizer, &S::base_optimizer_state, "base_optimizer")
       .init([=](const TreeView& params) {
         return S{.b1 = options.b1,

@@ -72,6 +72,7 @@ Transformation<ScaleByDistanceOverGradientsState> scale_by_distance_over_gradien
       .needs_params()
       .mixes_rows()
       .notes_first_steps()
+      .follows_loads(&S::init_params)
       .init([=](const TreeView& params) {
         const auto distance = [&](const std::string&, const TensorView& param) {
           return first_distance(param, options.reps_rel);
