@@ -4,8 +4,11 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
+
+#include "optx/detail/ledger_notes.hpp"
 
 namespace optx {
 
@@ -20,6 +23,8 @@ struct StateLedger {
   /// For optx's own use.
   std::shared_ptr<const detail::Provenance> provenance{};
   std::vector<std::int64_t> missed{};
+  std::optional<detail::SetRate> set_rate{};
+  detail::ParamSamples samples{};
 };
 
 // Markers for OPTX_STATE's list, as in `OPTX_STATE(SlowState, optx::holds::parameters(slow))`. They nest.

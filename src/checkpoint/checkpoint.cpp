@@ -3,6 +3,7 @@
 #include "checkpoint/contents.hpp"
 #include "checkpoint/marks.hpp"
 #include "checkpoint/restore.hpp"
+#include "checkpoint/set_rates.hpp"
 #include "state/swapped.hpp"
 #include "support/messages.hpp"
 #include "tree/stored.hpp"
@@ -20,12 +21,14 @@ FileContents checkpoint_contents(std::string_view where, const TreeView& params,
   const FlatState flat(where, state);
   FlatState::Stored stored = flat.stored(where, savers);
   FileContents contents{std::move(own.leaves), metadata};
+  const Swaps swaps = swaps_of(state);
   for (FileLeaf& leaf : contents.leaves) {
-    if (leaf.memory) leaf.memory = trained_values(*leaf.memory);
+    if (leaf.memory) leaf.memory = trained_values(swaps, *leaf.memory);
   }
   for (const StateTensor& each : stored.tensors) contents.leaves.push_back({each.name, each.memory});
   contents.leaves.insert(contents.leaves.end(), more.leaves.begin(), more.leaves.end());
   contents.metadata.merge(stored.metadata);
+  contents.metadata.merge(saved_rates(where, state));
   contents.metadata[kTreeKey] = fmt::format(R"({{"extra":{},"params":{}}})", more.layout, own.layout);
   return contents;
 }

@@ -22,7 +22,7 @@ void CheckpointManager::save(std::int64_t step, const TreeView& params, const St
   detail::require_user_metadata(where, options.metadata);
   detail::FileContents contents =
       detail::checkpoint_contents(where, params, state, options.extra, options.metadata);
-  const detail::Rotation rotation(folder_, step, params);
+  const detail::Rotation rotation(folder_, step, params, state);
   contents.metadata.merge(rotation.marks());
   try {
     detail::write_contents(kSave, path(step), contents, true);

@@ -63,6 +63,7 @@ PendingRestore::PendingRestore(std::string_view function, Archive archive, const
                    }};
   for (const StoredTensor& stored : archive_.tensors) saved.names.insert(saved.names.end(), stored.name);
   const StateRestore& own = state_.emplace(state, saved);
+  rates_ = PendingRates(archive_.where, archive_.metadata, state);
 
   std::set<std::string_view> matched;
   const auto match = [&](const std::string& name, const TensorView& memory,
@@ -114,6 +115,7 @@ RestoredCheckpoint PendingRestore::write() {
   note_restore(archive_.folder, run != archive_.metadata.end() ? run->second : "");
   read_tensors(transfers_, Verification::already_done);
   if (state_) result_.changed_hyperparams = state_->finish(restored_params_, keep_hyperparams_);
+  rates_.write();
   return std::move(result_);
 }
 

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "checkpoint/set_rates.hpp"
 #include "io/safetensors/archive.hpp"
 #include "optx/checkpoint.hpp"
 #include "transfer/state_restore.hpp"
@@ -43,6 +44,7 @@ class PendingRestore {
   std::unordered_map<PathHash, TensorView> restored_params_;
   std::vector<TensorTransfer> transfers_;
   std::vector<std::string> passed_over_;
+  PendingRates rates_;
   RestoredCheckpoint result_;
 };
 

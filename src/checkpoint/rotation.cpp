@@ -14,7 +14,8 @@
 
 namespace optx::detail {
 
-Rotation::Params::Params(std::string_view where, const TreeView& params) {
+Rotation::Params::Params(std::string_view where, const TreeView& params, const StateView& state) {
+  const Swaps swaps = swaps_of(state);
   const std::shared_ptr<void> buffer = allocate(kBlockBytes);
   const WithBuffers model(params);
   for (const auto& [name, memory] : named_leaves(where, model.tree, "params").leaves) {
@@ -22,7 +23,7 @@ Rotation::Params::Params(std::string_view where, const TreeView& params) {
     names.insert(name);
     digest = hash_text(digest, name);
     Tensor fetched;
-    TensorView values = trained_values(*memory);
+    TensorView values = trained_values(swaps, *memory);
     if (!values.device().is_cpu()) values = (fetched = copy_on(Device::cpu(), values)).view();
     for (const FilePiece& piece : file_pieces({TensorEntry::of(name, values.dtype(), values.shape())})) {
       const void* data = piece_of(values, piece, buffer.get());
@@ -34,11 +35,11 @@ Rotation::Params::Params(std::string_view where, const TreeView& params) {
 }
 
 Rotation::Rotation(const std::shared_ptr<const CheckpointFolder>& folder, std::int64_t step,
-                   const TreeView& params)
+                   const TreeView& params, const StateView& state)
     : folder_(folder),
       step_(step),
       where_(in_file(folder->function, folder->path_of(step))),
-      params_(where_, params),
+      params_(where_, params, state),
       lock_(folder->function, folder->path),
       // An old file that cannot be read must not cost the run its new one.
       before_(*folder, step, params_.names) {

@@ -6,6 +6,7 @@
 #include "checkpoint/checkpoint_folder.hpp"
 #include "checkpoint/runs.hpp"
 #include "io/replace.hpp"
+#include "optx/state.hpp"
 
 namespace optx::detail {
 
@@ -15,7 +16,8 @@ class Rotation {
  public:
   /// Makes the folder if need be. Refuses a save that would cost another run a checkpoint, replace a file
   /// that is no checkpoint, or replace the last finite parameters.
-  Rotation(const std::shared_ptr<const CheckpointFolder>& folder, std::int64_t step, const TreeView& params);
+  Rotation(const std::shared_ptr<const CheckpointFolder>& folder, std::int64_t step, const TreeView& params,
+           const StateView& state);
 
   Metadata marks() const;
   /// Removes the step's file if it is damaged or abandoned, for a write that could not replace it.
@@ -25,7 +27,7 @@ class Rotation {
 
  private:
   struct Params {
-    Params(std::string_view where, const TreeView& params);
+    Params(std::string_view where, const TreeView& params, const StateView& state);
 
     /// The parameters' names in a checkpoint.
     std::set<std::string> names;

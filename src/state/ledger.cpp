@@ -26,7 +26,7 @@ void cover_leaves(StateLedger& ledger, std::vector<PathHash> leaves) {
     provenance.inputs.push_back(found != positions.end() ? old.inputs[found->second] : Units{});
     missed.push_back(found != positions.end() ? ledger.missed[found->second] : 0);
   }
-  ledger = {std::make_shared<const Provenance>(std::move(provenance)), std::move(missed)};
+  ledger = {std::make_shared<const Provenance>(std::move(provenance)), std::move(missed), ledger.set_rate};
 }
 
 std::int64_t steps_between(std::int64_t count, std::int64_t missed) {

@@ -41,6 +41,9 @@ struct ParamOutline {
   Shape shape;
 };
 
+/// Sets a tree of a state, for the leaves whose weights were loaded, to `factor` times those weights.
+using SetLoaded = FunctionRef<void(Tree& tree, double factor)>;
+
 /// What a stage says about its state.
 struct StateFacts {
   /// Tells apart the formulas that fill one struct with different things, such as "adam" and "adamax".
@@ -51,6 +54,8 @@ struct StateFacts {
   bool starts_from_zero = false;
   /// For its unmirrored trees.
   std::function<FieldAxes(std::string_view field, const Shape& param)> field_axes{};
+  /// For a stage that keeps a copy of the parameters; see compose/loaded_params.hpp.
+  std::function<void(void* state, SetLoaded)> follow_load{};
 };
 
 struct Provenance {

@@ -101,7 +101,7 @@ class Moments {
     const auto stage = rate_of_.find(moment.leaf);
     if (moment.key == "momentum_buffer" && input.scaled && stage != rate_of_.end() &&
         stage->second->is_constant) {
-      const double rate = changed_rate(stage->second->fingerprint, stage->second->rate);
+      const double rate = stage->second->changed_rate();
       if (rate != 0) return rate;
     }
     fail(where_,

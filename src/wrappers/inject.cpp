@@ -54,6 +54,8 @@ Transformation<InjectHyperparamsState> inject_hyperparams(
   }
   return Builder<S>("inject_hyperparams")
       .facts(facts)
+      .rebuilds_inner(facts.constants.size() < hyperparams.size() ? Rebuilds::from_schedules
+                                                                  : Rebuilds::from_constants)
       .contains(first, "factory")
       .init([=](const TreeView& params) {
         return S{0, values, definition_of(first)->init(params)};
