@@ -1,7 +1,7 @@
 # The checks that are too slow for CI. The check NAME is the function check_NAME.
 
 checks=(sanitizers conda clang arm nehalem subdirectory fetch archive include-cost safetensors torch-state
-  fine-tune fuzz windows libcxx no-openmp conan docs cuda)
+  transfer fine-tune fuzz windows libcxx no-openmp conan docs cuda)
 
 # Flags for `configure` that keep a second build of the library short. The kernels stay optimised.
 unoptimised=(-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O0)
@@ -196,6 +196,14 @@ check_torch_state() {
   build release --target torch_state_steps
   find_python_with_torch
   "$python" "$root/tests/adaptors/torch_state.py" "$root/build/release/tests/adaptors/torch_state_steps"
+}
+
+# The laws of transfers, on many more compositions than CI draws.
+check_transfer() {
+  install_packages "${library_packages[@]}" "${test_packages[@]}"
+  configure release -DBUILD_TESTING=ON
+  build release --target transfer_test
+  OPTX_TRANSFER_DRAWS=${OPTX_TRANSFER_DRAWS:-20000} "$root/build/release/tests/transfer_test" '[laws]'
 }
 
 # The fine-tuning example, beside transformers.

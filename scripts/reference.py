@@ -24,7 +24,7 @@ page.
 NAME_PATTERNS = [
     r"^#define (\w+)",
     r"^(?:struct|class|enum class|concept|using) (\w+)(?!\w*;)",
-    r"^inline constexpr [\w:]+ (\w+)(?: =|;)",
+    r"^inline constexpr [\w:<>]+ (\w+)(?: =|;)",
     r"^(?!template|requires|typedef)[\w\[][^(=]*?[ &*](operator[^(]+|\w+)\(",
 ]
 

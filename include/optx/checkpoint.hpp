@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "optx/state.hpp"
+#include "optx/transfer.hpp"
 #include "optx/tree_file.hpp"
 
 namespace optx {
@@ -35,25 +36,18 @@ struct RestoreCheckpointOptions {
   bool allow_missing = false;
   /// A tensor that only the file has is passed over.
   bool allow_unexpected = false;
-  /// The numbers of inject_hyperparams that are not scheduled keep the values that the state has.
+  /// The numbers of inject_hyperparams that are not scheduled keep the values that the state has. Without
+  /// this, only those do that the program has changed since the file was saved.
   bool keep_hyperparams = false;
 };
 
-/// A number of inject_hyperparams that is not scheduled, and differs between a file and the state.
-struct ChangedHyperparam {
-  std::string name;  ///< Such as "state/hyperparams/learning_rate".
-  double saved = 0;  ///< The file's, which the run goes on with unless `keep_hyperparams` is set.
-  double given = 0;  ///< The state's, before the restore.
-};
-
-/// What a checkpoint held beside the parameters and the state.
-struct RestoredCheckpoint {
+/// What a checkpoint held beside the parameters and the state, and what became of the state's arrays.
+struct RestoredCheckpoint : TransferReport {
   Metadata metadata{};
   Tree extra{};
   /// Tensors' names, such as "params/dense/bias" and "state/0/mu/dense/bias".
   std::vector<std::string> missing{};
   std::vector<std::string> unexpected{};
-  std::vector<ChangedHyperparam> changed_hyperparams{};
 };
 
 /// Reads a checkpoint into the memory of `params` and of `state`, which comes from `init`. Tensors are

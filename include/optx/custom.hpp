@@ -62,7 +62,7 @@ Transformation<EmptyState> stateless_with_tree_map(Rule f) {
 
 struct SnapshotState {
   Tree measurement{};  ///< A dict with the one key `measure_name`.
-  OPTX_STATE(SnapshotState, holds::any_layout(unmirrored(measurement)))
+  OPTX_STATE(SnapshotState, holds::auxiliary(holds::any_layout(unmirrored(measurement))))
 };
 
 /// Keeps `measure(updates)`, a number or a tree, in the state, and hands the updates on unchanged. At `init`

@@ -7,6 +7,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "optx/meaning.hpp"
+
 /// Written inside a struct, after the fields that it lists:
 ///
 ///     struct Linear {
@@ -58,25 +60,44 @@ inline constexpr std::array<std::string_view, kCount> kFieldNames = [] {
   return names;
 }();
 
+template <class T>
+Marked<T, 0> as_marked(T& field) {
+  return {field};
+}
+template <class T, FieldRoles kRoles>
+Marked<T, kRoles> as_marked(Marked<T, kRoles>& marked) {
+  return marked;
+}
+
+/// Calls `visit(name, Marked)` for each entry of T's list.
+template <class T, class Visit>
+void for_each_marked(T& object, const Visit& visit) {
+  std::apply(
+      [&](auto&&... field) {
+        [[maybe_unused]] auto name = kFieldNames<T, sizeof...(field)>.begin();
+        (visit(*name++, as_marked(field)), ...);
+      },
+      tied_fields(object));
+}
+
 }  // namespace detail
 
 /// A struct that uses OPTX_FIELDS or OPTX_STATE.
 template <class T>
 concept HasFields = requires { std::remove_cvref_t<T>::optx_field_names(); };
 
-/// Calls `visit(std::string_view name, field)` for each listed field of `object`, in the list's order.
+/// Calls `visit(std::string_view name, field)` for each listed field of `object`, in the list's order. A
+/// state with a StateLedger has one more: "missed_steps", a std::vector<std::int64_t> with an entry for each
+/// leaf.
 template <HasFields T, class Visit>
 void for_each_field(T& object, Visit&& visit) {
-  std::apply(
-      [&](auto&&... field) {
-        [[maybe_unused]] auto name = detail::kFieldNames<std::remove_const_t<T>, sizeof...(field)>.begin();
-        if constexpr (std::is_const_v<T>) {
-          (visit(std::string_view(*name++), std::as_const(field)), ...);
-        } else {
-          (visit(std::string_view(*name++), field), ...);
-        }
-      },
-      detail::tied_fields(const_cast<std::remove_const_t<T>&>(object)));
+  const auto visit_data = [&]<class Field, detail::FieldRoles kRoles>(std::string_view name,
+                                                                      detail::Marked<Field, kRoles> marked) {
+    if constexpr ((kRoles & detail::bit_of(detail::FieldRole::scope)) == 0)
+      visit(name, static_cast<std::conditional_t<std::is_const_v<T>, const Field, Field>&>(marked.field));
+  };
+  detail::for_each_marked(const_cast<std::remove_const_t<T>&>(object), visit_data);
+  if constexpr (detail::HasLedger<T>) visit(std::string_view("missed_steps"), object.ledger.missed);
 }
 
 }  // namespace optx

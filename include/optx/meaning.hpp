@@ -1,11 +1,11 @@
 // What the fields of a state mean, for the functions that move a state without its transformation:
-// carry_state, restores and warm starts.
+// carry_state, restores, warm starts and PyTorch's form.
 #pragma once
 
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <utility>
+#include <type_traits>
 #include <vector>
 
 #include "optx/detail/ledger_notes.hpp"
@@ -13,73 +13,132 @@
 namespace optx {
 
 namespace detail {
+
 struct Provenance;
-}
+
+/// One for each marker.
+enum class FieldRole : std::uint8_t {
+  unmirrored,
+  parameters,
+  master_copy,
+  age_of_copy,
+  mean,
+  mean_square,
+  step_count,
+  schedule_step,
+  call_count,
+  mix_of_rows,
+  other_shapes,
+  any_layout,
+  hyperparameters,
+  auxiliary,
+  optional,
+  transparent,
+  scope,
+};
+
+/// A set of roles, with a bit for each.
+using FieldRoles = std::uint32_t;
+constexpr FieldRoles bit_of(FieldRole role) { return FieldRoles{1} << static_cast<unsigned>(role); }
+
+/// A field of OPTX_STATE's list, with the roles that its markers gave it.
+template <class T, FieldRoles kRoles>
+struct Marked {
+  T& field;
+};
+
+template <FieldRole kRole>
+struct Marker {
+  template <class T>
+  Marked<T, bit_of(kRole)> operator()(T& field) const {
+    return {field};
+  }
+  template <class T, FieldRoles kRoles>
+  Marked<T, kRoles | bit_of(kRole)> operator()(Marked<T, kRoles>&& marked) const {
+    return {marked.field};
+  }
+};
+
+}  // namespace detail
 
 /// What `init` learns about a stage: its leaves, and what the stages before it make of the gradient. It also
 /// keeps how many steps each leaf has missed. A state of your own gets one by having a member called
-/// `ledger`, which is not listed in OPTX_STATE.
+/// `ledger`, which needs no entry in OPTX_STATE: `for_each_field` gives `missed` last, as "missed_steps".
 struct StateLedger {
   /// For optx's own use.
   std::shared_ptr<const detail::Provenance> provenance{};
+  /// For each of the stage's leaves, in the tree's order.
   std::vector<std::int64_t> missed{};
   std::optional<detail::SetRate> set_rate{};
   detail::ParamSamples samples{};
 };
 
+namespace detail {
+template <class S>
+concept HasLedger = std::is_same_v<decltype(S::ledger), StateLedger>;
+}
+
 // Markers for OPTX_STATE's list, as in `OPTX_STATE(SlowState, optx::holds::parameters(slow))`. They nest.
 namespace holds {
 
 /// A copy of the parameters. What a restore or a warm start does not find in the file is taken from them.
-template <class Field>
-Field parameters(Field&& field) {
-  return std::forward<Field>(field);
-}
+inline constexpr detail::Marker<detail::FieldRole::parameters> parameters;
+
+/// A part of the parameters' value, such as their low bits, and not history. A reset of the state keeps it.
+inline constexpr detail::Marker<detail::FieldRole::master_copy> master_copy;
+
+/// The std::int64_t count of steps since the state's copy of the parameters was equal to them. At 0,
+/// carry_state can tell which rows have new values.
+inline constexpr detail::Marker<detail::FieldRole::age_of_copy> age_of_copy;
 
 /// A sum or an average of the incoming updates. With a StateLedger, it is carried only to a stage whose
 /// updates have the same sign and units.
-template <class Field>
-Field mean(Field&& field) {
-  return std::forward<Field>(field);
-}
+inline constexpr detail::Marker<detail::FieldRole::mean> mean;
 
-/// The same for their squares or magnitudes, which have no sign.
-template <class Field>
-Field mean_square(Field&& field) {
-  return std::forward<Field>(field);
-}
+/// A sum or an average of the updates' squares or magnitudes. With a StateLedger, it is carried only to a
+/// stage whose updates have the same units.
+inline constexpr detail::Marker<detail::FieldRole::mean_square> mean_square;
 
 /// The std::int64_t count of steps, of which the StateLedger tells each leaf's share.
-template <class Field>
-Field step_count(Field&& field) {
-  return std::forward<Field>(field);
-}
+inline constexpr detail::Marker<detail::FieldRole::step_count> step_count;
 
 /// The std::int64_t step at which a rate is read. It is carried between states of different types too.
-template <class Field>
-Field schedule_step(Field&& field) {
-  return std::forward<Field>(field);
-}
+inline constexpr detail::Marker<detail::FieldRole::schedule_step> schedule_step;
 
-/// Something computed from all of a leaf's rows, which the rest of the state cannot do without. When
-/// carry_state moves those rows, the leaf starts afresh in this struct; if it is a number, only that does.
-template <class Field>
-Field mix_of_rows(Field&& field) {
-  return std::forward<Field>(field);
-}
+/// A std::int64_t count of calls, which seeds noise or drives a schedule other than a rate's.
+/// load_torch_state sets it to the steps taken.
+inline constexpr detail::Marker<detail::FieldRole::call_count> call_count;
 
-/// An inner state that was made for other shapes than the parameters', such as those of a projection. When
-/// carry_state moves a leaf's rows, the leaf starts afresh in it.
-template <class Field>
-Field other_shapes(Field&& field) {
-  return std::forward<Field>(field);
-}
+/// Something computed from all of a leaf's rows, which the rest of the state cannot do without. When those
+/// rows move, the leaf starts afresh in this struct; if the field is a number, only that does.
+inline constexpr detail::Marker<detail::FieldRole::mix_of_rows> mix_of_rows;
+
+/// An inner state that was made for other shapes than the parameters', such as those of a projection. When a
+/// leaf's rows move, the leaf starts afresh in it.
+inline constexpr detail::Marker<detail::FieldRole::other_shapes> other_shapes;
 
 /// A Tree whose structure, shapes and dtypes may change from step to step. A restore takes the file's.
-template <class Field>
-Field any_layout(Field&& field) {
-  return std::forward<Field>(field);
-}
+inline constexpr detail::Marker<detail::FieldRole::any_layout> any_layout;
+
+/// Numbers that the user may set during a run. A reset of the state keeps them, and PyTorch's form leaves
+/// them out.
+inline constexpr detail::Marker<detail::FieldRole::hyperparameters> hyperparameters;
+
+/// Something that a run takes the same steps without, such as a measurement or an average for evaluation.
+/// PyTorch's form leaves it out.
+inline constexpr detail::Marker<detail::FieldRole::auxiliary> auxiliary;
+
+/// A field that older files lack. A restore from one gives a number its member's default value, and fills an
+/// array with zeros.
+inline constexpr detail::Marker<detail::FieldRole::optional> optional;
+
+/// The inner state of a wrapper that a run can take on or off: files name its fields as if the wrapper were
+/// not there. The wrapper's own fields should be optional numbers.
+inline constexpr detail::Marker<detail::FieldRole::transparent> transparent;
+
+/// The LeafValues of a mask or of labels, which say which leaves each inner state is for. `init` makes them,
+/// so files and `for_each_field` leave them out.
+inline constexpr detail::Marker<detail::FieldRole::scope> scope;
 
 }  // namespace holds
 }  // namespace optx

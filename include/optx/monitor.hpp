@@ -32,7 +32,8 @@ Measure measure_with_ema(std::function<Tree(const TreeView&)> measure, double de
 struct MonitorState {
   Tree measurements{};  ///< A dict with each measure's latest result; empty before the first step.
   State measure_states{};
-  OPTX_STATE(MonitorState, holds::any_layout(unmirrored(measurements)), holds::other_shapes(measure_states))
+  OPTX_STATE(MonitorState, holds::auxiliary(holds::any_layout(unmirrored(measurements))),
+             holds::auxiliary(holds::other_shapes(measure_states)))
 };
 
 /// Keeps each named measure of the updates in the state, and hands them on unchanged. It costs a copy of the

@@ -48,6 +48,7 @@
 #include "optx/sums.hpp"
 #include "optx/tensor.hpp"
 #include "optx/torch_state.hpp"
+#include "optx/transfer.hpp"
 #include "optx/transformation.hpp"
 #include "optx/transforms/acprop.hpp"
 #include "optx/transforms/adam.hpp"

@@ -30,7 +30,7 @@ struct Group {
 struct PartitionState {
   NamedStates inner_states{};
   LeafValues<Label> labels{};
-  OPTX_STATE(PartitionState, inner_states)
+  OPTX_STATE(PartitionState, inner_states, holds::scope(labels))
 };
 
 /// Gives each leaf to the transformation that has its label. A label that has none is an error at `init`; a
@@ -47,7 +47,7 @@ Transformation<PartitionState> partition(const std::vector<optx::Group>& transfo
 struct MaskedState {
   State inner_state{};
   LeafValues<bool> mask{};
-  OPTX_STATE(MaskedState, inner_state)
+  OPTX_STATE(MaskedState, inner_state, holds::scope(mask))
 };
 
 /// Runs `inner` on the selected leaves. The others pass unchanged to the next link; selective_transform

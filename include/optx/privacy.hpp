@@ -37,7 +37,7 @@ struct DifferentiallyPrivateAggregateOptions {
 
 struct DifferentiallyPrivateAggregateState {
   std::int64_t count = 0;
-  OPTX_STATE(DifferentiallyPrivateAggregateState, count)
+  OPTX_STATE(DifferentiallyPrivateAggregateState, holds::call_count(count))
 };
 
 /// Turns n stacked gradients into one (Abadi et al. 2016, arXiv:1607.00133):

@@ -32,7 +32,10 @@
 namespace optx {
 
 /// Marks, in OPTX_STATE's list, a Tree whose leaves do not have the parameters' shapes.
-inline detail::Unmirrored unmirrored(Tree& field) { return {&field}; }
+template <class Field>
+auto unmirrored(Field&& field) {
+  return detail::Marker<detail::FieldRole::unmirrored>()(std::forward<Field>(field));
+}
 
 /// The state of a transformation that needs none.
 struct EmptyState {

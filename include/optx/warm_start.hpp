@@ -4,12 +4,11 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "optx/remap.hpp"
 #include "optx/state.hpp"
+#include "optx/transfer.hpp"
 #include "optx/tree_view.hpp"
 
 namespace optx {
@@ -19,16 +18,6 @@ namespace optx {
 struct Rename {
   std::string from;
   std::string to;
-};
-
-/// Changes one axis of the leaves whose path matches `pattern`. A leaf may have one for each of its axes.
-struct LeafRemap {
-  std::string pattern;
-  /// As `remap` takes and `match_vocabularies` gives. Without them the axis only grows, to the leaf's extent.
-  std::optional<std::vector<std::int64_t>> indices{};
-  std::int64_t axis = 0;
-  /// Without one, new cells keep the value that the leaf has. A leaf takes the first fill that it is given.
-  std::optional<Fill> fill{};
 };
 
 /// Patterns are those of `select`, over the new paths. An `include`, rename or remap that applies to no leaf
@@ -46,18 +35,8 @@ struct WarmStartOptions {
   std::int64_t max_rows_in_memory = -1;
 };
 
-/// The paths of the leaves, by what became of them.
-struct WarmStartReport {
-  std::vector<std::string> loaded{};
-  std::vector<std::string> remapped{};
-  /// Not chosen, or not in the file.
-  std::vector<std::string> fresh{};
-  /// What only the file has, by its old path.
-  std::vector<std::string> unused{};
-  /// Sentences about what was done as asked but is likely a mistake: an injected constant that the file has
-  /// replaced.
-  std::vector<std::string> warnings{};
-};
+/// What a warm start did.
+using WarmStartReport = TransferReport;
 
 /// Loads the chosen leaves of `params` from a checkpoint or any file that `load_tree` reads, converting
 /// between float dtypes. It is an error if a shape differs and no remap explains it, if a remapped leaf is
@@ -66,9 +45,9 @@ struct WarmStartReport {
 WarmStartReport warm_start(const std::filesystem::path& path, const TreeRef& params,
                            const WarmStartOptions& options = {});
 
-/// Carries a checkpoint's optimizer state over in the same way: moments follow their leaves and rows, counts
-/// are copied, and other leaves start like new ones. Call it after `warm_start`, with the same options, so
-/// that the copies of the parameters that some states hold start from the filled rows.
+/// Takes over a checkpoint's optimizer state as `carry_state` does with the same rows: moments follow their
+/// leaves and rows, and other leaves start like new ones. Call it after `warm_start`, with the same options,
+/// so that the copies of the parameters that some states hold start from the filled rows.
 WarmStartReport warm_start_state(const std::filesystem::path& path, const TreeView& params,
                                  const StateRef& state, const WarmStartOptions& options = {});
 

@@ -5,7 +5,6 @@
 #include <sstream>
 #include <unordered_set>
 
-#include "checkpoint/set_rates.hpp"
 #include "compose/rates.hpp"
 #include "compose/users.hpp"
 #include "io/safetensors/header.hpp"
@@ -13,6 +12,7 @@
 #include "support/messages.hpp"
 #include "transfer/flat_state.hpp"
 #include "transfer/labelled_state.hpp"
+#include "transfer/set_rates.hpp"
 #include "tree/init_context.hpp"
 
 namespace optx::detail {

@@ -3,9 +3,9 @@
 #include "checkpoint/contents.hpp"
 #include "checkpoint/marks.hpp"
 #include "checkpoint/restore.hpp"
-#include "checkpoint/set_rates.hpp"
 #include "state/swapped.hpp"
 #include "support/messages.hpp"
+#include "transfer/set_rates.hpp"
 #include "tree/stored.hpp"
 
 namespace optx {
@@ -18,7 +18,7 @@ FileContents checkpoint_contents(std::string_view where, const TreeView& params,
   require_user_metadata(where, unmarked);
   NamedLeaves own = named_leaves(where, WithBuffers(params).tree, "params");
   const NamedLeaves more = named_leaves(where, WithBuffers(extra).tree, "extra");
-  const FlatState flat(where, state);
+  const FlatState flat(state);
   FlatState::Stored stored = flat.stored(where, savers);
   FileContents contents{std::move(own.leaves), metadata};
   const Swaps swaps = swaps_of(state);

@@ -9,19 +9,11 @@
 #include "io/safetensors/unflatten.hpp"
 #include "state/swapped.hpp"
 #include "support/messages.hpp"
+#include "transfer/saved_state.hpp"
 #include "tree/stored.hpp"
 
 namespace optx::detail {
 namespace {
-
-void require_same_type(const Archive& archive, const StoredTensor& stored, const TensorView& memory,
-                       const PartField* field) {
-  const LeafType type = stored.type();
-  if (is_restorable(type, memory, field)) return;
-  fail(archive.where, "tensor {}: expected {}{}, but the file has {}{}{}", in_quotes(stored.name),
-       to_string(memory.dtype()), to_string(memory.shape()), to_string(type.dtype), to_string(type.shape),
-       type.shape != memory.shape() ? "; load_shapes gives the shapes of its parameters" : "");
-}
 
 void require_allowed(const Archive& archive, const RestoredCheckpoint& result,
                      const RestoreCheckpointOptions& options, const StateView& state) {
@@ -54,58 +46,52 @@ Shapes shapes_in(const Archive& archive) {
 PendingRestore::PendingRestore(std::string_view function, Archive archive, const TreeRef& params,
                                const StateRef& state, const RestoreCheckpointOptions& options,
                                AbsentState absent_state)
-    : archive_(std::move(archive)), keep_hyperparams_(options.keep_hyperparams) {
+    : archive_(std::move(archive)), transfer_(archive_.where, state, options.keep_hyperparams) {
   require_not_swapped(function, erased_state(state));
   require_checkpoint(archive_);
   require_same_optimizer(archive_.where, archive_.metadata, state);
-  SavedState saved{archive_.where, archive_.metadata, {}, [&](std::string_view name) {
-                     return load_tensor(archive_.at(name));
-                   }};
-  for (const StoredTensor& stored : archive_.tensors) saved.names.insert(saved.names.end(), stored.name);
-  const StateRestore& own = state_.emplace(state, saved);
   rates_ = PendingRates(archive_.where, archive_.metadata, state);
 
-  std::set<std::string_view> matched;
-  const auto match = [&](const std::string& name, const TensorView& memory,
-                         const PartField* field = nullptr) {
-    const StoredTensor* stored = archive_.find(name);
-    if (stored == nullptr) {
-      result_.missing.push_back(name);
-      return false;
-    }
-    require_same_type(archive_, *stored, memory, field);
-    transfers_.push_back({stored, memory});
-    matched.insert(stored->name);
-    return true;
-  };
+  std::set<const StoredTensor*> matched;
   const WithBuffers model(params);
   std::vector<std::string> unsaved_buffers;
   const std::vector<FileLeaf> named = named_leaves(archive_.where, model.tree, "params").leaves;
   auto next = named.begin();
   for_each_leaf(Node(model.tree), [&](const Path& place, const Node&) {
     const auto& [name, memory] = *next++;
-    if (memory && model.buffers.contains(place.hash) && archive_.find(name) == nullptr)
-      return unsaved_buffers.push_back(name);
-    if (memory && match(name, *memory)) restored_params_.emplace(place.hash, *memory);
+    if (!memory) return;
+    const StoredTensor* stored = archive_.find(name);
+    if (stored == nullptr)
+      return (model.buffers.contains(place.hash) ? unsaved_buffers : result_.missing).push_back(name);
+    require_restorable(archive_.where, name, stored->type(), *memory);
+    transfer_.moves.all.push_back({stored->name, *memory, stored});
+    restored_params_.emplace(place.hash, *memory);
+    matched.insert(stored);
   });
-  for (const StateTensor* tensor : own.tensors()) match(tensor->name, tensor->memory, tensor->field);
 
-  std::vector<const StoredTensor*> to_verify;
+  SavedState saved(archive_);
+  for (const StateTensor* missing : plan_restore(transfer_, saved)) {
+    result_.missing.push_back(missing->name);
+    const auto param = restored_params_.find(missing->path);
+    if (param != restored_params_.end()) transfer_.start_from(*missing, param->second);
+  }
+
+  std::vector<const StoredTensor*> unexpected;
   for (const StoredTensor& stored : archive_.tensors) {
-    if (is_within(stored.name, "extra") || is_within(stored.name, kRanksName) || own.has_read(stored.name))
+    const Source* own = saved.find(stored.name);
+    if (is_within(stored.name, "extra") || is_within(stored.name, kRanksName) ||
+        (own != nullptr ? own->taken : matched.contains(&stored)))
       continue;
-    if (!matched.contains(stored.name)) {
-      if (absent_state == AbsentState::pass_over && is_within(stored.name, "state")) {
-        passed_over_.push_back(stored.name);
-        continue;
-      }
-      result_.unexpected.push_back(stored.name);
-    }
-    to_verify.push_back(&stored);
+    const bool passes = own != nullptr && absent_state == AbsentState::pass_over;
+    (passes ? passed_over_ : result_.unexpected).push_back(stored.name);
+    if (!passes) unexpected.push_back(&stored);
   }
   require_allowed(archive_, result_, options, state);
   result_.missing.insert(result_.missing.end(), unsaved_buffers.begin(), unsaved_buffers.end());
-  verify_tensors(to_verify);
+  verify_tensors(unexpected);
+  // Another process has what this one passes over.
+  if (absent_state == AbsentState::pass_over) saved.arrays.clear();
+  static_cast<TransferReport&>(result_) = transfer_.prepare(saved.arrays);
   result_.extra = read_extra(archive_);
   result_.metadata = user_metadata(archive_.metadata);
 }
@@ -113,8 +99,7 @@ PendingRestore::PendingRestore(std::string_view function, Archive archive, const
 RestoredCheckpoint PendingRestore::write() {
   const auto run = archive_.metadata.find(kRunKey);
   note_restore(archive_.folder, run != archive_.metadata.end() ? run->second : "");
-  read_tensors(transfers_, Verification::already_done);
-  if (state_) result_.changed_hyperparams = state_->finish(restored_params_, keep_hyperparams_);
+  transfer_.commit();
   rates_.write();
   return std::move(result_);
 }

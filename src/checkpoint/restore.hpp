@@ -2,15 +2,15 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
-#include "checkpoint/set_rates.hpp"
 #include "io/safetensors/archive.hpp"
 #include "optx/checkpoint.hpp"
-#include "transfer/state_restore.hpp"
+#include "transfer/plan.hpp"
+#include "transfer/set_rates.hpp"
 
 namespace optx::detail {
 
@@ -39,10 +39,9 @@ class PendingRestore {
 
  private:
   Archive archive_;
-  std::optional<StateRestore> state_;
-  bool keep_hyperparams_;
+  Transfer transfer_;
+  /// Copies of the parameters that the file lacks start from these.
   std::unordered_map<PathHash, TensorView> restored_params_;
-  std::vector<TensorTransfer> transfers_;
   std::vector<std::string> passed_over_;
   PendingRates rates_;
   RestoredCheckpoint result_;

@@ -8,8 +8,10 @@
 #include "io/safetensors/flatten.hpp"
 #include "io/safetensors/writer.hpp"
 #include "remap/stored_remap.hpp"
+#include "state/dormant.hpp"
 #include "support/messages.hpp"
 #include "support/text.hpp"
+#include "transfer/leaf_change.hpp"
 #include "vocabulary/token_list.hpp"
 #include "vocabulary/vocabulary_file.hpp"
 
@@ -190,9 +192,8 @@ void write_copy(const std::string& path, const detail::Archive& archive, const R
                             archive.has_checksums || archive.is_checkpoint(), source);
 }
 
-/// The tensors of a checkpoint's state that belong to the parameter `name`, and that --tensor does not name.
-std::vector<std::string> state_left_behind(const detail::Archive& archive, const std::string& name,
-                                           const RemapArguments& arguments) {
+/// The arrays of a checkpoint's state that belong to the parameter `name`.
+std::vector<std::string> state_of(const detail::Archive& archive, const std::string& name) {
   constexpr std::string_view kParams = "params";
   if (!archive.is_checkpoint() || !name.starts_with("params/")) return {};
   // "state/0/mu/head/w" ends with "/w" too, so the longest path that is a parameter's decides.
@@ -203,30 +204,39 @@ std::vector<std::string> state_left_behind(const detail::Archive& archive, const
     }
     return std::string();
   };
-  std::vector<std::string> left;
+  std::vector<std::string> found;
   for (const detail::StoredTensor& stored : archive.tensors) {
-    if (detail::is_within(stored.name, "state") && !stored.shape.empty() && owner_of(stored.name) == name &&
-        std::ranges::count(arguments.tensors, stored.name) == 0) {
-      left.push_back(stored.name);
-    }
+    if (detail::is_within(stored.name, "state") && !stored.shape.empty() && owner_of(stored.name) == name)
+      found.push_back(stored.name);
   }
-  return left;
+  return found;
 }
 
-/// A restore refuses moments of the old shape, but could not tell those whose rows are in the old order.
+/// A restore refuses moments of the old shape, but could not tell those whose rows are in the old order. A
+/// file does not say what its fields hold, so they are judged by their shapes, as a transfer judges a user's.
 void require_state_to_follow(const detail::Archive& archive, const detail::StoredRemap& remap,
-                             std::vector<std::string> left) {
-  const Shape shape = remap.tensor.type().shape;
-  if (remap.shape != shape) return;
-  std::erase_if(left, [&](const std::string& name) {
-    for (std::size_t axis = 0; axis < shape.rank(); ++axis) {
-      const std::optional<detail::AxisIndices>& indices = remap.remapping.axes[axis];
-      if (indices && *indices != detail::leading_indices(shape[axis], shape[axis]) &&
-          std::ranges::count(archive.at(name).shape, shape[axis]) > 0)
-        return false;
-    }
-    return true;
-  });
+                             const std::vector<std::string>& state, const std::vector<std::string>& named) {
+  if (remap.shape != remap.tensor.type().shape) return;
+  detail::LeafChange change{.old_shape = remap.shape, .new_shape = remap.shape};
+  std::size_t fewest_rows = SIZE_MAX;
+  for (std::size_t axis = 0; axis < remap.shape.rank(); ++axis) {
+    if (const auto& indices = remap.remapping.axes[axis]) change.move_axis(axis, *indices);
+    if (change.axes[axis] != nullptr) fewest_rows = std::min(fewest_rows, remap.shape[axis]);
+  }
+  if (change.moved() == 0) return;
+  std::vector<std::string> left;
+  for (const std::string& name : state) {
+    const Shape shape = archive.at(name).type().shape;
+    const std::optional<detail::FieldAxes> axes = change.axes_by_shape(shape, shape);
+    if (axes && (axes->kept & change.moved()) != 0 && std::ranges::count(named, name) == 0)
+      left.push_back(name);
+    if (axes || shape.count() < fewest_rows || detail::is_all_zero(detail::load_tensor(archive.at(name))))
+      continue;
+    detail::fail(remap.remapping.where,
+                 "its state cannot follow, since the shape {} of {} does not tell where its rows are; use "
+                 "warm_start_state",
+                 to_string(shape), detail::in_quotes(name));
+  }
   if (left.empty()) return;
   detail::fail(
       remap.remapping.where,
@@ -253,9 +263,12 @@ void remap(const RemapArguments& arguments) {
     require_common_token(stored, "row", stored.row_counts, options.old_row_vocab, options.new_row_vocab);
     require_common_token(stored, "column", stored.column_counts, options.old_col_vocab,
                          options.new_col_vocab);
-    const std::vector<std::string> left = state_left_behind(archive, name, arguments);
-    require_state_to_follow(archive, stored, left);
-    all_left.insert(all_left.end(), left.begin(), left.end());
+    const std::vector<std::string> state = state_of(archive, name);
+    require_state_to_follow(archive, stored, state, arguments.tensors);
+    for (const std::string& each : state) {
+      if (stored.shape != stored.tensor.type().shape && std::ranges::count(arguments.tensors, each) == 0)
+        all_left.push_back(each);
+    }
     results[name] = stored.rows(
         0, stored.shape[0], [&](std::size_t done, std::size_t total) { bar.show("remapping", done, total); });
     summary += summary_of(stored);

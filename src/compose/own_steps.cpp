@@ -13,7 +13,7 @@ bool may_be_unlisted(const Leaf& leaf) { return leaf.shape == nullptr; }
 /// Calls `visit(position in the scope, position in the ledger)`. False if the two have different leaves.
 template <class Visit>
 bool for_each_entry(const Scope& scope, const StateLedger& ledger, Visit visit) {
-  if (!ledger.provenance) return false;
+  if (!lists_leaves(ledger)) return false;
   const std::vector<PathHash>& listed = ledger.provenance->leaves;
   std::size_t entry = 0;
   for (std::size_t i = 0; i < scope.leaves.size(); ++i) {

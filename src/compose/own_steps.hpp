@@ -11,10 +11,10 @@ namespace optx::detail {
 /// that joined the state later, is behind the state's count.
 class OwnSteps {
  public:
-  /// `step` is that number for a leaf that has missed none. It changes nothing.
+  /// `step` is the number of the step of a leaf that has missed none. The ledger is only read.
   OwnSteps(const Updates& updates, const StateLedger& ledger, std::int64_t step);
 
-  /// The leaves' steps, after the ledger has noted that the absent leaves miss this step.
+  /// Reads the leaves' steps, and notes in the ledger that the absent leaves miss this one.
   static OwnSteps take(const Updates& updates, StateLedger& ledger, std::int64_t step);
 
   /// For a state without a count: 1 for a leaf's first step, and 2 for any later one. `has_run` says that the
@@ -23,7 +23,7 @@ class OwnSteps {
 
   // These two may be asked after the scope has ended, by work that was put off.
   std::int64_t operator[](std::size_t position) const { return steps_.empty() ? step_ : steps_[position]; }
-  /// By the leaf's entry in the columns.
+  /// A leaf's step, by its entry in the columns.
   std::int64_t of(std::size_t index) const;
   /// True for a leaf that is not absent and takes its first step.
   bool is_first(std::size_t position) const {

@@ -12,7 +12,7 @@ void pass_through(const Definition& stage, Units& units) {
   if (!stage.built_in) units.unknown += hash_text(0, stage.traits.name);
 }
 
-/// For a state whose own `init` took the update that reaches it for the gradient.
+/// The units inside a state whose own `init` took the update that reaches it for the gradient.
 Units after(const Units& outer, const Units& inner) {
   return {.known = outer.known && inner.known,
           .negated = outer.negated != inner.negated,
@@ -50,8 +50,10 @@ void open_ledgers(const Definition& definition, Updates& updates, ErasedState st
   std::vector<Units> all_units(scope_of(updates).plan.leaves.size(), {.known = true});
   std::vector<Visited> visited;
   const auto params = std::make_shared<std::vector<ParamOutline>>();
+  bool projects = false;
   const auto follow = [&](const Definition& stage, Updates& seen, ErasedState own) {
     const Scope& scope = scope_of(seen);
+    projects = projects || stage.facts.projects;
     Provenance provenance{stage.traits.name, stage.facts, scope.shares > 1 || stage.shards, {}, {}, params};
     for (const Leaf* leaf : scope.leaves) {
       provenance.leaves.push_back(leaf->path);
@@ -65,7 +67,8 @@ void open_ledgers(const Definition& definition, Updates& updates, ErasedState st
 
   for_each_present(Node(*scope_of(updates).plan.structure), [&](const Path& path, const Node& leaf) {
     const std::optional<LeafType> type = type_of(leaf.content());
-    if (type && is_float(type->dtype)) params->push_back({path.hash, names_of(path, leaf), type->shape});
+    if (type && is_float(type->dtype))
+      params->push_back({path.hash, names_of(path, leaf), type->shape, type->dtype, projects});
   });
   for (Visited& each : visited) {
     for (std::size_t i = 0; i < each.leaves.size(); ++i)

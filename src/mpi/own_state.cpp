@@ -7,7 +7,7 @@
 #include "optx/mpi.hpp"
 #include "support/fail.hpp"
 #include "tensor/elements.hpp"
-#include "transfer/state_restore.hpp"
+#include "transfer/saved_state.hpp"
 
 namespace optx::detail {
 namespace {
@@ -18,7 +18,7 @@ std::vector<const StateTensor*> outside_data_parallel(const FlatState& state) {
   for (const StateTensor& tensor : state.tensors) {
     const StatePart* part = tensor.part;
     while (part->parent && part->as<mpi::DataParallelState>() == nullptr) part = &state.parts[*part->parent];
-    if (part->as<mpi::DataParallelState>() == nullptr && !tensor.field->holds("any_layout"))
+    if (part->as<mpi::DataParallelState>() == nullptr && !tensor.field->holds(FieldRole::any_layout))
       outside.push_back(&tensor);
   }
   return outside;
@@ -46,7 +46,7 @@ Tensor combined(const Ranks& ranks, const TensorView& own) {
 }  // namespace
 
 std::list<Tensor> add_own_state(const Ranks& ranks, const StateView& state, FileContents& contents) {
-  const FlatState flat(ranks.function(), state);
+  const FlatState flat(state);
   const std::vector<const StateTensor*> outside = outside_data_parallel(flat);
   // A digest is the same everywhere if the largest of it and of its complement are complements.
   std::vector<std::int64_t> extremes;
@@ -75,7 +75,7 @@ std::list<Tensor> add_own_state(const Ranks& ranks, const StateView& state, File
 
 std::vector<std::pair<TensorView, Tensor>> load_own_state(const Ranks& ranks, const StateView& state,
                                                           const Archive& archive) {
-  const FlatState flat(archive.where, state);
+  const FlatState flat(state);
   std::vector<std::pair<TensorView, Tensor>> found;
   for (const StateTensor* tensor : outside_data_parallel(flat)) {
     const StoredTensor* stored = archive.find(own_name(ranks, tensor->name));

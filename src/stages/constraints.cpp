@@ -14,6 +14,7 @@ Transformation<EmptyState> keep_params_nonnegative() {
   return Builder<EmptyState>("keep_params_nonnegative")
       .effect(Effect::none)
       .needs_params()
+      .facts({.projects = true})
       .update([](Updates& updates, EmptyState&) {
         const auto bound = [](Updates& moved) { map_rule(moved, NonNegativeRule{}, parameters); };
         // It bounds where the parameters end up, so it must not overtake a move that waits.

@@ -167,6 +167,7 @@ Transformation<DifferentiallyPrivateAggregateState> differentially_private_aggre
       });
   return Builder<S>(kAggregate)
       .effect(Effect::trims)
+      .facts({.ignores_count = !options.key})
       .unstacks(noisy_mean)
       .check([=](Updates& updates, S&) {
         // Anything before it would see unclipped examples, or change how much one of them can weigh.

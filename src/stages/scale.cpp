@@ -12,7 +12,7 @@ namespace {
 Transformation<ScaleByScheduleState> scheduled(Builder<ScaleByScheduleState> stage, const char* argument,
                                                const ScalarOrSchedule& schedule, double sign, bool is_rate) {
   if (is_rate) stage.rate(schedule);
-  return stage
+  return stage.facts({.ignores_count = schedule.constant().has_value()})
       .check([=](Updates& updates, ScaleByScheduleState& state) {
         detail::value_at(updates, argument, schedule, state.count);
       })

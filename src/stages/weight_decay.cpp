@@ -17,6 +17,7 @@ Transformation<AddDecayedWeightsState> decay_stage(const std::string& name,
   using S = AddDecayedWeightsState;
   return Builder<S>(name)
       .effect(Effect::trims)
+      .facts({.ignores_count = weight_decay.constant().has_value()})
       .needs_params()
       .init([=](const TreeView& params) { return S{.mask = mask.resolve(params, name + ": mask")}; })
       .check([=](Updates& updates, S& state) {

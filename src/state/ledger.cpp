@@ -7,15 +7,18 @@ namespace optx::detail {
 
 std::unordered_map<PathHash, std::int64_t> missed_by_leaf(const StateLedger& ledger) {
   std::unordered_map<PathHash, std::int64_t> missed;
-  for (std::size_t i = 0; i < ledger.missed.size(); ++i) {
+  for (std::size_t i = 0; lists_leaves(ledger) && i < ledger.missed.size(); ++i) {
     if (ledger.missed[i] != 0) missed.emplace(ledger.provenance->leaves[i], ledger.missed[i]);
   }
   return missed;
 }
 
 void cover_leaves(StateLedger& ledger, std::vector<PathHash> leaves) {
-  if (ledger.provenance && ledger.provenance->leaves == leaves) return;
-  const Provenance old = ledger.provenance ? *ledger.provenance : Provenance{};
+  if (lists_leaves(ledger) && ledger.provenance->leaves == leaves) return;
+  const Provenance old = ledger.provenance
+                             ? *ledger.provenance
+                             : Provenance{.leaves = leaves, .inputs = std::vector<Units>(leaves.size())};
+  if (ledger.missed.size() != old.leaves.size()) ledger.missed.assign(old.leaves.size(), 0);
   std::unordered_map<PathHash, std::size_t> positions;
   for (std::size_t i = 0; i < old.leaves.size(); ++i) positions.emplace(old.leaves[i], i);
 

@@ -23,17 +23,17 @@ void walk_arrays(ErasedState state, const std::string& prefix, FunctionRef<void(
 }
 
 // Looks through wrappers, which hold one inner state, for a container of this kind.
-std::optional<ErasedState> container_within(ErasedState state, std::string_view kind) {
-  if (state.type->name == kind) return state;
+std::optional<ErasedState> container_within(ErasedState state, StateKind kind) {
+  if (state.type->kind == kind) return state;
   std::vector<ErasedState> inner;
   for (const auto& [name, field] : fields_of(state)) {
     const auto* nested = std::get_if<ErasedState>(&field);
-    if (nested != nullptr && !name.starts_with("hyperparams")) inner.push_back(*nested);
+    if (nested != nullptr && !field.holds(FieldRole::hyperparameters)) inner.push_back(*nested);
   }
   return inner.size() == 1 ? container_within(inner.front(), kind) : std::nullopt;
 }
 
-ErasedState child_state(ErasedState state, std::string_view kind, std::string_view name) {
+ErasedState child_state(ErasedState state, StateKind kind, std::string_view name) {
   std::string names;
   if (const std::optional<ErasedState> container = container_within(state, kind)) {
     for (const auto& [each, field] : fields_of(*container)) {
@@ -54,8 +54,9 @@ ErasedState erase(State& state) {
 
 std::vector<std::pair<std::string, Field>> fields_of(ErasedState state) {
   std::vector<std::pair<std::string, Field>> fields;
-  state.type->visit(state.object,
-                    [&](std::string_view name, const Field& field) { fields.emplace_back(name, field); });
+  state.type->visit(state.object, [&](std::string_view name, const Field& field) {
+    if (!field.holds(FieldRole::scope)) fields.emplace_back(name, field);
+  });
   return fields;
 }
 
@@ -92,10 +93,10 @@ void* find_state(ErasedState state, const StateType& type) {
 }
 
 ErasedState link_state(ErasedState state, std::size_t index) {
-  return child_state(state, "chain", std::to_string(index));
+  return child_state(state, StateKind::chain, std::to_string(index));
 }
 ErasedState named_state(ErasedState state, std::string_view name) {
-  return child_state(state, "named", name);
+  return child_state(state, StateKind::named, name);
 }
 
 }  // namespace detail

@@ -10,6 +10,7 @@
 
 namespace optx::detail {
 
+/// A struct's fields, without one that holds::scope, which is no data.
 std::vector<std::pair<std::string, Field>> fields_of(ErasedState state);
 
 /// Any field but an inner state, as a tree: a number or a Tensor is a single leaf.
@@ -17,14 +18,14 @@ TreeRef tree_of(const Field& field);
 
 /// A field that is not an inner state.
 struct StateArray {
-  /// The fields that lead to it, joined by "/", as in "1/mu".
+  /// The fields that lead to the array, joined by "/", as in "1/mu".
   std::string path;
   std::string name;
   ErasedState owner;
   Field field;
 };
 
-/// Visits those fields at every depth, in order.
+/// Visits each StateArray at every depth, in order.
 void for_each_array(ErasedState state, FunctionRef<void(const StateArray&)> visit);
 
 }  // namespace optx::detail

@@ -1,53 +1,47 @@
 #include "state/state_parts.hpp"
 
 #include <algorithm>
+#include <cctype>
+#include <memory>
 
 #include "optx/tree_math.hpp"
-#include "optx/wrappers/quantized_state.hpp"
 #include "tensor/devices.hpp"
 
 namespace optx::detail {
 namespace {
 
+std::string transparent_place(std::string_view name) {
+  if (name.ends_with("State")) name.remove_suffix(5);
+  std::string place(kTransparentPrefix);
+  for (const unsigned char letter : name) place += static_cast<char>(std::tolower(letter));
+  return place + '/';
+}
+
 void add_parts(std::vector<StatePart>& parts, StatePart part) {
   const std::size_t index = parts.size();
-  std::string_view list = part.state.type->field_list;
   const std::string place = part.place;
-  // What it wraps keeps its names, so that a run can take the wrapper on or off.
-  const bool steps_aside = part.as<QuantizedState>() != nullptr;
-  if (steps_aside && part.parent && parts[*part.parent].as<QuantizedState>() != nullptr)
-    part.place = parts[*part.parent].place;  // One directly within another needs a place of its own.
-  if (steps_aside) part.place += kQuantizedPlace;
+  part.state.type->visit(part.state.object, [&](std::string_view, const Field& field) {
+    part.is_transparent = part.is_transparent || field.holds(FieldRole::transparent);
+    if (const auto* scope = std::get_if<LeafScope>(&field)) part.scope = *scope;
+  });
+  if (part.is_transparent) {
+    // One directly within another needs a place of its own.
+    if (part.parent && parts[*part.parent].is_transparent) part.place = parts[*part.parent].place;
+    part.place += transparent_place(part.state.type->name);
+  }
   parts.push_back(std::move(part));
   for (const auto& [name, field] : fields_of(parts[index].state)) {
-    const std::string_view listed = list.substr(0, list.find(','));
-    take_field_name(list);
+    const FieldRoles roles = parts[index].roles | field.roles;
     if (const auto* inner = std::get_if<ErasedState>(&field)) {
-      const bool other_shapes =
-          parts[index].has_other_shapes || PartField{name, field, listed}.holds("other_shapes");
-      add_parts(parts, {*inner, steps_aside ? place : place + name + "/", index, name, other_shapes});
+      add_parts(parts, {*inner, field.holds(FieldRole::transparent) ? place : parts[index].place + name + "/",
+                        index, name, roles});
     } else {
-      parts[index].fields.push_back({name, field, listed});
+      parts[index].fields.push_back({name, field, roles});
     }
   }
 }
 
-std::int64_t count_of(const StatePart& part) {
-  const std::int64_t* count = part.counter("step_count");
-  return count != nullptr ? *count : 0;
-}
-
 }  // namespace
-
-bool PartField::holds(std::string_view marker) const {
-  for (std::size_t open = listed.find('('); open != std::string_view::npos;
-       open = listed.find('(', open + 1)) {
-    std::string_view word = listed.substr(0, open);
-    word = word.substr(0, word.find_last_not_of(' ') + 1);
-    if (word.substr(word.find_last_of(":( ") + 1) == marker) return true;
-  }
-  return false;
-}
 
 Tree* PartField::tree() const {
   if (const auto* mirrored = std::get_if<Mirrored>(&field)) return mirrored->tree;
@@ -55,10 +49,15 @@ Tree* PartField::tree() const {
   return other != nullptr ? other->tree : nullptr;
 }
 
-std::int64_t* StatePart::counter(std::string_view marker) const {
+const StateFacts& StatePart::facts() const {
+  static const StateFacts none;
+  return provenance() != nullptr ? provenance()->facts : none;
+}
+
+std::int64_t* StatePart::counter(FieldRole role) const {
   for (const PartField& each : fields) {
     const auto* scalar = std::get_if<Scalar>(&each.field);
-    if (scalar != nullptr && scalar->dtype == DType::i64 && each.holds(marker))
+    if (scalar != nullptr && scalar->dtype == DType::i64 && each.holds(role))
       return static_cast<std::int64_t*>(scalar->data);
   }
   return nullptr;
@@ -66,7 +65,7 @@ std::int64_t* StatePart::counter(std::string_view marker) const {
 
 const PartField* StatePart::leaf_tree() const {
   const auto found = std::find_if(fields.begin(), fields.end(), [](const PartField& each) {
-    return each.tree() != nullptr && !each.holds("any_layout");
+    return each.tree() != nullptr && !each.holds(FieldRole::any_layout);
   });
   return found != fields.end() ? &*found : nullptr;
 }
@@ -82,25 +81,24 @@ std::vector<PathHash> StatePart::leaves() const {
 LeafAges StatePart::ages() const {
   if (ledger() == nullptr) return {};
   LeafAges ages = missed_by_leaf(*ledger());
-  const std::int64_t count = count_of(*this);
+  const std::int64_t count = step_count();
   for (const PathHash leaf : leaves()) ages[leaf] = steps_between(count, ages[leaf]);
   return ages;
 }
 
-void StatePart::set_ages(const LeafAges& ages,
-                         const std::unordered_map<PathHash, std::int64_t>& missed) const {
-  if (ledger() == nullptr || leaf_tree() == nullptr) return;
-  cover_leaves(*ledger(), leaves());
-  set_covered_ages(ages, missed);
+std::int64_t StatePart::step_count() const {
+  const std::int64_t* count = counter(FieldRole::step_count);
+  return count != nullptr ? *count : 0;
 }
 
-void StatePart::set_covered_ages(const LeafAges& ages,
-                                 const std::unordered_map<PathHash, std::int64_t>& missed) const {
-  const std::int64_t count = count_of(*this);
-  for (std::size_t i = 0; i < ledger()->missed.size(); ++i) {
-    const PathHash leaf = provenance()->leaves[i];
-    ledger()->missed[i] = missed.contains(leaf) ? missed.at(leaf) : steps_between(count, ages.at(leaf));
+std::optional<Tensor> StatePart::default_of(const PartField& field) const {
+  if (!std::holds_alternative<Scalar>(field.field)) return std::nullopt;
+  const std::unique_ptr<void, void (*)(void*)> blank(state.type->make(), state.type->destroy);
+  if (!blank) return std::nullopt;
+  for (const auto& [each, value] : fields_of({blank.get(), state.type})) {
+    if (each == field.name) return Tensor(tree_of(value).tensor());
   }
+  return std::nullopt;
 }
 
 std::vector<StatePart> parts_of(ErasedState state) {
@@ -114,7 +112,7 @@ void move_state(ErasedState state, Device device) {
     for (const PartField& field : part.fields) {
       Tree* const tree = field.tree();
       if (tree == nullptr) continue;
-      const bool keeps_books = !device.is_cpu() && !std::holds_alternative<Mirrored>(field.field);
+      const bool keeps_books = !device.is_cpu() && !field.is_mirrored();
       bool moves = false;
       for_each_tensor(*tree, [&](const Path&, const TensorView& tensor) {
         moves = moves || (tensor.device() != device && !(keeps_books && is_bookkeeping(tensor)));

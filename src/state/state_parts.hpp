@@ -15,11 +15,11 @@ namespace optx::detail {
 struct PartField {
   std::string name;
   Field field;
-  /// As OPTX_STATE lists it, such as "holds::mean(mu)".
-  std::string_view listed;
+  /// The field's own roles, and those of the inner states that it lies within.
+  FieldRoles roles = 0;
 
-  /// `marker` is the name of a function of optx::holds.
-  bool holds(std::string_view marker) const;
+  bool holds(FieldRole role) const { return (roles & bit_of(role)) != 0; }
+  bool is_mirrored() const { return std::holds_alternative<Mirrored>(field); }
   /// Null for a number or a Tensor.
   Tree* tree() const;
 };
@@ -27,44 +27,50 @@ struct PartField {
 /// Each leaf's own count of steps.
 using LeafAges = std::unordered_map<PathHash, std::int64_t>;
 
-/// A QuantizedState lies here, within the place that it leaves to its inner state.
-inline constexpr std::string_view kQuantizedPlace = "optx.quantized/";
+/// A transparent wrapper leaves its place to its inner state, and lies within that under a name that starts
+/// so: a QuantizedState at "optx.quantized/".
+inline constexpr std::string_view kTransparentPrefix = "optx.";
 
 /// One struct, without the states inside it.
 struct StatePart {
   ErasedState state;
-  /// The fields that lead to it, each followed by "/", as in "1/inner_state/".
+  /// The fields that lead to the struct, each followed by "/", as in "1/inner_state/".
   std::string place;
-  /// The position in the list of the part that holds it, and its name there.
+  /// The position in the list of the part that holds this one, and this one's name there.
   std::optional<std::size_t> parent;
   std::string name;
-  /// It lies within a field that holds::other_shapes.
-  bool has_other_shapes = false;
+  /// The roles of the fields that lead to the struct.
+  FieldRoles roles = 0;
+  bool is_transparent = false;
+  std::optional<LeafScope> scope{};
   std::vector<PartField> fields{};
 
-  /// Null if it has none.
+  bool lies_in(FieldRole role) const { return (roles & bit_of(role)) != 0; }
+  /// Null for a struct without a ledger.
   StateLedger* ledger() const { return state.type->ledger(state.object); }
   const Provenance* provenance() const { return ledger() != nullptr ? ledger()->provenance.get() : nullptr; }
+  /// Empty for a struct without a ledger.
+  const StateFacts& facts() const;
   template <class S>
   S* as() const {
     return state.type->id == typeid(S) ? static_cast<S*>(state.object) : nullptr;
   }
-  /// The std::int64_t field with this marker, or null.
-  std::int64_t* counter(std::string_view marker) const;
-  /// Its first tree of a fixed layout, or null. That has a tensor for each of its leaves.
+  /// The std::int64_t field with this role, or null.
+  std::int64_t* counter(FieldRole role) const;
+  /// The first tree of a fixed layout, which has a tensor for each of the struct's leaves, or null.
   const PartField* leaf_tree() const;
-  /// Those of `leaf_tree`.
+  /// The leaves of `leaf_tree`.
   std::vector<PathHash> leaves() const;
 
-  /// Empty without a ledger. A leaf keeps its age if this is given to `set_ages` after the count has changed.
+  /// The step count less what each leaf has missed; empty without a ledger.
   LeafAges ages() const;
-  /// The leaves in `missed` have missed that many steps instead.
-  void set_ages(const LeafAges& ages, const std::unordered_map<PathHash, std::int64_t>& missed = {}) const;
-  /// `set_ages` for a ledger that covers `leaves` already. It allocates nothing.
-  void set_covered_ages(const LeafAges& ages, const std::unordered_map<PathHash, std::int64_t>& missed) const;
+  /// 0 for a struct without a field that holds::step_count.
+  std::int64_t step_count() const;
+  /// The default value of the member behind a number, if the struct has a default constructor.
+  std::optional<Tensor> default_of(const PartField& field) const;
 };
 
-/// In order, each before those inside it.
+/// A state's structs in order, each before those inside it.
 std::vector<StatePart> parts_of(ErasedState state);
 
 }  // namespace optx::detail

@@ -2,52 +2,31 @@
 #pragma once
 
 #include <map>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
 
-#include "state/state_parts.hpp"
+#include "transfer/flat_state.hpp"
 
 namespace optx::detail {
 
-/// A number, a Tensor, or one leaf of a tree.
-struct CarriedItem {
-  /// As the report names it.
-  std::string place;
-  std::string field;
-  bool of_leaf;
-  TensorView values;
-  bool is_mirrored;
-  /// By their markers.
-  bool is_copy_of_params;
-  bool is_mix_of_rows;
-  bool used = false;
-};
-
-struct CarriedLeaf {
-  /// Positions among the part's items.
-  std::vector<std::size_t> items{};
-  Units input{};
-  /// The parameter at its path or, for a user's tree with more levels, above it.
-  PathHash param = 0;
-};
-
-struct CarriedPart {
-  StatePart part;
-  std::vector<CarriedItem> items{};
-  /// The parameters that it is for, whether or not it keeps a tensor for each.
-  std::unordered_map<PathHash, CarriedLeaf> leaves{};
+struct CarriedPart : PartTensors {
+  /// The struct's name. A map of numbers goes by the struct and the field that hold it.
+  std::string kind{};
+  /// What reaches the parameters that the struct is for, whether or not it keeps a tensor for each.
+  std::unordered_map<PathHash, Units> inputs{};
   LeafAges ages{};
-  /// The position of the item that holds one.
-  std::optional<std::size_t> schedule_step{};
-  /// From its ledger, or empty.
+  /// The number with that role, or null.
+  const StateTensor* schedule_step = nullptr;
+  /// From the ledger, or empty.
   std::string stage{};
-
   bool knows_leaves = false;
   bool sharded = false;
-  bool has_tensors = false;
-  bool has_means = false;
-  bool has_mean_squares = false;
   bool used = false;
-
-  const StateFacts& facts() const;
+  /// The leaves that have gone to a new struct, so that its twin takes those of the next old one.
+  std::unordered_set<PathHash> given{};
 };
 
 struct CarriedParam {
@@ -56,14 +35,22 @@ struct CarriedParam {
   std::optional<Shape> shape;
   /// With those of a tied weight.
   LeafNames names{path};
+  /// What `init` noted, or null in a state without a ledger.
+  const ParamOutline* outline = nullptr;
+  /// The state's copies of this parameter.
+  StateTensors copies{};
 };
 
 struct CarriedState {
-  explicit CarriedState(ErasedState state);
+  explicit CarriedState(const FlatState& state);
 
   std::vector<CarriedPart> parts;
-  /// Those that the state knows of. In an order that is the same from run to run.
+  /// False for a state such as plain SGD's, with or without master weights.
+  bool knows_all_params = false;
+  /// The parameters that the state knows of, in an order that is the same from run to run.
   std::map<PathHash, CarriedParam> params;
+  /// For each path of the state's trees, the parameter there or, in a user's tree with more levels, above it.
+  std::unordered_map<PathHash, PathHash> owners;
 };
 
 }  // namespace optx::detail

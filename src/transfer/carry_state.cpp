@@ -4,96 +4,110 @@
 #include <map>
 #include <tuple>
 
-#include "transfer/copy_leaf.hpp"
+#include "state/dormant.hpp"
+#include "transfer/changes.hpp"
+#include "transfer/plan.hpp"
 
 namespace optx {
 using namespace detail;
 namespace {
 
 bool is_same_kind(const CarriedPart& from, const CarriedPart& to) {
-  return from.part.state.type->name == to.part.state.type->name &&
-         (from.facts().rule.empty() || to.facts().rule.empty() || from.facts().rule == to.facts().rule);
+  const std::string_view old_rule = from.part->facts().rule;
+  const std::string_view rule = to.part->facts().rule;
+  return from.kind == to.kind && (old_rule.empty() || rule.empty() || old_rule == rule);
 }
 
-bool has_same_units(const CarriedPart& to, const Units& old, const Units& now) {
-  if (!old.known || !now.known || !(to.has_means || to.has_mean_squares)) return true;
+bool has_same_units(const StatePart& part, const Units& old, const Units& now) {
+  const auto has = [&](FieldRole role) {
+    return std::ranges::any_of(part.fields, [&](const PartField& field) { return field.holds(role); });
+  };
+  if (!old.known || !now.known || !(has(FieldRole::mean) || has(FieldRole::mean_square))) return true;
   if (old.unknown != now.unknown && !(old.descends && now.descends)) return false;
-  return old.scaled == now.scaled && old.rules == now.rules && (old.negated == now.negated || !to.has_means);
+  return old.scaled == now.scaled && old.rules == now.rules &&
+         (old.negated == now.negated || !has(FieldRole::mean));
 }
 
-void copy_numbers(CarriedPart& from, CarriedPart& to, bool without_mixes) {
-  for (CarriedItem& target : to.items) {
-    if (target.of_leaf || (without_mixes && target.is_mix_of_rows)) continue;
-    const auto source = std::find_if(from.items.begin(), from.items.end(), [&](const CarriedItem& each) {
-      return !each.of_leaf && fits(each, target);
-    });
-    if (source != from.items.end()) copy_item(*source, target);
-  }
-}
-
+/// Finds the old struct for each leaf of a new one by its type and units, and for its numbers by votes.
 class Carrier {
  public:
-  Carrier(std::vector<CarriedPart>& old, const Changes& changes) : old_(old), changes_(changes) {
+  Carrier(const FlatState& state, CarriedState& old, Transfer& transfer)
+      : state_(state), old_(old.parts), transfer_(transfer) {
+    for (const StateTensor& tensor : state.tensors) {
+      const bool is_zeros = is_dormant(tensor.memory) && !tensor.field->holds(FieldRole::parameters);
+      sources.push_back(
+          {tensor.name, is_zeros ? OldValues(Zeros{tensor.memory.shape()}) : tensor.memory, tensor.built});
+    }
     for (CarriedPart& part : old_) {
-      for (const auto& entry : part.leaves) holders_[entry.first].push_back(&part);
+      for (const auto& entry : part.inputs) holders_[entry.first].push_back(&part);
     }
   }
 
-  void fill(CarriedPart& to) {
-    if (to.items.empty() || to.part.state.type->name == "named") return;
-    LeafAges ages = to.ages;
+  void fill(const CarriedPart& to, FunctionRef<const LeafChange&(PathHash)> change_at) {
+    if (to.numbers.empty() && to.leaves.empty()) return;
     const auto same_kind = [&](const CarriedPart& from) { return is_same_kind(from, to); };
-    if (CarriedPart* source = to.has_tensors ? fill_leaves(to, ages) : counterpart(to, same_kind)) {
-      source->used = true;
-      copy_numbers(*source, to, std::ranges::any_of(to.leaves, [&](const auto& entry) {
-        const LeafChange& change = changes_.of(entry.second.param);
-        return !entry.second.items.empty() && (change.starts_fresh || change.moved() != 0);
-      }));
-    } else if (to.schedule_step) {
-      source = counterpart(to, [](const CarriedPart& from) { return from.schedule_step.has_value(); });
-      if (source != nullptr)
-        copy_item(source->items[source->schedule_step.value_or(0)], to.items[*to.schedule_step]);
+    if (CarriedPart* from = to.leaves.empty() ? counterpart(to, same_kind) : fill_leaves(to, change_at)) {
+      from->used = true;
+      for (const StateTensor* number : to.numbers) {
+        for (const StateTensor* old : from->numbers) {
+          if (old->field->name == number->field->name) transfer_.take_number(*number, source_of(old));
+        }
+      }
+    } else if (to.schedule_step != nullptr) {
+      from = counterpart(to, [](const CarriedPart& each) { return each.schedule_step != nullptr; });
+      if (from != nullptr) transfer_.take_number(*to.schedule_step, source_of(from->schedule_step));
     }
-    to.part.set_ages(ages);
   }
+
+  /// One for each tensor of the old state.
+  std::vector<Source> sources;
 
  private:
   using Votes = std::map<CarriedPart*, std::size_t>;
 
-  const std::vector<CarriedPart*>& holders_of(PathHash path) { return holders_[path]; }
+  Source* source_of(const StateTensor* old) {
+    return &sources[static_cast<std::size_t>(old - state_.tensors.data())];
+  }
 
   /// Returns the part that gave most.
-  CarriedPart* fill_leaves(CarriedPart& to, LeafAges& ages) {
-    Votes given;
-    for (const auto& [path, leaf] : to.leaves) {
-      for (CarriedPart* from : holders_of(path)) {
-        if (leaf.items.empty() || !is_same_kind(*from, to) ||
-            !has_same_units(to, from->leaves.at(path).input, leaf.input))
+  CarriedPart* fill_leaves(const CarriedPart& to, FunctionRef<const LeafChange&(PathHash)> change_at) {
+    Votes votes;
+    for (const auto& [path, tensors] : to.leaves) {
+      for (CarriedPart* from : holders_[path]) {
+        if (from->given.contains(path) || !is_same_kind(*from, to) ||
+            !has_same_units(*to.part, from->inputs.at(path), to.inputs.at(path)))
           continue;
-        const LeafOutcome outcome = copy_leaf(*from, to, path, changes_.of(leaf.param));
+        OldLeaf old{from->part->facts()};
+        if (const auto held = from->leaves.find(path); held != from->leaves.end()) {
+          for (const StateTensor* tensor : held->second)
+            old.fields.emplace_back(tensor->field->name, source_of(tensor));
+        }
+        const LeafOutcome outcome = transfer_.take_leaf(tensors, old, change_at(path));
         if (outcome == LeafOutcome::unrelated) continue;
-        if (outcome == LeafOutcome::copied && from->ages.contains(path)) ages[path] = from->ages.at(path);
-        ++given[from];
+        if (outcome == LeafOutcome::copied && from->ages.contains(path))
+          transfer_.set_age(*to.part, path, from->ages.at(path));
+        from->given.insert(path);
+        ++votes[from];
         break;
       }
     }
-    return winner(given, to);
+    return winner(votes, to);
   }
 
   /// The part that had most of the leaves of `to`, among those that are `suitable`.
   CarriedPart* counterpart(const CarriedPart& to, FunctionRef<bool(const CarriedPart&)> suitable) {
     Votes shared;
-    for (const auto& entry : to.leaves) {
-      for (CarriedPart* from : holders_of(entry.first)) {
+    for (const auto& entry : to.inputs) {
+      for (CarriedPart* from : holders_[entry.first]) {
         if (suitable(*from)) ++shared[from];
       }
     }
     // Where the leaves cannot tell, or tell each process something else, the place does.
     for (CarriedPart& from : old_) {
       if (!suitable(from)) continue;
-      const bool same_place = from.part.place == to.part.place;
+      const bool same_place = from.part->place == to.part->place;
       if (same_place && (from.sharded || to.sharded)) return &from;
-      if (!from.knows_leaves || !to.knows_leaves || (same_place && from.leaves.empty() && to.leaves.empty()))
+      if (!from.knows_leaves || !to.knows_leaves || (same_place && from.inputs.empty() && to.inputs.empty()))
         shared.emplace(&from, 0);
     }
     return winner(shared, to);
@@ -102,36 +116,32 @@ class Carrier {
   static CarriedPart* winner(const Votes& votes, const CarriedPart& to) {
     const auto merit = [&](const Votes::value_type& entry) {
       const CarriedPart& from = *entry.first;
-      return std::tuple(entry.second, from.stage == to.stage, from.part.place == to.part.place, !from.used);
+      return std::tuple(entry.second, from.stage == to.stage, from.part->place == to.part->place, !from.used);
     };
     const auto best = std::max_element(votes.begin(), votes.end(),
                                        [&](const auto& a, const auto& b) { return merit(a) < merit(b); });
     return best == votes.end() ? nullptr : best->first;
   }
 
+  const FlatState& state_;
   std::vector<CarriedPart>& old_;
-  const Changes& changes_;
+  Transfer& transfer_;
   std::unordered_map<PathHash, std::vector<CarriedPart*>> holders_;
 };
 
 }  // namespace
 
 CarryReport carry_state(const StateView& from, const StateRef& into, const CarryOptions& options) {
-  CarriedState old(erased_state(from));
-  CarriedState next(erased_state(into));
+  const FlatState flat(from);
+  Transfer transfer("carry_state", into);
+  CarriedState old(flat);
+  const CarriedState next(transfer.state);
   const Changes changes(old, next, options);
-  Carrier carrier(old.parts, changes);
-  CarryReport report;
-  for (CarriedPart& part : next.parts) {
-    carrier.fill(part);
-    for (const CarriedItem& item : part.items)
-      (item.used ? report.carried : report.fresh).push_back(item.place);
-  }
-  for (const CarriedPart& part : old.parts) {
-    for (const CarriedItem& item : part.items) {
-      if (!item.used) report.dropped.push_back(item.place);
-    }
-  }
+  Carrier carrier(flat, old, transfer);
+  for (const CarriedPart& part : next.parts)
+    carrier.fill(part, [&](PathHash path) -> const LeafChange& { return changes.of(next.owners.at(path)); });
+  CarryReport report = transfer.prepare(carrier.sources);
+  transfer.commit();
   return report;
 }
 

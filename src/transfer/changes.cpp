@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <set>
 
-#include "linalg/axes.hpp"
 #include "remap/remapping.hpp"
 #include "support/fail.hpp"
+#include "tensor/reindex.hpp"
 #include "tree/pattern_checks.hpp"
 #include "tree/pattern_choice.hpp"
 
@@ -18,12 +19,11 @@ constexpr std::string_view kName = "carry_state";
 
 using Indices = std::vector<std::int64_t>;
 
-/// Calls `visit(hash, param)` for each match. A state such as plain SGD's knows no leaves to refuse it by.
+/// Calls `visit(hash, param)` for each match. Only a state that knows its leaves refuses a pattern.
 void for_each_match(const std::string& text, std::string_view option, const CarriedState& state,
                     FunctionRef<void(PathHash, const CarriedParam&)> visit) {
   const Pattern pattern(text, kName, option);
-  bool matched =
-      std::ranges::none_of(state.params, [](const auto& entry) { return entry.second.shape.has_value(); });
+  bool matched = !state.knows_all_params || state.params.empty();
   for (const auto& [hash, param] : state.params) {
     if (!matches_leaf(pattern, param.names)) continue;
     matched = true;
@@ -37,7 +37,7 @@ void for_each_match(const std::string& text, std::string_view option, const Carr
 void require_whole_numbers(const CarryOptions& options, const CarriedState& state) {
   std::vector<Pattern> patterns;
   for (const std::string& text : options.exclude) patterns.emplace_back(text, kName, "exclude");
-  for (const CarriedRows& rows : options.rows) patterns.emplace_back(rows.pattern, kName, "rows");
+  for (const LeafRemap& rows : options.rows) patterns.emplace_back(rows.pattern, kName, "rows");
   PatternChecks checks{kName, {}};
   for (const auto& [hash, param] : state.params) checks.leaves.push_back(param.names);
   for (const LeafNames& leaf : checks.leaves) checks.require_whole_number(patterns, leaf);
@@ -45,55 +45,15 @@ void require_whole_numbers(const CarryOptions& options, const CarriedState& stat
 
 void require_two_states(const CarriedState& from, const CarriedState& into) {
   std::set<const void*> old;
-  for (const CarriedPart& each : from.parts) old.insert(each.part.state.object);
+  for (const CarriedPart& each : from.parts) old.insert(each.part->state.object);
   for (const CarriedPart& each : into.parts) {
-    if (old.contains(each.part.state.object))
+    if (old.contains(each.part->state.object))
       fail(kName, "expected a second state, fresh from init, to carry into; got the old one");
   }
 }
 
-/// What is read from a list of indices once, for all the leaves that share it.
-struct Summary {
-  explicit Summary(const Indices& indices) {
-    for (std::size_t i = 0; i < indices.size(); ++i) {
-      least = std::min(least, indices[i]);
-      largest = std::max(largest, indices[i]);
-      counts_up = counts_up && indices[i] == static_cast<std::int64_t>(i);
-    }
-  }
-
-  std::int64_t least = -1;
-  std::int64_t largest = -1;
-  bool counts_up = true;
-};
-
-void require_indices(const Indices& indices, const Summary& summary, std::size_t axis,
-                     const std::string& path, const Shape& old) {
-  const auto extent = static_cast<std::int64_t>(old[axis]);
-  if (summary.least >= -1 && summary.largest < extent) return;
-  const std::int64_t bad = summary.least < -1 ? summary.least : summary.largest;
-  fail(kName, "expected indices in [-1, {}) for axis {} of {}, whose shape was {}; got {} in position {}",
-       extent, axis, quoted_path(path), to_string(old), bad,
-       std::ranges::find(indices, bad) - indices.begin());
-}
-
-Indices growing(std::size_t axis, const std::string& path, const Shape& old, const Shape& next) {
-  if (next[axis] < old[axis]) {
-    fail(kName, "expected axis {} of {} to grow, got {} after {}", axis, quoted_path(path), to_string(next),
-         to_string(old));
-  }
-  return leading_indices(old[axis], next[axis]);
-}
-
-/// Calls `visit(first, later)` for each new row that comes from the same old row as an earlier one.
-void for_each_twin(const Indices& indices, std::size_t old_rows,
-                   FunctionRef<void(std::size_t, std::size_t)> visit) {
-  std::vector<std::size_t> first(old_rows, SIZE_MAX);
-  for (std::size_t row = 0; row < indices.size(); ++row) {
-    if (indices[row] < 0) continue;
-    std::size_t& earlier = first[static_cast<std::size_t>(indices[row])];
-    earlier == SIZE_MAX ? void(earlier = row) : visit(earlier, row);
-  }
+std::string where_of(const CarriedParam& param) {
+  return fmt::format("{}: {}", kName, quoted_path(param.path));
 }
 
 bool rows_differ(const TensorView& values, std::size_t axis, std::size_t a, std::size_t b) {
@@ -126,23 +86,19 @@ void for_each_split_row(const TensorView& values, std::size_t axis, const Indice
   }
 }
 
+/// The copy that is known to be the parameter, but for rounding. Any other copy that steps read belongs to a
+/// stage that may have moved the parameter since.
+const StateTensor* current_copy(const CarriedParam& param) {
+  if (param.outline == nullptr || param.outline->is_projected) return nullptr;
+  StateTensors read = param.copies;
+  std::erase_if(read, [](const StateTensor* copy) {
+    return copy->field->holds(FieldRole::master_copy) || copy->field->holds(FieldRole::auxiliary);
+  });
+  const std::int64_t* age = read.size() == 1 ? read.front()->part->counter(FieldRole::age_of_copy) : nullptr;
+  return age != nullptr && *age == 0 ? read.front() : nullptr;
+}
+
 }  // namespace
-
-unsigned LeafChange::moved() const {
-  unsigned bits = 0;
-  for (std::size_t axis = 0; axis < max_rank; ++axis) bits |= axes[axis] != nullptr ? 1U << axis : 0;
-  return bits;
-}
-
-bool LeafChange::adds_rows() const {
-  bool adds = false;
-  for (std::size_t axis = 0; axis < max_rank; ++axis) {
-    if (axes[axis] == nullptr) continue;
-    adds = adds || std::ranges::count(*axes[axis], -1) > 0;
-    for_each_twin(*axes[axis], old_shape[axis], [&](std::size_t, std::size_t) { adds = true; });
-  }
-  return adds;
-}
 
 Changes::Changes(const CarriedState& from, const CarriedState& into, const CarryOptions& options) {
   if (!options.rows.empty() || !options.exclude.empty() || options.old_params) require_two_states(from, into);
@@ -151,16 +107,16 @@ Changes::Changes(const CarriedState& from, const CarriedState& into, const Carry
     for_each_match(pattern, "exclude", into,
                    [&](PathHash hash, const CarriedParam&) { leaves_[hash].starts_fresh = true; });
   }
-  for (const CarriedRows& rows : options.rows) add_rows(rows, from, into);
-  for (auto& [hash, change] : leaves_) {
-    change.axes_of_copies = change.axes;
-    for (std::size_t axis = 0; axis < change.new_shape.rank(); ++axis) {
-      if (change.axes[axis] != nullptr || change.old_shape[axis] == change.new_shape[axis]) continue;
-      fail(kName, "expected {} to change only on the axes that have indices, got {} after {}",
-           quoted_path(into.params.at(hash).path), to_string(change.new_shape), to_string(change.old_shape));
-    }
+  for (const LeafRemap& rows : options.rows) add_rows(rows, from, into);
+  for (const auto& [hash, change] : leaves_) change.require_explained(where_of(into.params.at(hash)));
+  if (options.old_params) {
+    add_old_params(*options.old_params, from);
+    return;
   }
-  options.old_params ? add_old_params(*options.old_params, from) : find_split_rows(into);
+  find_split_rows(into);
+  for (auto& [hash, change] : leaves_) {
+    if (change.named != 0) find_changed_rows(from.params.at(hash), into.params.at(hash), change);
+  }
 }
 
 const LeafChange& Changes::of(PathHash param) const {
@@ -169,39 +125,18 @@ const LeafChange& Changes::of(PathHash param) const {
   return found != leaves_.end() ? found->second : none;
 }
 
-void Changes::add_rows(const CarriedRows& rows, const CarriedState& from, const CarriedState& into) {
-  if (rows.grows && !rows.indices.empty())
-    fail(kName, "expected indices or grows for the pattern '{}', got both", rows.pattern);
-  const Summary summary(rows.indices);
+void Changes::add_rows(const LeafRemap& rows, const CarriedState& from, const CarriedState& into) {
+  std::optional<std::size_t> checked_rows;
   for_each_match(rows.pattern, "rows", into, [&](PathHash hash, const CarriedParam& param) {
     LeafChange& change = leaves_[hash];
     const auto old = from.params.find(hash);
     // An excluded leaf need not have rows at all, so that a broad pattern can pass over it.
-    change.starts_fresh = change.starts_fresh || !param.shape;
+    change.starts_fresh =
+        change.starts_fresh || !param.shape || old == from.params.end() || !old->second.shape;
     if (change.starts_fresh) return;
-    const Shape& shape = *param.shape;
-    const AxisSet chosen =
-        checked_axes({&rows.axis, 1}, shape, kName, [&] { return quoted_path(param.path); });
-    const auto axis = static_cast<std::size_t>(std::countr_zero(chosen.to_ulong()));
-    if (!rows.grows && rows.indices.size() != shape[axis]) {
-      fail(kName, "expected {} indices for axis {} of {}, of shape {}, got {}", shape[axis], axis,
-           quoted_path(param.path), to_string(shape), rows.indices.size());
-    }
-    change.starts_fresh = old == from.params.end() || !old->second.shape;
-    if (change.starts_fresh) return;
-    change.new_shape = shape;
     change.old_shape = *old->second.shape;
-    if (change.old_shape.rank() != shape.rank()) {
-      fail(kName, "expected {} to keep its rank, got {} after {}", quoted_path(param.path), to_string(shape),
-           to_string(change.old_shape));
-    }
-    if ((std::exchange(change.named, change.named | 1U << axis) >> axis & 1U) != 0)
-      fail(kName, "expected one entry of rows for axis {} of {}, got a second, '{}'", axis,
-           quoted_path(param.path), rows.pattern);
-    require_indices(rows.indices, summary, axis, param.path, change.old_shape);
-    if (summary.counts_up && change.old_shape[axis] == shape[axis]) return;
-    change.axes[axis] =
-        rows.grows ? &made_.emplace_back(growing(axis, param.path, change.old_shape, shape)) : &rows.indices;
+    change.new_shape = *param.shape;
+    change.add(where_of(param), rows, checked_rows);
   });
 }
 
@@ -221,20 +156,13 @@ void Changes::add_old_params(const TreeView& old_params, const CarriedState& fro
 // Gaussians differ, and their sizes have shrunk alike. So the leaves that share indices are judged together.
 void Changes::find_split_rows(const CarriedState& into) {
   std::map<const Indices*, std::set<std::int64_t>> split;
-  for (const CarriedPart& part : into.parts) {
-    for (const auto& [path, leaf] : part.leaves) {
-      const LeafChange& change = of(leaf.param);
-      for (const std::size_t item : leaf.items) {
-        const TensorView& values = part.items[item].values;
-        if (!part.items[item].is_copy_of_params || values.shape() != change.new_shape ||
-            is_quantized(values.dtype()))
-          continue;
-        for (std::size_t axis = 0; axis < max_rank; ++axis) {
-          const Indices* indices = change.axes[axis];
-          if (indices == nullptr) continue;
-          for_each_split_row(values, axis, *indices, change.old_shape[axis],
-                             [&](std::int64_t row) { split[indices].insert(row); });
-        }
+  for (const auto& [hash, change] : leaves_) {
+    for (std::size_t axis = 0; axis < max_rank; ++axis) {
+      const Indices* indices = change.axes[axis];
+      if (indices == nullptr) continue;
+      for (const StateTensor* copy : into.params.at(hash).copies) {
+        for_each_split_row(copy->memory, axis, *indices, change.old_shape[axis],
+                           [&](std::int64_t row) { split[indices].insert(row); });
       }
     }
   }
@@ -242,6 +170,36 @@ void Changes::find_split_rows(const CarriedState& into) {
     Indices& kept = made_.emplace_back(*indices);
     for (std::int64_t& row : kept) row = old_rows.contains(row) ? -1 : row;
     for (auto& entry : leaves_) std::ranges::replace(entry.second.axes_of_copies, indices, &kept);
+  }
+}
+
+void Changes::find_changed_rows(const CarriedParam& old, const CarriedParam& next, LeafChange& change) {
+  const StateTensor* copy = current_copy(old);
+  if (copy == nullptr || next.copies.empty()) return;
+  const Tensor given(copy_on(Device::cpu(), next.copies.front()->memory), DType::f64);
+  Tensor carried = given;
+  copy_reindexed(copy_on(Device::cpu(), copy->memory), carried, change.axes);
+  const std::span<const double> now = given.values<double>();
+  const std::span<const double> before = carried.values<double>();
+  // The parameter was moved onto its copy by an addition, and then rounded to its dtype.
+  double largest = 0;
+  for (const double value : before)
+    largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
+  const bool is_half =
+      size_of(old.outline->dtype) == 2 || std::ranges::any_of(old.copies, [](const StateTensor* each) {
+        return each->field->holds(FieldRole::master_copy);
+      });
+  const double last_place = is_half ? 0x1p-7 : 0;
+
+  const auto axis = static_cast<std::size_t>(std::countr_zero(change.named));
+  const std::size_t rows = change.new_shape[axis];
+  const auto width = static_cast<std::size_t>(given.view().strides()[axis]);
+  const Indices* moved = change.axes_of_copies[axis];
+  Indices& kept = made_.emplace_back(moved != nullptr ? *moved : leading_indices(rows, rows));
+  for (std::size_t i = 0; i < now.size(); ++i) {
+    if (!(std::abs(now[i] - before[i]) > 0x1p-20 * largest + last_place * std::abs(before[i]))) continue;
+    kept[i / width % rows] = -1;
+    change.axes_of_copies[axis] = &kept;
   }
 }
 

@@ -1,5 +1,6 @@
 #include "transfer/flat_state.hpp"
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "io/json.hpp"
@@ -29,25 +30,17 @@ bool may_repeat_paths(const Node& node) {
 /// Names the tensors of one field after another.
 class Namer {
  public:
-  Namer(std::string_view where, std::vector<StateTensor>& tensors) : where_(where), tensors_(tensors) {}
+  explicit Namer(std::vector<StateTensor>& tensors) : tensors_(tensors) {}
 
-  void add(const StatePart& part, const PartField& field) {
+  void add(const StatePart& part, const PartField& field, std::string_view built) {
     const std::string prefix = name_of(part, field);
     const TreeRef tree = tree_of(field.field);
-    const auto check = [&](const Path& path, const Node& leaf) {
-      if (leaf.kind() == TreeKind::row_sparse)
-        fail(where_, "{}: expected a dense tensor at {}, got a row-sparse one", in_quotes(prefix),
-             path.quoted());
-      if (path.depth >= kMaxFileDepth)
-        fail(where_, "{}: expected a tree nested at most {} deep, got more", in_quotes(prefix),
-             kMaxFileDepth);
-    };
     const Node root(tree);
-    for_each_present(root, check);
     const auto name_leaf = [&](const Path& path, const Node& leaf) {
       std::string name = unused_name(path.depth == 0 ? prefix : prefix + "/" + path.text(), taken_);
-      if (leaf.kind() != TreeKind::absent)
-        tensors_.push_back({std::move(name), std::get<TensorView>(leaf.content()), &part, &field, path.hash});
+      if (leaf.kind() == TreeKind::tensor)
+        tensors_.push_back(
+            {std::move(name), std::get<TensorView>(leaf.content()), &part, &field, path.hash, built});
     };
     // A leaf's number among those of one path must not depend on which of them this group or process holds.
     const SparseTree* few = SparseTree::of(root);
@@ -58,7 +51,6 @@ class Namer {
   }
 
  private:
-  std::string_view where_;
   std::vector<StateTensor>& tensors_;
   std::unordered_set<std::string> taken_;
   /// The containers that the last group's trees shared, and what may_repeat_paths said of them.
@@ -66,11 +58,30 @@ class Namer {
   bool blank_repeats_ = false;
 };
 
+void require_storable(std::string_view where, const StatePart& part, const PartField& field) {
+  if (field.tree() == nullptr) return;
+  for_each_present(Node(*field.tree()), [&](const Path& path, const Node& leaf) {
+    if (leaf.kind() == TreeKind::row_sparse)
+      fail(where, "{}: expected a dense tensor at {}, got a row-sparse one", in_quotes(name_of(part, field)),
+           path.quoted());
+    if (path.depth >= kMaxFileDepth)
+      fail(where, "{}: expected a tree nested at most {} deep, got more", in_quotes(name_of(part, field)),
+           kMaxFileDepth);
+  });
+}
+
+std::string_view built_with(const std::vector<StatePart>& parts, const StatePart& part,
+                            const PartField& field) {
+  if (!part.lies_in(FieldRole::hyperparameters) || !part.parent) return {};
+  const auto& given = parts[*part.parent].facts().hyperparams;
+  const auto found = given.find(field.name);
+  return found != given.end() ? std::string_view(found->second) : std::string_view();
+}
+
 Metadata rule_names(const std::vector<StatePart>& parts) {
   Metadata names;
   for (const StatePart& part : parts) {
-    if (part.provenance() != nullptr && !part.provenance()->facts.rule.empty())
-      names.emplace(name_of(part), part.provenance()->facts.rule);
+    if (!part.facts().rule.empty()) names.emplace(name_of(part), part.facts().rule);
   }
   return names;
 }
@@ -111,12 +122,12 @@ std::vector<StateTensor> missed_steps(const std::vector<StateTensor>& tensors) {
     if (std::exchange(part, tensor.part) != tensor.part) {
       missed.clear();
       const StateLedger* ledger = part->ledger();
-      for (std::size_t i = 0; ledger != nullptr && i < ledger->missed.size(); ++i) {
+      for (std::size_t i = 0; ledger != nullptr && lists_leaves(*ledger) && i < ledger->missed.size(); ++i) {
         if (ledger->missed[i] != 0) missed.emplace(ledger->provenance->leaves[i], &ledger->missed[i]);
       }
     }
     if (!missed.contains(tensor.path) || tensor.field != part->leaf_tree()) continue;
-    found.push_back({tensor.missed_steps_name(),
+    found.push_back({missed_steps_name(*part, tensor.leaf_name()),
                      {missed.at(tensor.path), DType::i64, {}},
                      part,
                      tensor.field,
@@ -137,39 +148,73 @@ std::string name_of(const StatePart& part, const PartField& field) {
   return "state/" + part.place + field.name;
 }
 
-std::string StateTensor::missed_steps_name() const {
-  return name_of(*part) + "/missed_steps" + name.substr(name_of(*part, *field).size());
+std::string joined_path(std::string_view parent, std::string_view path) {
+  return fmt::format("{}{}{}", parent, parent.empty() || path.empty() ? "" : "/", path);
 }
 
-FlatState::FlatState(std::string_view where, const StateView& state) : parts(parts_of(erased_state(state))) {
-  Namer namer(where, tensors);
+std::string missed_steps_name(const StatePart& part, std::string_view leaf_name) {
+  return joined_path(name_of(part) + "/missed_steps", leaf_name);
+}
+
+std::string_view StateTensor::leaf_name() const {
+  const std::size_t field_end = kStatePrefix.size() + part->place.size() + field->name.size();
+  return std::string_view(name).substr(std::min(field_end + 1, name.size()));
+}
+
+FlatState::FlatState(const StateView& state) : parts(parts_of(erased_state(state))) {
+  Namer namer(tensors);
+  for (const StatePart& part : parts) {
+    for (const PartField& field : part.fields) namer.add(part, field, built_with(parts, part, field));
+  }
+}
+
+Metadata FlatState::layouts(std::string_view where) const {
+  Metadata found;
   for (const StatePart& part : parts) {
     for (const PartField& field : part.fields) {
-      namer.add(part, field);
-      if (field.tree() != nullptr && field.holds("any_layout"))
-        layouts.emplace(name_of(part, field),
-                        named_leaves(where, *field.tree(), name_of(part, field)).layout);
+      if (field.tree() != nullptr && field.holds(FieldRole::any_layout))
+        found.emplace(name_of(part, field), named_leaves(where, *field.tree(), name_of(part, field)).layout);
     }
   }
+  return found;
+}
+
+std::vector<PartTensors> FlatState::by_part() const {
+  std::vector<PartTensors> grouped;
+  grouped.reserve(parts.size());
+  for (const StatePart& part : parts) grouped.push_back({&part});
+  for (const StateTensor& tensor : tensors) {
+    PartTensors& own = grouped[static_cast<std::size_t>(tensor.part - parts.data())];
+    (tensor.field->tree() != nullptr ? own.leaves[tensor.path] : own.numbers).push_back(&tensor);
+  }
+  return grouped;
 }
 
 FlatState::Stored FlatState::stored(std::string_view where, Savers savers) const {
   if (savers == Savers::one_process) require_whole(where, parts);
+  for (const StatePart& part : parts) {
+    for (const PartField& field : part.fields) require_storable(where, part, field);
+  }
   Metadata entries{{kFormatKey, kCheckpointFormat}, {kStateKey, json_object(where, struct_names(parts))}};
-  if (const Metadata rules = rule_names(parts); !rules.empty())
-    entries[kRulesKey] = json_object(where, rules);
-  if (!layouts.empty()) entries[kLayoutsKey] = json_object(where, layouts);
-
   std::vector<StateTensor> written;
   Metadata zeros;
+  Metadata built;
   for (const StateTensor& tensor : tensors) {
-    if (savers == Savers::one_process && !tensor.field->holds("any_layout") && is_dormant(tensor.memory)) {
+    if (!tensor.built.empty()) built[tensor.name] = tensor.built;
+    if (savers == Savers::one_process && !tensor.field->holds(FieldRole::any_layout) &&
+        is_dormant(tensor.memory)) {
       zeros[tensor.name] = to_string(tensor.memory.shape());
     } else {
       written.push_back(tensor);
     }
   }
-  if (!zeros.empty()) entries[kZerosKey] = json_object(where, zeros);
+  const auto add = [&](const char* key, const Metadata& object) {
+    if (!object.empty()) entries[key] = json_object(where, object);
+  };
+  add(kRulesKey, rule_names(parts));
+  add(kLayoutsKey, layouts(where));
+  add(kZerosKey, zeros);
+  add(kHyperparamsKey, built);
   std::ranges::move(missed_steps(tensors), std::back_inserter(written));
   return {std::move(written), std::move(entries)};
 }

@@ -8,7 +8,7 @@
 #include "support/messages.hpp"
 #include "tensor/devices.hpp"
 #include "tensor/elements.hpp"
-#include "transfer/state_restore.hpp"
+#include "transfer/saved_state.hpp"
 
 namespace optx::detail {
 namespace {
@@ -45,7 +45,7 @@ TensorView view_of(const std::string& label, std::span<const char> bytes) {
 Metadata save_labelled(const StateView& state,
                        FunctionRef<void(const std::string&, std::span<const char>)> store) {
   constexpr std::string_view kSave = "libtorch::Optimizer::save";
-  const FlatState flat(kSave, state);
+  const FlatState flat(state);
   const auto [tensors, metadata] = flat.stored(kSave, Savers::one_process);
   for (const StateTensor& each : tensors) {
     Tensor fetched;
@@ -63,33 +63,32 @@ std::vector<ChangedHyperparam> load_labelled(const StateRef& state, const Metada
     fail(kLoad, "the archive has format version {}: it needs a newer optx", in_quotes(format));
   require_same_rules(kLoad, metadata, state);  // The labels tell the structs.
   std::map<std::string, const std::string*, std::less<>> labels;
-  for (const auto& entry : arrays) labels.emplace(name_in(entry.first), &entry.first);
-  SavedState saved{kLoad, metadata, {}, [&](std::string_view name) {
-                     const std::string& label = *labels.find(name)->second;
-                     return Tensor(view_of(label, arrays.at(label)));
-                   }};
-  for (const auto& entry : labels) saved.names.insert(entry.first);
-  StateRestore restore(state, saved);
-
-  auto unused = arrays;
-  std::vector<std::pair<TensorView, TensorView>> copies;
-  for (const StateTensor* tensor : restore.tensors()) {
-    const auto label = labels.find(tensor->name);
-    const std::optional<TensorView> stored =
-        label != labels.end() ? std::optional(view_of(*label->second, arrays.at(*label->second)))
-                              : std::nullopt;
-    if (!stored || !is_restorable({stored->dtype(), stored->shape()}, tensor->memory, tensor->field) ||
-        unused.erase(label_of(*tensor, stored->dtype())) == 0)
-      fail(kLoad, "the archive lacks {}{}", printable(label_of(*tensor, tensor->memory.dtype())),
-           restore_advice(state));
-    copies.emplace_back(tensor->memory, *stored);
-  }
-  for (const auto& entry : unused) {
-    if (!restore.has_read(name_in(entry.first)))
+  for (const auto& entry : arrays) {
+    if (!labels.emplace(name_in(entry.first), &entry.first).second)
       fail(kLoad, "the archive has {}, which the state lacks", printable(entry.first));
   }
-  for (const auto& [memory, stored] : copies) writable(memory).copy_from(stored);
-  return restore.finish({}, false);
+  std::vector<Source> stored;
+  stored.reserve(labels.size());
+  for (const auto& [name, label] : labels) stored.push_back({name, view_of(*label, arrays.at(*label))});
+  SavedState saved(kLoad, metadata, std::move(stored));
+  Transfer transfer(std::string(kLoad), state);
+  const auto refuse_missing = [&](const StateTensor& tensor) {
+    fail(kLoad, "the archive lacks {}{}", printable(label_of(tensor, tensor.memory.dtype())),
+         restore_advice(state));
+  };
+  for (const StateTensor& tensor : transfer.state.tensors) {
+    const auto label = labels.find(tensor.name);
+    if (label == labels.end() || tensor.field->holds(FieldRole::any_layout)) continue;
+    if (*label->second != label_of(tensor, saved.find(tensor.name)->type().dtype)) refuse_missing(tensor);
+  }
+  for (const StateTensor* missing : plan_restore(transfer, saved)) refuse_missing(*missing);
+  for (const Source& array : saved.arrays) {
+    if (!array.taken)
+      fail(kLoad, "the archive has {}, which the state lacks", printable(*labels.find(array.name)->second));
+  }
+  TransferReport report = transfer.prepare(saved.arrays);
+  transfer.commit();
+  return std::move(report.changed_hyperparams);
 }
 
 }  // namespace optx::detail

@@ -15,7 +15,7 @@ namespace optx::detail {
 Metadata save_labelled(const StateView& state,
                        FunctionRef<void(const std::string&, std::span<const char>)> store);
 
-/// The reverse. Archives of format 1 have no metadata. A refusal changes nothing.
+/// Restores what save_labelled stored. Archives of format 1 have no metadata. A refusal changes nothing.
 std::vector<ChangedHyperparam> load_labelled(const StateRef& state, const Metadata& metadata,
                                              const std::map<std::string, std::span<const char>>& arrays);
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "optx/per_leaf.hpp"
-#include "support/arguments.hpp"
+#include "remap/remapping.hpp"
 #include "support/messages.hpp"
-#include "tensor/elements.hpp"
 #include "transfer/missed_rename.hpp"
+#include "transfer/plan.hpp"
 #include "tree/pattern.hpp"
 #include "tree/stored.hpp"
 
@@ -75,49 +75,32 @@ class Patterns {
   std::vector<bool> used_;
 };
 
-Remapping remapping_of(std::string where, const WarmLeaf& leaf, const std::vector<std::size_t>& rules,
-                       const WarmStartOptions& options) {
-  const Shape old = leaf.stored->type().shape;
-  const Shape& shape = leaf.memory.shape();
-  if (old.rank() != shape.rank())
-    fail(where, "expected rank {}, but the file has {}", shape.rank(), to_string(old));
-  Remapping remapping{std::move(where), std::vector<std::optional<AxisIndices>>(old.rank()), std::nullopt,
-                      options.max_rows_in_memory};
-  for (const std::size_t i : rules) {
-    const LeafRemap& rule = options.remaps[i];
-    const std::size_t axis = checked_axis(remapping.where, rule.axis, shape);
-    if (remapping.axes[axis]) fail(remapping.where, "expected one remap of axis {}, got two", axis);
-    if (!rule.indices && shape[axis] < old[axis])
-      fail(remapping.where, "cannot grow {} to {}; give indices", to_string(old), to_string(shape));
-    if (rule.indices && old.count() > 0 && !rule.indices->empty() &&
-        std::ranges::all_of(*rule.indices, [](std::int64_t index) { return index == -1; })) {
-      fail(remapping.where,
-           "expected a remap that keeps an old value, but every index of axis {} is -1, as when the "
-           "vocabularies "
-           "have no token in common; check their case and spelling, or exclude the leaf to start it fresh",
-           axis);
-    }
-    remapping.axes[axis] = rule.indices ? *rule.indices : leading_indices(old[axis], shape[axis]);
-    if (!remapping.fill) remapping.fill = rule.fill;
-  }
-  return remapping;
-}
-
 void plan_shape(const Archive& archive, WarmLeaf& leaf, const std::vector<std::size_t>& rules,
                 const WarmStartOptions& options) {
   const std::string where = fmt::format("{}: {}", archive.where, quoted_path(leaf.path));
-  require_convertible(archive.where, leaf);
-  Shape shape = leaf.stored->type().shape;
-  if (!rules.empty())
-    shape = leaf.remapping.emplace(remapping_of(where, leaf, rules, options)).new_shape(shape);
-  if (shape == leaf.memory.shape()) return;
-  fail(where, "expected shape {}, but {}", to_string(leaf.memory.shape()),
-       rules.empty() ? fmt::format("the file has {}; remap or exclude it", to_string(shape))
-                     : fmt::format("its remaps give {}", to_string(shape)));
+  const LeafType old = leaf.stored->type();
+  if (!converts(old.dtype, leaf.memory.dtype()))
+    fail(where, "expected dtype {}, but the file has {}", to_string(leaf.memory.dtype()),
+         to_string(old.dtype));
+  if (rules.empty() && old.shape != leaf.memory.shape())
+    fail(where, "expected shape {}, but the file has {}; remap or exclude it", to_string(leaf.memory.shape()),
+         to_string(old.shape));
+  leaf.change = {.old_shape = old.shape, .new_shape = leaf.memory.shape()};
+  for (const std::size_t i : rules) {
+    const LeafRemap& remap = options.remaps[i];
+    std::optional<std::size_t> checked_rows;
+    leaf.change.add(where, remap, checked_rows);
+    if (old.shape.count() == 0 || remap.indices.empty() || std::ranges::max(remap.indices) >= 0) continue;
+    fail(where,
+         "expected a remap that keeps an old value, but every index of axis {} is -1, as when the "
+         "vocabularies have "
+         "no token in common; check their case and spelling, or exclude the leaf to start it fresh",
+         remap.axis);
+  }
+  leaf.change.require_explained(where);
 }
 
-}  // namespace
-
+/// The tensors of `tree`, named as a file names them, but "" if the tree is one leaf.
 std::vector<WarmLeaf> warm_leaves(std::string_view where, const TreeView& tree) {
   std::vector<WarmLeaf> found;
   const WithBuffers model(tree);
@@ -135,18 +118,7 @@ std::vector<WarmLeaf> warm_leaves(std::string_view where, const TreeView& tree) 
   return found;
 }
 
-std::string joined_path(std::string_view parent, std::string_view path) {
-  return fmt::format("{}{}{}", parent, parent.empty() || path.empty() ? "" : "/", path);
-}
-
-void require_convertible(std::string_view where, const WarmLeaf& leaf) {
-  const DType old = leaf.stored->type().dtype;
-  if (old == leaf.memory.dtype() ||
-      (is_float(element_dtype(old)) && is_float(element_dtype(leaf.memory.dtype()))))
-    return;
-  fail(where, "{}: expected dtype {}, but the file has {}", quoted_path(leaf.path),
-       to_string(leaf.memory.dtype()), to_string(old));
-}
+}  // namespace
 
 std::vector<WarmLeaf> plan_parameters(std::string_view function, const Archive& archive,
                                       const TreeView& params, const WarmStartOptions& options) {

@@ -4,114 +4,88 @@
 #include <map>
 #include <set>
 
-#include "io/safetensors/finite.hpp"
-#include "state/state_fields.hpp"
-#include "support/messages.hpp"
-#include "tensor/elements.hpp"
-#include "tensor/memory.hpp"
-#include "transfer/state_restore.hpp"
+#include "transfer/saved_state.hpp"
+#include "transfer/set_rates.hpp"
 #include "transfer/warm_plan.hpp"
-#include "transfer/warm_state.hpp"
 
 namespace optx {
-namespace detail {
+using namespace detail;
 namespace {
 
-/// `part` is the part of the file that `plan` draws on: "params", "state", or "" for all of it.
-WarmStartReport report_of(const Archive& archive, const std::vector<WarmLeaf>& plan, std::string_view part) {
-  WarmStartReport report;
-  std::set<const StoredTensor*> used;
-  for (const WarmLeaf& leaf : plan) {
-    (leaf.stored == nullptr ? report.fresh
-     : leaf.remapping       ? report.remapped
-                            : report.loaded)
-        .push_back(leaf.path);
-    used.insert(leaf.stored);
-    for (const std::string& other : leaf.other_paths) {
-      if (leaf.stored != nullptr) used.insert(archive.find(joined_path(part, other)));
+/// Finds a struct's old arrays at its own place, under the old paths of their parameters.
+void plan_part(Transfer& transfer, SavedState& saved, const PartTensors& to,
+               const std::map<std::string_view, const WarmLeaf*>& params) {
+  const StatePart& part = *to.part;
+  const LeafChange none;
+  bool has_old_leaves = false;
+  bool goes_on = false;
+  for (const auto& [path, tensors] : to.leaves) {
+    std::string old_path(tensors.front()->leaf_name());
+    const WarmLeaf* param = owner_of(old_path, params);
+    if (param != nullptr) {
+      for (const StateTensor* tensor : tensors) transfer.start_from(*tensor, param->memory);
+      if (param->stored != nullptr) old_path.replace(0, param->path.size(), param->old_path);
     }
+    OldLeaf old{part.facts()};
+    for (const StateTensor* tensor : tensors) {
+      if (Source* source = saved.find(joined_path(name_of(part, *tensor->field), old_path)))
+        old.fields.emplace_back(tensor->field->name, source);
+    }
+    if (old.fields.empty()) continue;
+    const LeafOutcome outcome = transfer.take_leaf(tensors, old, param != nullptr ? param->change : none);
+    if (outcome == LeafOutcome::copied)
+      transfer.take_missed_steps(part, path, saved.find(missed_steps_name(part, old_path)));
+    has_old_leaves = true;
+    goes_on = goes_on || outcome != LeafOutcome::unrelated;
   }
-  for (const StoredTensor& stored : archive.tensors) {
-    if (used.contains(&stored) || (!part.empty() && !is_within(stored.name, part))) continue;
-    report.unused.push_back(
-        stored.name.substr(part.empty() ? 0 : std::min(part.size() + 1, stored.name.size())));
-  }
-  return report;
-}
-
-/// For a leaf that is loaded as it is. remap_into checks the others, and only the cells that they keep.
-void require_in_range(const Archive& archive, const WarmLeaf& leaf) {
-  const DType dtype = element_dtype(leaf.memory.dtype());
-  if (!can_overflow(element_dtype(leaf.stored->type().dtype), dtype)) return;
-  const std::string where = fmt::format("{}: {}", archive.where, quoted_path(leaf.path));
-  const OldTensor old = OldTensor::of(*leaf.stored);
-  const std::size_t width = size_of(old.type.dtype);
-  const std::size_t most = std::min(leaf.memory.size(), kBlockBytes / width);
-  const std::shared_ptr<void> stored = allocate(most * width);
-  const std::shared_ptr<void> converted = allocate(most * width);
-  for (std::size_t first = 0; first < leaf.memory.size(); first += most) {
-    const std::size_t count = std::min(most, leaf.memory.size() - first);
-    old.read(first * width, count * width, stored.get());
-    convert_in_range(where, stored.get(), old.type.dtype, converted.get(), dtype, count);
-  }
-}
-
-/// Whatever can fail comes before the first write.
-void carry_out(const Archive& archive, const std::vector<WarmLeaf>& plan) {
-  std::vector<const StoredTensor*> sources;
-  for (const WarmLeaf& leaf : plan) {
-    if (leaf.stored != nullptr) sources.push_back(leaf.stored);
-  }
-  verify_tensors(sources);
-  std::vector<std::pair<const WarmLeaf*, Tensor>> remapped;
-  for (const WarmLeaf& leaf : plan) {
-    if (leaf.stored == nullptr || !leaf.remapping) continue;
-    Tensor& result =
-        remapped.emplace_back(&leaf, Tensor::uninitialized(leaf.memory.dtype(), leaf.memory.shape())).second;
-    result.ref().copy_from(leaf.start.value_or(leaf.memory));
-    remap_into(result, 0, OldTensor::of(*leaf.stored), *leaf.remapping);
-  }
-
-  std::vector<TensorTransfer> transfers;
-  for (const WarmLeaf& leaf : plan) {
-    if (leaf.stored == nullptr || leaf.remapping) continue;
-    require_in_range(archive, leaf);
-    transfers.push_back({leaf.stored, leaf.memory});
-  }
-
-  read_tensors(transfers, Verification::already_done);
-  for (const WarmLeaf& leaf : plan) {
-    if (leaf.stored == nullptr && leaf.start) writable(leaf.memory).copy_from(*leaf.start);
-  }
-  for (const auto& [leaf, result] : remapped) {
-    is_quantized(result.dtype()) || !leaf->memory.device().is_cpu()
-        ? writable(leaf->memory).copy_from(result)
-        : scatter(leaf->memory, 0, result.size(), result.data());
+  for (const StateTensor* number : to.numbers) {
+    if (goes_on || !has_old_leaves || number->field->holds(FieldRole::schedule_step))
+      transfer.take_number(*number, saved.find(number->name));
   }
 }
 
 }  // namespace
-}  // namespace detail
 
 WarmStartReport warm_start(const std::filesystem::path& path, const TreeRef& params,
                            const WarmStartOptions& options) {
-  const detail::Archive archive("warm_start", path);
-  const std::vector<detail::WarmLeaf> plan = detail::plan_parameters("warm_start", archive, params, options);
-  WarmStartReport report = detail::report_of(archive, plan, archive.is_checkpoint() ? "params" : "");
-  detail::carry_out(archive, plan);
+  const Archive archive("warm_start", path);
+  const std::vector<WarmLeaf> plan = plan_parameters("warm_start", archive, params, options);
+  const std::string_view folder = archive.is_checkpoint() ? "params" : "";
+  WarmStartReport report;
+  Moves moves;
+  std::set<const StoredTensor*> used;
+  for (const WarmLeaf& leaf : plan) {
+    report_target(report, leaf.path, leaf.stored != nullptr, leaf.change.named != 0);
+    if (leaf.stored == nullptr) continue;
+    moves.all.push_back({leaf.path, leaf.memory, leaf.stored, leaf.change.axes, nullptr, leaf.change.fill});
+    used.insert(leaf.stored);
+    for (const std::string& other : leaf.other_paths) used.insert(archive.find(joined_path(folder, other)));
+  }
+  for (const StoredTensor& stored : archive.tensors) {
+    if (used.contains(&stored) || (!folder.empty() && !is_within(stored.name, folder))) continue;
+    report_dropped(report,
+                   stored.name.substr(folder.empty() ? 0 : std::min(folder.size() + 1, stored.name.size())));
+  }
+  moves.prepare(archive.where, options.max_rows_in_memory);
+  moves.write();
   return report;
 }
 
 WarmStartReport warm_start_state(const std::filesystem::path& path, const TreeView& params,
                                  const StateRef& state, const WarmStartOptions& options) {
-  const detail::Archive archive("warm_start_state", path);
-  detail::require_checkpoint(archive);
-  detail::require_same_optimizer(archive.where, archive.metadata, state);
-  const detail::WarmState warm(archive, detail::plan_parameters("warm_start_state", archive, params, options),
-                               state);
-  WarmStartReport report = detail::report_of(archive, warm.plan(), "state");
-  detail::carry_out(archive, warm.plan());
-  warm.finish(report);
+  const Archive archive("warm_start_state", path);
+  require_checkpoint(archive);
+  require_same_optimizer(archive.where, archive.metadata, state);
+  const std::vector<WarmLeaf> plan = plan_parameters("warm_start_state", archive, params, options);
+  std::map<std::string_view, const WarmLeaf*> by_path;
+  for (const WarmLeaf& param : plan) by_path.emplace(param.path, &param);
+  SavedState saved(archive);
+  Transfer transfer(archive.where, state);
+  for (const PartTensors& part : transfer.state.by_part()) plan_part(transfer, saved, part, by_path);
+  const PendingRates rates(archive.where, archive.metadata, state);
+  WarmStartReport report = transfer.prepare(saved.arrays, options.max_rows_in_memory);
+  transfer.commit();
+  rates.write();
   return report;
 }
 

@@ -76,8 +76,10 @@ Transformation<MultiStepsState> multi_steps(const GradientTransformation& inner,
   stage.wraps(inner);
   if (definition_of(inner)->contents().has_rounds)
     stage.when_skipped(std::bind_front(&pass_over, inner, every_k_schedule));
+  StateFacts facts = Accumulator::facts();
+  facts.ignores_count = every_k_schedule.constant().has_value();
   return stage.mixes_rows()
-      .facts(Accumulator::facts())
+      .facts(facts)
       .init([=](const TreeView& params) {
         return MultiStepsState{.inner_state = definition_of(inner)->init(params),
                                .acc_grads = state_like(params, 0, options.accumulator_dtype),

@@ -106,6 +106,7 @@ Transformation<ClipVariablesState> clip_variables(const GradientTransformation& 
       .wraps(inner)
       .needs_params()
       .defers()
+      .facts({.projects = true})
       .init([=](const TreeView& params) {
         const LeafValues<Axes> listed = axes.resolve_listed(params, "clip_variables: axes");
         for_each_value(params, listed, [](const Path& path, const TensorView& param, const Axes& own) {

@@ -48,14 +48,14 @@ Transformation<InjectHyperparamsState> inject_hyperparams(
   if (!factory) Arguments("inject_hyperparams").refuse("factory", "a function", "an empty one");
   const Hyperparams values = first_values(hyperparams);
   const GradientTransformation first = factory(values);
-  StateFacts facts;
+  StateFacts facts{.ignores_count = true};
   for (const auto& [name, value] : hyperparams) {
-    if (value.constant()) facts.constants.push_back(name);
+    facts.hyperparams[name] = value.constant() ? fmt::format("{}", value(0)) : kScheduled;
+    facts.ignores_count = facts.ignores_count && value.constant();
   }
   return Builder<S>("inject_hyperparams")
       .facts(facts)
-      .rebuilds_inner(facts.constants.size() < hyperparams.size() ? Rebuilds::from_schedules
-                                                                  : Rebuilds::from_constants)
+      .rebuilds_inner(facts.ignores_count ? Rebuilds::from_constants : Rebuilds::from_schedules)
       .contains(first, "factory")
       .init([=](const TreeView& params) {
         return S{0, values, definition_of(first)->init(params)};

@@ -1,9 +1,23 @@
 #include "wrappers/restart.hpp"
 
-#include "optx/wrappers/precision.hpp"
+#include <algorithm>
+
 #include "state/state_parts.hpp"
 
 namespace optx::detail {
+namespace {
+
+void copy_fields(const StatePart& from, const StatePart& to, FieldRole role) {
+  for (std::size_t i = 0; i < std::min(from.fields.size(), to.fields.size()); ++i) {
+    const PartField& old = from.fields[i];
+    const PartField& next = to.fields[i];
+    if (!next.holds(role) || old.name != next.name) continue;
+    next.tree() != nullptr ? void(*next.tree() = *old.tree())
+                           : tree_of(next.field).copy_from(tree_of(old.field));
+  }
+}
+
+}  // namespace
 
 void restart_inner(const Definition& inner, Updates& updates, State& state) {
   // A half-typed leaf is shown as one, although its master weight stands in until the update ends.
@@ -24,15 +38,15 @@ void restart_inner(const Definition& inner, Updates& updates, State& state) {
     if (provenance != nullptr && after[i].provenance() != nullptr &&
         provenance->leaves == after[i].provenance()->leaves)
       after[i].ledger()->provenance = before[i].ledger()->provenance;
-    // Master weights are the parameters, and not history to be forgotten.
-    auto* old = before[i].as<MasterWeightsState>();
-    auto* next = after[i].as<MasterWeightsState>();
-    if (old == nullptr || next == nullptr) continue;
-    defer(updates, Deferred::Kind::rounding, [old, next](Updates& final) {
+    if (before[i].state.type->id != after[i].state.type->id) continue;
+    // Neither the numbers that the user has set nor master weights are history to be forgotten.
+    copy_fields(before[i], after[i], FieldRole::hyperparameters);
+    if (std::ranges::none_of(after[i].fields,
+                             [](const PartField& each) { return each.holds(FieldRole::master_copy); }))
+      continue;
+    defer(updates, Deferred::Kind::rounding, [old = before[i].state, next = after[i].state](Updates& final) {
       final.flush();
-      next->master = old->master;
-      next->correction = old->correction;
-      next->count = old->count;
+      copy_fields(parts_of(old).front(), parts_of(next).front(), FieldRole::master_copy);
     });
   }
   keep_for_update(scope_of(updates), std::exchange(state, std::move(fresh)));  // Pending stages still use it.

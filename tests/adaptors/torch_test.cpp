@@ -227,8 +227,9 @@ TEST_CASE("an archive knows its rule, its snapshot's layout and its injected con
   network.output->bias.set_requires_grad(false);
   network.train_with(saved, 1);
   reload(saved, loaded);
-  CHECK(loaded.optx_state() == saved.optx_state());
-  CHECK(loaded.changed_hyperparams().at(0).given == 0.01);
+  CHECK(loaded.optx_state()[0] == saved.optx_state()[0]);
+  CHECK(loaded.optx_state().find<InjectHyperparamsState>().hyperparams["rate"] == 0.01);
+  CHECK(loaded.changed_hyperparams().at(0).saved == 0.1);
 }
 
 TEST_CASE("a weight's first axis holds its outputs") {

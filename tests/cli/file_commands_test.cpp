@@ -4,6 +4,7 @@
 #include "io/files.hpp"
 #include "optx/checkpoint.hpp"
 #include "optx/optimizers/adam.hpp"
+#include "optx/optimizers/factored.hpp"
 
 namespace optx::test {
 namespace {
@@ -132,6 +133,21 @@ TEST_CASE("remap does not leave a checkpoint's moments in the old order") {
   check_mentions(refused.err, {"in 'state/0/mu/w', 'state/0/nu/w';", "--tensor"});
   CHECK(run_optx(folder, command + "new.txt --tensor=state/0/mu/w --tensor=state/0/nu/w").succeeded);
   CHECK(run_optx(folder, command + "old.txt").succeeded);
+}
+
+TEST_CASE("remap refuses a state whose shapes do not tell where its rows are") {
+  const Folder folder;
+  const Tree old{{"w", counting({2, 2}, 1)}};
+  const GradientTransformation tx = adafactor(0.1, {.min_dim_size_to_factor = 2});
+  save_checkpoint(folder.path() / "old", old, tx.update(old, tx.init(old), old).second);
+  folder.write("old.txt", "a\nb\n");
+  folder.write("new.txt", "b\na\n");
+  const Outcome refused =
+      run_optx(folder,
+               "remap old new --old-row-vocab=old.txt --new-row-vocab=new.txt --tensor=params/w "
+               "--tensor=state/0/v_row/w --tensor=state/0/v_col/w");
+  CHECK(!refused.succeeded);
+  check_mentions(refused.err, {"'state/0/v_col/w'", "warm_start_state"});
 }
 
 TEST_CASE("a remapped checkpoint restores") {

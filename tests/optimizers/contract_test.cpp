@@ -365,7 +365,7 @@ TEST_CASE("weights that are loaded after init give the run that starts from them
 TEST_CASE("a state whose leaves have missed steps is carried, restored and warm-started whole",
           "[contract]") {
   const Folder folder;
-  for_each_subject([&](const std::string& name, const GradientTransformation& tx) {
+  for_each_subject([&](const std::string&, const GradientTransformation& tx) {
     Run old(tx, mixed(sample_tree(0)));
     for (int step = 0; step < kSteps; ++step) {
       Tree grads = mixed(sample_tree(step + 1));
@@ -382,7 +382,7 @@ TEST_CASE("a state whose leaves have missed steps is carried, restored and warm-
     warm_start_state(folder.path() / "run", warm.params, warm.state);
     CHECK((warm == old));
     carry_state(old.state, carried.state);
-    if (name != "inject_hyperparams") CHECK((carried == old));  // Its numbers are not carried.
+    CHECK((carried == old));
   });
 }
 
@@ -448,7 +448,7 @@ TEST_CASE("8-bit state steps as wide state of its values does, and a restore con
     save_checkpoint(folder.path() / "narrow", narrow.params, narrow.state);
     restore_checkpoint(folder.path() / "narrow", wide.params, wide.state);
     carry_state(narrow.state, carried.state);
-    if (subject.name != "inject_hyperparams") CHECK((carried == wide));
+    CHECK((carried == wide));
 
     save_checkpoint(folder.path() / "wide", wide.params, wide.state);
     restore_checkpoint(folder.path() / "wide", back.params, back.state);

@@ -146,11 +146,39 @@ TEST_CASE("slow weights follow rows that only move or are cloned") {
   CHECK(run.state.as<LookaheadState>().slow == moved(old.state.as<LookaheadState>().slow, {2, 2, 0}));
 }
 
+TEST_CASE("between two rounds, a row with a new value is seen without the old parameters") {
+  const Tx tx =
+      GENERATE(Tx(lookahead(sgd(0.01), 2, 0.5)), Tx(chain(lookahead(sgd(0.01), 2, 0.5), params_ema(0.9))));
+  const Indices from = GENERATE(Indices{2, 0}, Indices{0, 1, 2});
+  const SteadyRun old = trained(tx, {{"w", uniform({3, 2}, 0, GENERATE(DType::f32, DType::bf16))}}, 4);
+  Tree params = moved(old.params, from);
+  const std::size_t size = 2 * from.size();
+  Values values = flat(params);
+  values[size - 1] = 5;
+  params["w"] = array({from.size(), 2}, values, params["w"].tensor().dtype());
+  SteadyRun run(tx, params);
+  carry_state(old.state, run.state, {.rows = {{.pattern = "w", .indices = from}}});
+  CHECK(flat(run.state.find<LookaheadState>().slow)[0] ==
+        flat(moved(old.state.find<LookaheadState>().slow, from))[0]);
+  CHECK(flat(run.step(2, 0).params).back() == 5);
+}
+
+TEST_CASE("two structs of one type each follow their own rows, and keep their own numbers") {
+  const SteadyRun old = trained(lookahead(lookahead(sgd(0.1), 2, 0.5), 5, 0.5), {{"w", uniform({3}, 0)}});
+  SteadyRun run(old.tx, moved(old.params, {2, 0}));
+  CHECK(carry_state(old.state, run.state, {.rows = {{.pattern = "w", .indices = {2, 0}}}}).fresh.empty());
+  const LookaheadState& inner = *run.state.find_all<LookaheadState>()[1];
+  CHECK(inner.steps_since_sync == 1);
+  CHECK(inner.slow == moved(old.state.find_all<LookaheadState>()[1]->slow, {2, 0}));
+}
+
 TEST_CASE("a pattern may match leaves that have no state") {
   const Tx tx = selective_transform(adam(0.1), select({.include = {"table"}}));
   const SteadyRun old = trained(tx, {{"head", vec({1})}, {"table", vec({1})}});
   SteadyRun run(tx, {{"head", vec({1})}, {"table", vec({1, 2})}});
   CHECK(carry_state(old.state, run.state, {.rows = {{.pattern = "table", .grows = true}}}).fresh.empty());
+  SteadyRun mixed(master_weights(sgd(0.1)), {{"half", half(1)}, {"wide", 1.0}}), next = mixed;
+  CHECK(carry_state(mixed.state, next.state, {.exclude = {"wide"}}).fresh.empty());
 }
 
 TEST_CASE("options that do not fit are refused, and change nothing") {
@@ -168,7 +196,7 @@ TEST_CASE("options that do not fit are refused, and change nothing") {
   CHECK_REFUSED(carry({.rows = {{"b", {0, 1}, 1}}}), "'b'", "[2, 2] after [3, 2]");
   CHECK_REFUSED(carry({.rows = {{"b", {0, 1}}, {"", {0, 1}}}}), "'b'", "a second");
   CHECK_REFUSED(carry({.rows = {{.pattern = "b", .grows = true}}}), "'b'", "to grow");
-  CHECK_REFUSED(carry({.rows = {{"b", {0, 1}, 0, true}}}), "both");
+  CHECK_REFUSED(carry({.rows = {{.pattern = "b", .indices = {0, 1}, .grows = true}}}), "both");
   CHECK_REFUSED(carry({.old_params = run.params}), "old_params", "'b'", "[3, 2]");
   CHECK(run.state == before);
   CHECK_REFUSED(carry_state(old.state, old.state, {.rows = {{"a", {1, 0}}}}), "a second state");

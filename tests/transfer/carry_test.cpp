@@ -77,6 +77,13 @@ TEST_CASE("a schedule goes on when it moves into or out of inject_hyperparams") 
                {-0.1});
 }
 
+TEST_CASE("a state that was carried into can be carried on") {
+  const Tx tx = sam(sgd(ramp()), sgd(0.1), {.opaque_mode = true});
+  SteadyRun old(tx, zeros({"w"}));
+  old.state.find<ScaleByScheduleState>().count = 7;
+  CHECK(carried(carried(old, tx, old.params), tx, old.params).state == old.state);
+}
+
 TEST_CASE("a leaf that was frozen takes steps of the rate") {
   const Tree start = zeros({"early", "late"});
   const SteadyRun frozen =

@@ -100,29 +100,70 @@ TEST_CASE("a snapshot restores whatever it last measured") {
   CHECK(run.state == old.state);
 }
 
-TEST_CASE("an injected constant that has changed is reported, and can be kept") {
-  const auto with_rate = [](double rate) {
-    const auto make = [](const Hyperparams& h) { return sgd(h["rate"], {.momentum = h["momentum"]}); };
-    return SteadyRun(
-        inject_hyperparams(make,
-                           {{"rate", rate}, {"momentum", [](std::int64_t t) { return t == 2 ? 0.5 : 0.0; }}}),
-        zeros({"w"}));
-  };
-  const Saved saved(with_rate(0.1).step(3));
-  const bool keep = GENERATE(false, true);
-  SteadyRun run = with_rate(0.01);
-  const std::vector<ChangedHyperparam> changed =
-      saved.into(run, {.keep_hyperparams = keep}).changed_hyperparams;
-  REQUIRE(changed.size() == 1);
-  CHECK(std::tie(changed[0].name, changed[0].saved, changed[0].given) ==
-        std::tuple("state/hyperparams/rate", 0.1, 0.01));
-  CHECK(run.next_move("w") == Approx(keep ? -0.01 : -0.1));
+SteadyRun injected(const ScalarOrSchedule& rate) {
+  const auto make = [](const Hyperparams& h) { return sgd(h["rate"] * h["other"]); };
+  return {inject_hyperparams(make, {{"rate", rate}, {"other", 1.0}}), zeros({"w"})};
+}
 
-  SteadyRun same = with_rate(0.1);
-  CHECK(saved.into(same).changed_hyperparams.empty());
-  SteadyRun warm = with_rate(0.01);
-  check_mentions(warm_start_state(saved.file, warm.params, warm.state).warnings.at(0),
-                 {"rate", "0.01", "0.1"});
+TEST_CASE("a number that was set is state, and a constant that the program has changed wins") {
+  struct Case {
+    ScalarOrSchedule built;
+    std::optional<double> set;
+    double now, expected;
+  };
+  const Case cases[] = {
+      {0.1, {}, 0.01, 0.01}, {0.1, 0.5, 0.1, 0.5}, {0.1, 0.5, 0.01, 0.01}, {ramp(), {}, 0.01, 0.01}};
+  const Case& each = cases[GENERATE(0, 1, 2, 3)];
+  SteadyRun old = injected(each.built);
+  Hyperparams& numbers = old.state.as<InjectHyperparamsState>().hyperparams;
+  if (each.set) numbers["rate"] = *each.set;
+  const Saved saved(old.step(3));
+  SteadyRun run = injected(each.now);
+  const int way = GENERATE(0, 1, 2);
+  const TransferReport report = way == 0   ? TransferReport(saved.into(run))
+                                : way == 1 ? warm_start_state(saved.file, run.params, run.state)
+                                           : carry_state(old.state, run.state);
+  CHECK(run.next_move("w") == Approx(-each.expected));
+  REQUIRE(report.changed_hyperparams.size() == 1);
+  const ChangedHyperparam& changed = report.changed_hyperparams[0];
+  CHECK(std::tie(changed.name, changed.saved, changed.given, changed.used) ==
+        std::tuple("state/hyperparams/rate", numbers["rate"], each.now, each.expected));
+  check_mentions(report.warnings.at(0), {"rate"});
+}
+
+TEST_CASE("a file that does not say how its numbers were built goes on with them, unless ours are kept") {
+  SteadyRun old = injected(0.1).step(3);
+  old.state.as<InjectHyperparamsState>().ledger = {};
+  const bool keep = GENERATE(false, true);
+  SteadyRun run = injected(0.01), same = injected(0.1);
+  CHECK(Saved(old).into(run, {.keep_hyperparams = keep}).changed_hyperparams.size() == 1);
+  CHECK(run.next_move("w") == Approx(keep ? -0.01 : -0.1));
+  CHECK(Saved(old).into(same).changed_hyperparams.empty());
+}
+
+/// The moves of the second step after a warm start into a table with one more row.
+Values moves_after_growing(const Tx& tx, const Tensor& gradient, int steps) {
+  const std::size_t rows = gradient.shape()[0];
+  SteadyRun old(tx, zeros_like(Tree{{"w", gradient}}));
+  for (int step = 0; step < steps; ++step) tx.step(old.params, Tree{{"w", gradient}}, old.state);
+  const Tree grads{{"w", grow(gradient, rows + 1)}};
+  SteadyRun run(tx, zeros_like(grads));
+  warm_start_state(Saved(old).file, run.params, run.state, {.remaps = {{.pattern = "w"}}});
+  tx.step(run.params, grads, run.state);
+  return flat(tx.update(grads, run.state, run.params).first);
+}
+
+TEST_CASE("a warm start keeps no moments without their basis") {
+  if (skipped_without_lapack()) return;
+  const Tensor gradient = array({3, 2}, {0, 0, 0, 0, 0, 1}, DType::f64);
+  CHECK(moves_after_growing(soap(0.01, {.weight_decay = 0}), gradient, 100)[5] ==
+        Approx(-0.01).epsilon(1e-3));
+}
+
+TEST_CASE("a warm start does not swap the factors of a square table that grows") {
+  const Tx tx = adafactor(0.01, {.min_dim_size_to_factor = 2, .multiply_by_parameter_scale = false});
+  const Values moves = moves_after_growing(tx, array({2, 2}, {1, 1.0 / 16, 16, 1}), 1000);
+  for (std::size_t i = 0; i < 4; ++i) CHECK((moves[i] < -0.005 && moves[i] > -0.02));
 }
 
 TEST_CASE("while averages are swapped in, a checkpoint holds the trained weights and the run stands still") {

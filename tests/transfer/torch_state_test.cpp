@@ -42,6 +42,10 @@ TEST_CASE("a state that PyTorch has no place for is refused") {
   };
   CHECK_REFUSED(save(lion(0.1)), "save_torch_state", "ScaleByLionState");
   CHECK_REFUSED(save(adamax(0.1)), "'state/0/mu'");
+  CHECK_REFUSED(save(mechanize(adam(1))), "mechanize", "save_checkpoint");
+  CHECK_REFUSED(save(schedule_free_sgd(0.1)), "schedule_free");
+  CHECK_REFUSED(save(lookahead(adam(0.1), 3, 0.5)), "lookahead", "steps_since_sync");
+  CHECK_REFUSED(save(chain(add_noise(1, 0), multi_steps(adam(0.1), 2))), "add_noise", "to be 1", "got 2");
   CHECK_REFUSED(save(chain(trace(0.5), sgd(1, {.momentum = 0.5}))), "'w.momentum_buffer'", "two");
   CHECK_REFUSED(save(rmsprop(ramp(), {.momentum = 0.5})), "'w.momentum_buffer'", "before the rate");
   CHECK_REFUSED(save_torch_state(folder.path() / "state", adam(0.1), zeros({"w"}), EmptyState()),
@@ -64,6 +68,36 @@ TEST_CASE("a file that does not fit the state is refused") {
   const Tx scheduled = sgd(ramp(), {.momentum = 0.5});
   CHECK_REFUSED(load(scheduled, {{"w.momentum_buffer", 1.0}}), "option steps");
   CHECK(load(scheduled, {{"w.momentum_buffer", 1.0}}, {.steps = 9}).find<ScaleByScheduleState>().count == 9);
+  const Tx momentum = sgd(1, {.momentum = 0.5});
+  for (const Tx& counts :
+       {Tx(scale_by_schedule(ramp())), Tx(add_decayed_weights(ramp())), Tx(add_noise(1, 0))})
+    CHECK_REFUSED(load(chain(counts, momentum), {{"w.momentum_buffer", 1.0}}), "option steps");
+  CHECK_NOTHROW(
+      load(chain(add_decayed_weights(0.1), multi_steps(momentum, 2)), {{"w.momentum_buffer", 1.0}}));
+}
+
+TEST_CASE("seeded noise and scheduled decay go on after PyTorch's form") {
+  const Folder folder;
+  const std::filesystem::path file = folder.path() / "state";
+  const Tx tx = GENERATE(dpsgd(1, 1, 1, 7, {.momentum = 0.5}),
+                         Tx(chain(add_noise(1, 0), adamw(0.1, {.weight_decay = ramp()}))));
+  const Tree grads = tx.init(vec({0})).find_all<AddNoiseState>().empty() ? array({1, 1}, {0}) : vec({0});
+  SteadyRun run(tx, vec({1}));
+  for (int step = 0; step < 2; ++step) tx.step(run.params, grads, run.state);
+  save_torch_state(file, tx, run.params, run.state);
+  const State loaded = load_torch_state(file, tx, run.params, {.steps = 2});
+  CHECK(tx.update(grads, loaded, run.params).first == tx.update(grads, run.state, run.params).first);
+}
+
+TEST_CASE("what PyTorch's form leaves out is reported on both sides") {
+  const Folder folder;
+  const std::filesystem::path file = folder.path() / "state";
+  const SteadyRun run = SteadyRun(chain(scale_by_adam(), scale(-1), params_ema(0.9)), zeros({"w"})).step();
+  const std::vector<std::string> averages{"2/count", "2/total_weight", "2/ema/w"};
+  CHECK(save_torch_state(file, run.tx, run.params, run.state).dropped == averages);
+  TransferReport report;
+  load_torch_state(file, run.tx, run.params, {.report = &report});
+  CHECK(report.fresh == averages);
 }
 
 }  // namespace

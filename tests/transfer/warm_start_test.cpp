@@ -239,8 +239,8 @@ TEST_CASE("a factored moment follows its axis if the shapes tell which it is") {
   FactorsState state{
       {{"square", factors(nines({2}), nines({2}))}, {"wide", factors(nines({2}), nines({3}))}}};
   const WarmStartReport report = warm_start_state(path, params, state, {.remaps = {{".", Indices{1, -1}}}});
-  CHECK(state.factors["wide"] == factors(floats({2}, {1, 9}), counting({3})));
-  CHECK(report.fresh == Names{"factors/square/0", "factors/square/1"});
+  CHECK(state.factors["wide"] == factors(floats({2}, {1, 9}), nines({3})));
+  CHECK(report.fresh == Names{"factors/square/0", "factors/square/1", "factors/wide/1"});
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include <charconv>
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <string>
 #include <string_view>
@@ -18,10 +19,13 @@
 
 namespace optx {
 class State;
-}
+template <class T>
+struct LeafValues;
+}  // namespace optx
 
 namespace optx::detail {
 
+struct ResolvedLeaves;
 struct StateType;
 
 struct ErasedState {
@@ -40,18 +44,33 @@ struct Unmirrored {
   Tree* tree;
 };
 
-using Field = std::variant<Scalar, Tensor*, Mirrored, Unmirrored, ErasedState>;
+/// A field that holds::scope.
+struct LeafScope {
+  const ResolvedLeaves* values;
+  /// Whether a leaf with this value belongs to the inner state of this name.
+  bool (*belongs)(const void* value, std::string_view group);
+};
+
+struct Field : std::variant<Scalar, Tensor*, Mirrored, Unmirrored, ErasedState, LeafScope> {
+  FieldRoles roles = 0;
+
+  bool holds(FieldRole role) const { return (roles & bit_of(role)) != 0; }
+};
 using FieldVisitor = FunctionRef<void(std::string_view name, const Field&)>;
+
+/// A struct with OPTX_STATE; a tuple or vector; a map.
+enum class StateKind : std::uint8_t { fields, chain, named };
 
 struct StateType {
   /// OPTX_STATE's name; "chain" for a tuple or vector, whose fields are "0", "1", ...; "named" for a map.
   std::string_view name;
+  StateKind kind;
   const std::type_info& id;
+  /// Returns a new state of default values, or null for a type without a default constructor.
+  void* (*make)();
   void* (*clone)(const void*);
   void (*destroy)(void*);
   void (*visit)(void*, FieldVisitor);
-  /// The text of OPTX_STATE's list, with its markers.
-  std::string_view field_list;
   /// Returns null for a state without one.
   StateLedger* (*ledger)(void*);
 };
@@ -80,19 +99,34 @@ ErasedState erase(S& state) {
 }
 
 template <class T>
-Field field_of(T& field) {
-  if constexpr (Element<T>) {
-    return Scalar{&field, dtype_of<T>()};
+LeafScope leaf_scope(const LeafValues<T>& values) {
+  return {values.resolved.get(), [](const void* value, [[maybe_unused]] std::string_view group) {
+            if constexpr (std::is_same_v<T, bool>) {
+              return *static_cast<const bool*>(value);
+            } else {
+              return static_cast<const T*>(value)->name == group;
+            }
+          }};
+}
+
+template <class T, FieldRoles kRoles>
+Field field_of(Marked<T, kRoles> marked) {
+  T& field = marked.field;
+  if constexpr ((kRoles & bit_of(FieldRole::unmirrored)) != 0) {
+    static_assert(std::is_same_v<T, Tree>, "only a Tree can be unmirrored");
+    return {{Unmirrored{&field}}, kRoles};
+  } else if constexpr ((kRoles & bit_of(FieldRole::scope)) != 0) {
+    return {{leaf_scope(field)}, kRoles};
+  } else if constexpr (Element<T>) {
+    return {{Scalar{&field, dtype_of<T>()}}, kRoles};
   } else if constexpr (std::is_same_v<T, Tensor>) {
-    return &field;
+    return {{&field}, kRoles};
   } else if constexpr (std::is_same_v<T, Tree>) {
-    return Mirrored{&field};
-  } else if constexpr (std::is_same_v<T, Unmirrored>) {
-    return field;
+    return {{Mirrored{&field}}, kRoles};
   } else {
     static_assert(kIsState<T>,
                   "a state's field must be a number, a Tensor, a Tree or a struct with OPTX_STATE");
-    return erase(field);
+    return {{erase(field)}, kRoles};
   }
 }
 
@@ -101,12 +135,12 @@ void visit_state(void* object, FieldVisitor visit) {
   S& state = *static_cast<S*>(object);
   [[maybe_unused]] auto visit_link = [&, index = std::size_t{0}](auto& link) mutable {
     char digits[20];
-    visit({digits, std::to_chars(digits, std::end(digits), index++).ptr}, field_of(link));
+    visit({digits, std::to_chars(digits, std::end(digits), index++).ptr}, field_of(as_marked(link)));
   };
   if constexpr (HasFields<S>) {
-    for_each_field(state, [&](std::string_view name, auto& field) { visit(name, field_of(field)); });
+    for_each_marked(state, [&](std::string_view name, auto field) { visit(name, field_of(field)); });
   } else if constexpr (requires { typename S::mapped_type; }) {
-    for (auto& [name, value] : state) visit(name, field_of(value));
+    for (auto& [name, value] : state) visit(name, field_of(as_marked(value)));
   } else if constexpr (requires { typename S::value_type; }) {
     for (auto& link : state) visit_link(link);
   } else {
@@ -115,22 +149,22 @@ void visit_state(void* object, FieldVisitor visit) {
 }
 
 template <class S>
+constexpr StateKind state_kind() {
+  if (HasFields<S>) return StateKind::fields;
+  return requires { typename S::mapped_type; } ? StateKind::named : StateKind::chain;
+}
+
+template <class S>
 constexpr std::string_view state_name() {
-  if constexpr (HasFields<S>) {
-    return S::optx_state_name();
-  } else {
-    return requires { typename S::mapped_type; } ? "named" : "chain";
-  }
+  if constexpr (HasFields<S>) return S::optx_state_name();
+  return state_kind<S>() == StateKind::named ? "named" : "chain";
 }
 
 template <class S>
-constexpr std::string_view field_list() {
-  if constexpr (HasFields<S>) return S::optx_field_names();
-  return {};
+void* make_state() {
+  if constexpr (HasFields<S> && std::is_default_constructible_v<S>) return new S();
+  return nullptr;
 }
-
-template <class S>
-concept HasLedger = std::is_same_v<decltype(S::ledger), StateLedger>;
 
 template <class S>
 StateLedger* ledger_in([[maybe_unused]] void* state) {
@@ -141,11 +175,12 @@ StateLedger* ledger_in([[maybe_unused]] void* state) {
 template <class S>
 const StateType& state_type() {
   static const StateType type{state_name<S>(),
+                              state_kind<S>(),
                               typeid(S),
+                              &make_state<S>,
                               [](const void* state) -> void* { return new S(*static_cast<const S*>(state)); },
                               [](void* state) { delete static_cast<S*>(state); },
                               &visit_state<S>,
-                              field_list<S>(),
                               &ledger_in<S>};
   return type;
 }

@@ -28,7 +28,8 @@ struct ParamsEmaState {
   StateLedger ledger{};
   /// For optx's own use: each SwapInAverages notes itself here.
   mutable std::vector<std::weak_ptr<const detail::Swap>> swaps{};
-  OPTX_STATE(ParamsEmaState, holds::step_count(count), total_weight, holds::parameters(ema))
+  OPTX_STATE(ParamsEmaState, holds::auxiliary(holds::step_count(count)), holds::auxiliary(total_weight),
+             holds::auxiliary(holds::parameters(ema)))
 };
 
 /// Keeps ema = decay ema + (1 - decay) (p + u) and hands the update on unchanged (Polyak and Juditsky 1992).

@@ -10,7 +10,7 @@ Transformation<EmptyState> keep_params_nonnegative();
 
 struct ZeroNansState {
   Tree found_nan{};  ///< One bool a leaf: whether its last update held a NaN.
-  OPTX_STATE(ZeroNansState, unmirrored(found_nan))
+  OPTX_STATE(ZeroNansState, holds::auxiliary(unmirrored(found_nan)))
 };
 
 /// Replaces each NaN by 0. Infinities pass.

@@ -26,7 +26,7 @@ struct ScaleByLBFGSState {
   StateLedger ledger{};
   OPTX_STATE(ScaleByLBFGSState, holds::step_count(count), holds::parameters(params), holds::mean(updates),
              holds::mix_of_rows(unmirrored(diff_params_memory)), unmirrored(diff_updates_memory),
-             holds::mix_of_rows(weights_memory), skipped)
+             holds::mix_of_rows(weights_memory), holds::optional(skipped))
 };
 
 /// u = H g, where H estimates the inverse Hessian from the latest changes s of the parameters and y of the

@@ -39,7 +39,8 @@ struct ScaleByBacktrackingLinesearchState {
   Tree grad{};                                             ///< Its gradient; empty without store_grad.
   BacktrackingLinesearchInfo info{};
   std::int64_t point = 0;  ///< A hash of the new point.
-  OPTX_STATE(ScaleByBacktrackingLinesearchState, learning_rate, value, unmirrored(grad), info, point)
+  OPTX_STATE(ScaleByBacktrackingLinesearchState, learning_rate, value, unmirrored(grad), info,
+             holds::optional(point))
 };
 
 /// Shrinks the rate, at most `max_backtracking_steps` times, until Armijo's condition holds (Nocedal and
@@ -81,7 +82,7 @@ struct ScaleByZoomLinesearchState {
   Tree grad{};                                             ///< Its gradient.
   ZoomLinesearchInfo info{};
   std::int64_t point = 0;  ///< A hash of the new point.
-  OPTX_STATE(ScaleByZoomLinesearchState, learning_rate, value, grad, info, point)
+  OPTX_STATE(ScaleByZoomLinesearchState, learning_rate, value, grad, info, holds::optional(point))
 };
 
 /// Brackets a rate that meets the strong Wolfe conditions, then narrows in by interpolation (Nocedal and

@@ -14,7 +14,7 @@ struct AddNoiseOptions {
 struct AddNoiseState {
   std::int64_t count = 0;
   std::int64_t rng_key = 0;  ///< The seed, so that a restored run draws the same noise.
-  OPTX_STATE(AddNoiseState, count, rng_key)
+  OPTX_STATE(AddNoiseState, holds::call_count(count), rng_key)
 };
 
 /// Adds Gaussian noise of variance eta / t^gamma at step t, from 1 (Neelakantan et al. 2015,

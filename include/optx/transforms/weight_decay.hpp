@@ -16,7 +16,7 @@ struct AddDecayedWeightsOptions {
 struct AddDecayedWeightsState {
   std::int64_t count = 0;
   LeafValues<bool> mask{};
-  OPTX_STATE(AddDecayedWeightsState, count)
+  OPTX_STATE(AddDecayedWeightsState, holds::call_count(count))
 };
 
 /// u = g + weight_decay p. After an adaptive stage this is decoupled decay (Loshchilov and Hutter 2017,

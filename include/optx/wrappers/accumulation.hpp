@@ -36,8 +36,8 @@ struct MultiStepsState {
   Tree received{};               ///< Which leaves and rows have had one.
   std::int64_t acc_divisor = 0;  ///< If not 0, `acc_grads` is that sum divided by this.
   StateLedger ledger{};
-  OPTX_STATE(MultiStepsState, mini_step, gradient_step, has_updated, inner_state, holds::mean(acc_grads),
-             unmirrored(received), acc_divisor)
+  OPTX_STATE(MultiStepsState, mini_step, holds::call_count(gradient_step), holds::auxiliary(has_updated),
+             inner_state, holds::mean(acc_grads), unmirrored(received), holds::optional(acc_divisor))
 };
 
 /// Runs `inner` once every k calls, on the mean of their gradients, and emits zeros in between: a batch k

@@ -14,7 +14,8 @@ struct ApplyIfFiniteState {
   bool last_finite = true;
   std::int64_t total_notfinite = 0;
   State inner_state{};
-  OPTX_STATE(ApplyIfFiniteState, notfinite_count, last_finite, total_notfinite, inner_state)
+  OPTX_STATE(ApplyIfFiniteState, holds::auxiliary(notfinite_count), holds::auxiliary(last_finite),
+             holds::auxiliary(total_notfinite), inner_state)
 };
 
 /// Emits zeros when the gradients hold a NaN or an infinity. After more than `max_consecutive_errors` of
@@ -39,7 +40,7 @@ struct StepCondition {
 struct ConditionalState {
   std::int64_t step = 0;
   State inner_state{};
-  OPTX_STATE(ConditionalState, step, inner_state)
+  OPTX_STATE(ConditionalState, holds::call_count(step), inner_state)
 };
 
 /// Runs `inner` on the steps that pass the test, and emits zeros on the others. The test may be asked twice.

@@ -37,7 +37,8 @@ struct InjectHyperparamsState {
   Hyperparams hyperparams{};
   State inner_state{};
   StateLedger ledger{};
-  OPTX_STATE(InjectHyperparamsState, holds::schedule_step(count), hyperparams, inner_state)
+  OPTX_STATE(InjectHyperparamsState, holds::schedule_step(count), holds::hyperparameters(hyperparams),
+             inner_state)
 };
 
 /// Puts a transformation's numbers into its state, where they can be scheduled, read and changed. Each step

@@ -16,7 +16,7 @@ struct LookaheadState {
   std::int64_t steps_since_sync = 0;
   Tree slow{};  ///< The slow weights, which are the ones to evaluate.
   StateLedger ledger{};
-  OPTX_STATE(LookaheadState, inner_state, steps_since_sync, holds::parameters(slow))
+  OPTX_STATE(LookaheadState, inner_state, holds::age_of_copy(steps_since_sync), holds::parameters(slow))
 };
 
 /// Lookahead (Zhang et al. 2019, arXiv:1907.08610). The parameters are the fast weights, which `inner` moves.

@@ -13,8 +13,8 @@ struct MasterWeightsState {
   Tree master{};           ///< f32 copies of the f16 and bf16 leaves; absent for the others.
   Tree correction{};       ///< With `extra_bits`, i8 or i16 leaves that take the place of those.
   std::int64_t count = 0;  ///< Of the steps with `extra_bits`, for rounding.
-  OPTX_STATE(MasterWeightsState, inner_state, holds::parameters(unmirrored(master)), unmirrored(correction),
-             count)
+  OPTX_STATE(MasterWeightsState, inner_state, holds::master_copy(holds::parameters(unmirrored(master))),
+             holds::master_copy(unmirrored(correction)), holds::master_copy(holds::optional(count)))
 };
 
 struct MasterWeightsOptions {
@@ -40,7 +40,7 @@ struct StochasticRoundingOptions {
 struct StochasticRoundingState {
   std::int64_t count = 0;
   State inner_state{};
-  OPTX_STATE(StochasticRoundingState, count, inner_state)
+  OPTX_STATE(StochasticRoundingState, holds::auxiliary(holds::call_count(count)), inner_state)
 };
 
 /// Rounds each updated half-typed parameter up or down at random, so that its mean is exact and no copy is
@@ -64,7 +64,8 @@ struct DynamicLossScaleState {
   bool last_finite = true;        ///< Whether the last step was applied.
   std::int64_t total_notfinite = 0;
   State inner_state{};
-  OPTX_STATE(DynamicLossScaleState, scale, finite_steps, last_finite, total_notfinite, inner_state)
+  OPTX_STATE(DynamicLossScaleState, holds::auxiliary(scale), holds::auxiliary(finite_steps),
+             holds::auxiliary(last_finite), holds::auxiliary(total_notfinite), inner_state)
 };
 
 /// Divides the gradients by the state's scale and runs `inner`. If they hold a NaN or an infinity it emits

@@ -19,7 +19,8 @@ struct QuantizedState {
   std::int64_t count = 0;
   State inner_state{};
   LeafValues<bool> mask{};
-  OPTX_STATE(QuantizedState, count, inner_state)
+  OPTX_STATE(QuantizedState, holds::auxiliary(holds::optional(holds::call_count(count))),
+             holds::transparent(inner_state))
 };
 
 /// Stores the moving averages of `inner`, those that it makes with `average_like`, in a byte a value with a

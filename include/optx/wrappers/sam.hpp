@@ -23,7 +23,7 @@ struct SAMState {
   bool skips_round = false;  ///< A guard has dropped one of this round's gradients.
   StateLedger ledger{};
   OPTX_STATE(SAMState, steps_since_sync, opt_state, adv_state, holds::parameters(unmirrored(cache)),
-             skips_round)
+             holds::optional(skips_round))
 };
 
 /// Sharpness-aware minimization (Foret et al. 2021, arXiv:2010.01412). A round takes sync_period - 1 steps

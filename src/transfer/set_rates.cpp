@@ -1,4 +1,4 @@
-#include "checkpoint/set_rates.hpp"
+#include "transfer/set_rates.hpp"
 
 #include <cmath>
 #include <sstream>
