@@ -42,8 +42,7 @@ void require_place(const Definition& stage, bool is_function, const Scope& scope
   if (may_bound && !passed.overshooting.empty() && !is_inside_overshooting(scope)) {
     fail(scope.where(),
          "cannot follow {0} on {1}: to scale or decay the step, put it inside {0}; to bound the parameters, "
-         "use "
-         "keep_params_nonnegative or project them after the step",
+         "use keep_params_nonnegative or project them after the step",
          passed.overshooting, scope.plan.path_of(leaf));
   }
   // Only the process that holds a leaf's state can do its deferred work, and it sends the update on at once.
@@ -100,8 +99,7 @@ void require_descent(const Definition& definition, Updates& updates, ErasedState
     if (!descends || is_handled[leaf->index] || leaf->is_absent()) continue;
     fail(all.where(),
          "no optimizer has {}, so its gradient would be added to it, which goes uphill; to leave it as it "
-         "is, use "
-         "selective_transform, or set_to_zero for its group",
+         "is, use selective_transform, or set_to_zero for its group",
          all.plan.path_of(*leaf));
   }
 }

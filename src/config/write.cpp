@@ -15,7 +15,7 @@ namespace {
 using OrderedJson = nlohmann::ordered_json;
 
 /// Refuses text in which the emitter would replace a character.
-const std::string& unicode(const std::string& text, const Place& place) {
+std::string unicode(const std::string& text, const Place& place) {
   if (std::ranges::none_of(text, [](char c) { return (c & 0x80) != 0; })) return text;
   YAML::Emitter out;
   out << YAML::DoubleQuoted << text;

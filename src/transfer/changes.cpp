@@ -36,6 +36,7 @@ void for_each_match(const std::string& text, std::string_view option, const Carr
 
 void require_whole_numbers(const CarryOptions& options, const CarriedState& state) {
   std::vector<Pattern> patterns;
+  patterns.reserve(options.exclude.size() + options.rows.size());
   for (const std::string& text : options.exclude) patterns.emplace_back(text, kName, "exclude");
   for (const LeafRemap& rows : options.rows) patterns.emplace_back(rows.pattern, kName, "rows");
   PatternChecks checks{kName, {}};

@@ -101,8 +101,7 @@ void require_no_missed_rename(const Archive& archive, const std::vector<WarmLeaf
     const auto [leaf, source] = alike.front();
     fail(archive.where,
          "expected a tensor for {}, but the file has none, while its {} of as many values goes unused; load "
-         "it "
-         "through renames or old_path, or add {} to exclude if that part is new",
+         "it through renames or old_path, or add {} to exclude if that part is new",
          in_quotes(leaf->path), in_quotes(*source), in_quotes(part));
   }
 }

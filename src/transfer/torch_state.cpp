@@ -205,8 +205,7 @@ void require_no_history(std::string_view where, const TorchForm& form, const Gra
     if (first != fresh.tensors.end() && TreeView(first->memory) == TreeView(tensor->memory)) continue;
     fail(where,
          "expected the state of Adam, SGD, RMSprop or Adagrad between two updates, got {}, which PyTorch has "
-         "no "
-         "place for; call save_checkpoint, or carry_state into the optimizer alone",
+         "no place for; call save_checkpoint, or carry_state into the optimizer alone",
          form.describe(*tensor));
   }
 }

@@ -67,8 +67,7 @@ Vocabulary read_tiktoken(const VocabularyText& input) {
     if (!entry) {
       fail(input.where,
            "line {}: expected tiktoken's token in base64, a space and an id from 0 to {}, got {}; name the "
-           "format "
-           "'lines' for plain tokens",
+           "format 'lines' for plain tokens",
            number, kMaxTokenId, in_quotes(line));
     }
     collector.add(entry->bytes, entry->id);

@@ -275,7 +275,7 @@ TEST_CASE("300 shards load with 256 open files at most") {
     const std::string name = std::to_string(i);
     expected[name] = counting({2}, i);
     save_tree(folder.path() / name, Tree{{name, expected[name]}});
-    entries += (entries.empty() ? "\"" : ",\"") + name + "\":\"" + name + '"';
+    entries.append(entries.empty() ? "\"" : ",\"").append(name).append("\":\"").append(name) += '"';
   }
   const fs::path index = folder.write("index.json", R"({"weight_map": {)" + entries + "}}");
   Tree loaded;

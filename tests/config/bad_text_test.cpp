@@ -52,7 +52,7 @@ TEST_CASE("no text after the first document is passed over") {
   const std::string json = "{\"sgd\": {\"learning_rate\": 1}}\n";
   for (const char* name : {"a.json", "a.yaml"}) {
     for (const char byte : {'\0', '\4'})
-      CHECK_REFUSED(load_config(folder.write(name, json + byte + json)), ":2:", "not valid");
+      CHECK_REFUSED(load_config(folder.write(name, (json + byte).append(json))), ":2:", "not valid");
   }
   CHECK(load_config(folder.write("a.json", json + '\0')).resolved().to_yaml() == resolve(first));
 }

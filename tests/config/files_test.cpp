@@ -120,7 +120,8 @@ TEST_CASE("any Unicode text comes back from both written forms") {
                                 R"(\u0000\u001b\u007f\t)", R"(\u0085\u00a0\u2028\ufeff)", "größe 重み 😀",
                                 std::string(2000, 'k')}) {
     CAPTURE(text);
-    const Config config = load_config(folder.write("a.json", "{\"" + text + "\": [\"" + text + "\"]}"));
+    const Config config =
+        load_config(folder.write("a.json", ("{\"" + text).append("\": [\"").append(text) + "\"]}"));
     CHECK(parse_config(config.to_yaml()).to_json() == config.to_json());
     CHECK(load_config(folder.write("b.json", config.to_json())).to_yaml() == config.to_yaml());
   }

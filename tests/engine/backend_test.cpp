@@ -34,9 +34,9 @@ TEST_CASE("how leaves share tiles changes no bit of a result, a sum or a random 
       columns[1].push_back({results[i].tensor().data(), nullptr});
       columns[2].push_back({&sums[i], nullptr});
     }
-    std::vector<Task> tasks;
-    for (std::size_t i = 0; i < (one_by_one ? leaves.size() : 1); ++i)
-      tasks.push_back({{i, 0}, {one_by_one ? i + 1 : leaves.size(), 0}});
+    std::vector<Task> tasks(one_by_one ? leaves.size() : 1);
+    for (std::size_t i = 0; i < tasks.size(); ++i)
+      tasks[i] = {{i, 0}, {one_by_one ? i + 1 : leaves.size(), 0}};
     Cell* const table[] = {columns[0].data(), columns[1].data(), columns[2].data()};
     make_cpu_backend()->run({.jobs = {&job, 1}, .leaves = leaves, .tasks = tasks}, table);
     for (const WideFloat sum : sums) results.push_back(static_cast<double>(sum));

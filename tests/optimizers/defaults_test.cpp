@@ -110,7 +110,7 @@ TEST_CASE("an infinite parameter stays as it is") {
        std::vector<Tx>{stochastic_rounding(sgd(0.125)), master_weights(sgd(0.125)), adamw(0.125),
                        master_weights(adamw(0.125), {.extra_bits = 8}), lookahead(sgd(0.125), 2, 0.5),
                        schedule_free_sgd(0.125), sam(sgd(0.125), sgd(0.125))}) {
-    const Values values = flat(train(tx, vec({-INFINITY, 1}, dtype), {vec({1, 1}), vec({1, 1})}));
+    const Values values = flat(train(tx, vec({-HUGE_VAL, 1}, dtype), {vec({1, 1}), vec({1, 1})}));
     CHECK((values[0] == -INFINITY && values[1] < 1));
   }
 }

@@ -19,19 +19,19 @@ TEST_CASE("projections hold at zero and at extreme sizes") {
   check_values(projection_simplex(vec({1, 2}), 0), {0, 0});
   check_values(projection_vector(vec({1, 2}), vec({0, 0})), {0, 0});
   check_values(projection_halfspace(vec({1, 2}), vec({0, 0}), 1), {1, 2});
-  check_values(projection_box(vec({-5, 5}), -INFINITY, 2), {-5, 2});
+  check_values(projection_box(vec({-5, 5}), -HUGE_VAL, 2), {-5, 2});
   CHECK(projection_simplex(Tree{{"none", vec({})}}) == Tree{{"none", vec({})}});
 }
 
 TEST_CASE("the simplex takes minus infinity to 0, unless there is nothing else") {
-  check_values(projection_simplex(vec({0, 0, -INFINITY})), {0.5, 0.5, 0});
-  Tree rows = array({2, 2}, {3, -INFINITY, 0, 0});
+  check_values(projection_simplex(vec({0, 0, -HUGE_VAL})), {0.5, 0.5, 0});
+  Tree rows = array({2, 2}, {3, -HUGE_VAL, 0, 0});
   check_values(projection_simplex(rows, 1, {.axes = {1}}), {1, 0, 0.5, 0.5});
-  rows = array({2, 2}, {3, 3, -INFINITY, -INFINITY});
+  rows = array({2, 2}, {3, 3, -HUGE_VAL, -HUGE_VAL});
   CHECK_REFUSED(projection_simplex_in_place(rows, 1, {.axes = {1}}), "projection_simplex", "only -inf");
   CHECK(flat(rows)[0] == 3);
-  CHECK_REFUSED(projection_simplex(vec({-INFINITY})), "projection_simplex", "only -inf");
-  CHECK_REFUSED(projection_simplex(vec({0, INFINITY})), "projection_simplex", "got inf");
+  CHECK_REFUSED(projection_simplex(vec({-HUGE_VAL})), "projection_simplex", "only -inf");
+  CHECK_REFUSED(projection_simplex(vec({0, HUGE_VAL})), "projection_simplex", "got inf");
 }
 
 TEST_CASE("a projection in place keeps each leaf's dtype and layout, and passes the others") {

@@ -118,7 +118,7 @@ TEST_CASE("a warm start makes no finite value infinite") {
   const auto pair = [](DType dtype, double first, double second) {
     return Tree{{"w", Tensor(Tensor(Shape{2}, std::vector{first, second}), dtype)}};
   };
-  save_tree(path, pair(from, -INFINITY, value));
+  save_tree(path, pair(from, -HUGE_VAL, value));
   Tree params = pair(to, 9, 9);
   const std::string dtype(to_string(to));
   CHECK_REFUSED(warm_start(path, params), "'w'", dtype + " can hold");

@@ -86,8 +86,8 @@ class GroupOptions : public torch::optim::AdamWOptions {
     refresh();
     throw Error(
         "libtorch::Optimizer: expected only the rate of its group's options to change, by set_lr or lr(), "
-        "got "
-        "another field; give that to the transformation, and change it with inject_hyperparams or rebuild");
+        "got another field; give that to the transformation, and change it with inject_hyperparams or "
+        "rebuild");
   }
 
   std::shared_ptr<OptimizerCore> core_;

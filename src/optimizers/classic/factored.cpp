@@ -226,7 +226,7 @@ GradientTransformation adafactor(const std::optional<ScalarOrSchedule>& learning
       .float_dtype("dtype_momentum", options.dtype_momentum)
       .non_negative("eps", options.eps);
   require_rate(arguments, "weight_decay_rate", options.weight_decay_rate.value_or(0.0));
-  const GradientTransformation chain = optimizer("adafactor", [&] {
+  GradientTransformation chain = optimizer("adafactor", [&] {
     Links links{scale_by_factored_rms({options.factored, options.decay_rate, options.decay_offset,
                                        options.min_dim_size_to_factor, options.eps})};
     if (options.clipping_threshold) links.emplace_back(clip_by_block_rms(*options.clipping_threshold));

@@ -1,9 +1,11 @@
 #include "optx/transforms/muon.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
-
 #include <set>
+
 #include "compose/common.hpp"
 #include "compose/definition.hpp"
 #include "compose/optimizer.hpp"
@@ -124,7 +126,7 @@ PerLeaf<Label> default_labels(const char* name, bool by_rank) {
                              leaf.layout() != WeightLayout::table && leaf.layout() != WeightLayout::other;
       if (is_matrix != (leaf.shape().rank() == 2)) moved.insert(path.text());
     });
-    const PerLeaf<Label> labels = [=](const LeafInfo& leaf) {
+    PerLeaf<Label> labels = [=](const LeafInfo& leaf) {
       return Label((leaf.shape.rank() == 2) != (!by_rank && moved.contains(leaf.path)) ? "muon" : "adam");
     };
     if (moved.empty()) return labels;

@@ -1,5 +1,6 @@
 // Wrote the files of this folder, which is its argument. It was linked with the library of commit ede679d.
 #include <optx/optx.hpp>
+#include <optx/torch.hpp>
 
 #include "run.hpp"
 

@@ -204,13 +204,14 @@ def _is_frozen(node, path, rank):
 
 
 def build_whole(recipe):
-    """In optax a later link, such as a decay, moves the frozen leaves, so they are frozen again at the end."""
+    """In optax a later link, such as a decay, moves frozen leaves, so they are frozen again at the end."""
     tx = build(recipe)
     frozen = _per_leaf(lambda path, rank: _is_frozen(recipe, path, rank))
 
     def update(grads, state, params, **extra):
         updates, state = tx.update(grads, state, params, **extra)
-        return jax.tree.map(lambda u, still: jnp.zeros_like(u) if still else u, updates, frozen(params)), state
+        updates = jax.tree.map(lambda u, still: jnp.zeros_like(u) if still else u, updates, frozen(params))
+        return updates, state
 
     return optax.GradientTransformationExtraArgs(tx.init, update)
 
