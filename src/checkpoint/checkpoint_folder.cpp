@@ -9,6 +9,7 @@
 #include "support/arguments.hpp"
 #include "support/messages.hpp"
 #include "support/text.hpp"
+#include "system/system.hpp"
 #include "tensor/memory.hpp"
 
 namespace optx::detail {
@@ -210,8 +211,7 @@ ResumePoint find_resume_point(const CheckpointFolder& folder, FunctionRef<void(c
       ResumePoint point = search_folder(folder, open);
       if (point.step || folder.steps() == steps) return point;
     } catch (const SystemError& error) {
-      // Over NFS, a file that another host removes goes stale even if it is open.
-      if ((error.code() != ENOENT && error.code() != ESTALE) || folder.steps() == steps) throw;
+      if (!os::means_removed(error.code()) || folder.steps() == steps) throw;
     }
   }
 }

@@ -140,6 +140,9 @@ bool is_write_protected(const Path& path) {
   return faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES;
 }
 
+// Over NFS, a file that another host removes goes stale even if it is open.
+bool means_removed(int code) { return code == ENOENT || code == ESTALE; }
+
 bool means_unsupported(int code) {
   constexpr int kKernelsOwn = 524;  // Linux's ENOTSUPP, which network file systems let out.
   for (const int each : {EINVAL, ENOSYS, ENOTSUP, EOPNOTSUPP, ENOTTY, kKernelsOwn}) {

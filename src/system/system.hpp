@@ -66,6 +66,8 @@ bool is_write_protected(const Path& path);
 
 /// Whether the errno `code` is one of the ways in which a file system says that it lacks an operation.
 bool means_unsupported(int code);
+/// Whether the errno `code` says that a file is gone.
+bool means_removed(int code);
 
 /// Whole pages of zeros, which take no memory until they are written; null if there is no room.
 void* map_zeros(std::size_t bytes);

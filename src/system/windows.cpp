@@ -185,6 +185,8 @@ bool is_write_protected(const Path& path) {
   return attributes != INVALID_FILE_ATTRIBUTES && (attributes & FILE_ATTRIBUTE_READONLY) != 0;
 }
 
+bool means_removed(int code) { return code == ENOENT; }
+
 bool means_unsupported(int code) { return code == EINVAL || code == ENOSYS || code == ENOTSUP; }
 
 void* map_zeros(std::size_t bytes) {
