@@ -13,6 +13,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <memory>
 #include <system_error>
 #include <vector>
 
@@ -168,15 +169,17 @@ bool remove(const Path& path) {
 }
 
 std::optional<std::vector<std::string>> names_in(const Path& folder) {
+  WIN32_FIND_DATAW entry;
+  const HANDLE search = FindFirstFileW((folder / "*").c_str(), &entry);
+  if (!checked(search != INVALID_HANDLE_VALUE)) return std::nullopt;
+  const std::unique_ptr<void, decltype(&FindClose)> closer(search, FindClose);
   std::vector<std::string> names;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::u8string name = entry->path().filename().u8string();
+  do {
+    const std::u8string name = Path(entry.cFileName).u8string();
     names.emplace_back(name.begin(), name.end());
-  }
-  errno = error.default_error_condition().value();
-  return error ? std::nullopt : std::optional(std::move(names));
+  } while (FindNextFileW(search, &entry));
+  if (!checked(GetLastError() == ERROR_NO_MORE_FILES)) return std::nullopt;
+  return names;
 }
 
 bool is_write_protected(const Path& path) {

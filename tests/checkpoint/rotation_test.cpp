@@ -27,6 +27,13 @@ ResumedCheckpoint restore_from(const CheckpointManager& manager) {
   return manager.restore(params, state).value();
 }
 
+/// MinGW's fs::copy takes any two folders for the same one.
+void copy_files(const fs::path& from, const fs::path& to) {
+  fs::create_directories(to);
+  for (const fs::directory_entry& file : fs::directory_iterator(from))
+    fs::copy_file(file.path(), to / file.path().filename());
+}
+
 /// Checkpoints as another process leaves them: this one has used them only in another folder.
 void leave_run(const fs::path& folder, const Steps& steps, bool is_marked = true) {
   static int runs = 0;
@@ -37,7 +44,7 @@ void leave_run(const fs::path& folder, const Steps& steps, bool is_marked = true
     is_marked ? manager.save(step, params, EmptyState{})
               : save_checkpoint(manager.path(step), params, EmptyState{});
   }
-  fs::copy(other.path(), folder);
+  copy_files(other.path(), folder);
 }
 
 TEST_CASE("a run that was not restored keeps its checkpoints") {
@@ -85,7 +92,7 @@ TEST_CASE("a run with two folders goes on in both after a restore from one") {
   save_steps(old_best, {15});
   save_steps(old_last, {20});
   save_steps(old_best, {25});
-  fs::copy(old.path(), now.path(), fs::copy_options::recursive);
+  for (const char* name : {"last", "best"}) copy_files(old.path() / name, now.path() / name);
   restore_from(CheckpointManager(now.path() / "last"));
   const CheckpointManager best(now.path() / "best", {.max_to_keep = 1});
   save_steps(best, {22, 30});
