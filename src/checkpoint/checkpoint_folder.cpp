@@ -205,13 +205,15 @@ void ResumePoint::require_sound_or_empty(const CheckpointFolder& folder) const {
 }
 
 ResumePoint find_resume_point(const CheckpointFolder& folder, FunctionRef<void(const Archive&)> open) {
+  // One saver may put back the step that another has removed, so the same list twice proves little.
+  int tries_on_same_list = 3;
   while (true) {
     const std::vector<std::int64_t> steps = folder.steps();
     try {
       ResumePoint point = search_folder(folder, open);
       if (point.step || folder.steps() == steps) return point;
     } catch (const SystemError& error) {
-      if (!os::means_removed(error.code()) || folder.steps() == steps) throw;
+      if (!os::means_removed(error.code()) || (folder.steps() == steps && --tries_on_same_list == 0)) throw;
     }
   }
 }
