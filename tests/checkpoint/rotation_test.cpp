@@ -198,10 +198,17 @@ TEST_CASE("savers take turns, and a restore beside them always finds a checkpoin
   std::atomic<int> running = 2;
   std::atomic<int> failures = 0;
   const auto save_often = [&] {
-    try {
-      for (std::int64_t step = 1; step <= 100; ++step) save_steps(manager, {step});
-    } catch (const Error&) {
-      ++failures;
+    for (std::int64_t step = 1; step <= 100; ++step) {
+      try {
+        save_steps(manager, {step});
+      } catch ([[maybe_unused]] const Error& error) {
+#ifdef _WIN32
+        // Wine cannot replace the other saver's file while it is being read.
+        if (std::string_view(error.what()).find("cannot rename a file over it") != std::string_view::npos)
+          continue;
+#endif
+        ++failures;
+      }
     }
     --running;
   };
