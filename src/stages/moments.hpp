@@ -26,6 +26,19 @@ inline MeanWeights mean_weights(double decay, std::int64_t count, bool nesterov)
   return {decay / ahead, (1 - decay) * debias_factor(decay, count)};
 }
 
+/// Adam's rule, or one with the same fields, with the bias corrections of step `count`.
+template <class Rule, class Options>
+Rule debiased_rule(const Options& options, std::int64_t count) {
+  const MeanWeights mean = mean_weights(options.b1, count, options.nesterov);
+  return {.b1 = options.b1,
+          .b2 = options.b2,
+          .eps = options.eps,
+          .eps_root = options.eps_root,
+          .mu_weight = mean.mu,
+          .gradient_weight = mean.gradient,
+          .nu_weight = debias_factor(options.b2, count)};
+}
+
 /// scale_by_amsgrad. `as_keras` replaces its corrections with adam_step_factor.
 Transformation<ScaleByAmsgradState> amsgrad_stage(const ScaleByAmsgradOptions& options, bool as_keras);
 

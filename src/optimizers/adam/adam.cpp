@@ -32,15 +32,8 @@ Transformation<ScaleByAdamState> scale_by_adam(const ScaleByAdamOptions& options
                                 .nu = average_like(params, Average::non_negative, 0, nu_dtype)};
       })
       .update([=](Updates& updates, ScaleByAdamState& state) {
-        const auto rule_at = [&o = options](std::int64_t t) {
-          const detail::MeanWeights mean = detail::mean_weights(o.b1, t, o.nesterov);
-          return detail::AdamRule{.b1 = o.b1,
-                                  .b2 = o.b2,
-                                  .eps = o.eps,
-                                  .eps_root = o.eps_root,
-                                  .mu_weight = mean.mu,
-                                  .gradient_weight = mean.gradient,
-                                  .nu_weight = debias_factor(o.b2, t)};
+        const auto rule_at = [&](std::int64_t t) {
+          return detail::debiased_rule<detail::AdamRule>(options, t);
         };
         ++state.count;
         detail::InnerUpdates own(updates);

@@ -83,16 +83,8 @@ Transformation<ScaleByAdamState> scale_by_adamax(const ScaleByAdamaxOptions& opt
 
 Transformation<ScaleByBeliefState> scale_by_belief(const ScaleByBeliefOptions& options) {
   check_moments("scale_by_belief", options).non_negative("eps_root", options.eps_root);
-  return with_moments<ScaleByBeliefState>("scale_by_belief", {}, 0, [o = options](std::int64_t t) {
-    const MeanWeights mean = mean_weights(o.b1, t, o.nesterov);
-    return BeliefRule{.b1 = o.b1,
-                      .b2 = o.b2,
-                      .eps = o.eps,
-                      .eps_root = o.eps_root,
-                      .mu_weight = mean.mu,
-                      .gradient_weight = mean.gradient,
-                      .nu_weight = debias_factor(o.b2, t)};
-  });
+  return with_moments<ScaleByBeliefState>(
+      "scale_by_belief", {}, 0, [options](std::int64_t t) { return debiased_rule<BeliefRule>(options, t); });
 }
 
 Transformation<ScaleByAdamState> scale_by_yogi(const ScaleByYogiOptions& options) {
